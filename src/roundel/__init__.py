@@ -1,0 +1,72 @@
+"""Fast, checked collective communication for Python processes."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from .errors import DeadlockError, MismatchError, RankFailedError, RoundelError, VerificationError
+
+if TYPE_CHECKING:
+    from .algorithms import Algorithm, algorithm, catalog
+    from .analysis.machine import Machine
+    from .analysis.simulator import simulate
+    from .analysis.verify import verify
+    from .comm.communicator import Communicator
+    from .comm.group import ROOT
+    from .comm.operators import Op
+    from .comm.requests import PersistentRequest, Request, wait_all, wait_any
+    from .launch.run import run
+    from .launch.world import from_mpi, world
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ROOT",
+    "Algorithm",
+    "Communicator",
+    "DeadlockError",
+    "Machine",
+    "MismatchError",
+    "Op",
+    "PersistentRequest",
+    "RankFailedError",
+    "Request",
+    "RoundelError",
+    "VerificationError",
+    "algorithm",
+    "catalog",
+    "from_mpi",
+    "run",
+    "simulate",
+    "verify",
+    "wait_all",
+    "wait_any",
+    "world",
+]
+
+# Names load on first use, so that a rank or a launcher imports only what it needs.
+_HOMES = {
+    "algorithms": ("Algorithm", "algorithm", "catalog"),
+    "analysis.machine": ("Machine",),
+    "analysis.simulator": ("simulate",),
+    "analysis.verify": ("verify",),
+    "comm.communicator": ("Communicator",),
+    "comm.group": ("ROOT",),
+    "comm.operators": ("Op",),
+    "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
+    "launch.run": ("run",),
+    "launch.world": ("from_mpi", "world"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f".{home}", __name__), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,63 @@
+"""An algorithm: a function that writes a collective's schedule, and the conditions it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..schedule import Builder, Schedule, Setting, optimise
+from .collectives import COLLECTIVES, Collective
+
+
+@dataclass(frozen=True, eq=False)
+class Algorithm:
+    """One way to carry out a collective. `roundel.algorithm` makes one from a function."""
+
+    collective: str
+    name: str
+    write: Callable[[Builder], None]
+    commutative: bool = False
+    power_of_two: bool = False
+    inter: bool = False
+
+    @property
+    def definition(self) -> Collective:
+        return COLLECTIVES[self.collective]
+
+    def unmet(self, setting: Setting, commutative: bool = True) -> str | None:
+        """The condition that doesn't hold, worded to follow "needs", or None."""
+        if self.inter != bool(setting.first_group):
+            return "an inter-communicator" if self.inter else "a communicator with one group"
+        if self.power_of_two and setting.size & (setting.size - 1):
+            return f"a number of ranks that is a power of two, not {setting.size}"
+        if self.commutative and not commutative:
+            return "a commutative operator"
+        return None
+
+    def schedule(self, setting: Setting, rank: int, shift: int | None = None) -> Schedule:
+        """The optimised schedule of one rank, as the engine gets it."""
+        sides = self.definition.sides(setting, rank)
+        builder = Builder(setting, rank, sides)
+        if self.definition.one_buffer:
+            builder.input = builder.output
+        # Between two groups, the root's group mates don't know the root and have nothing to do.
+        if not self.definition.rooted or any(side.held for side in sides):
+            self.write(builder)
+        return optimise(builder.schedule, shift)
+
+    def __call__(self, s: Builder) -> None:
+        """Write this algorithm's steps as a part of another algorithm."""
+        self.write(s)
+
+
+def algorithm(
+    collective: str, *, commutative: bool = False, power_of_two: bool = False, inter: bool = False
+) -> Callable[[Callable[[Builder], None]], Algorithm]:
+    """Make the decorated function an algorithm for `collective`, under the given conditions."""
+    if collective not in COLLECTIVES:
+        raise ValueError(f"there is no collective {collective!r}; try {', '.join(COLLECTIVES)}")
+
+    def define(write: Callable[[Builder], None]) -> Algorithm:
+        return Algorithm(collective, write.__name__, write, commutative, power_of_two, inter)
+
+    return define

@@ -1,0 +1,1 @@
+"""Verify, simulate, draw and export schedules."""

@@ -1,0 +1,45 @@
+"""The `roundel` command. Each module here is one command, with `configure(parser)` and `main(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from ..errors import RoundelError
+
+COMMANDS = {
+    "run": "start a script or a module on several ranks",
+    "bench": "time the collectives, beside mpi4py if it is there",
+    "list": "list the algorithms with their conditions and costs",
+    "verify": "prove the catalogue's algorithms, or those in a file",
+    "simulate": "predict the time of a collective's algorithms",
+    "show": "print or draw an algorithm's schedule",
+    "tune": "measure this machine and save the best algorithms for it",
+    "info": "print what this machine allows and which paths are in use",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="roundel", description="Collectives for Python processes."
+    )
+    parser.add_argument("--version", action="version", version=f"roundel {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # the other commands' imports would slow this one's start
+            module = import_module(f".{name}", __name__)
+            module.configure(command)
+    args = parser.parse_args(words)
+    try:
+        return int(module.main(args) or 0)
+    except (RoundelError, ValueError, OSError) as error:
+        print(f"roundel {args.command}: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ValueError) else 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""Communicators, calls, requests, arrays, operators and the choice of algorithm."""

@@ -1,0 +1,1 @@
+"""The mpi4py stand-in and the PyTorch backend."""

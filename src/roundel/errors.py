@@ -1,0 +1,40 @@
+"""The exceptions that Roundel raises. Every folder may import this file."""
+
+from __future__ import annotations
+
+
+class RoundelError(Exception):
+    """The base of Roundel's own errors."""
+
+    __module__ = "roundel"
+
+
+class MismatchError(RoundelError):
+    """The ranks disagree about a call."""
+
+    __module__ = "roundel"
+
+
+class DeadlockError(RoundelError):
+    """Ranks wait for each other in a cycle."""
+
+    __module__ = "roundel"
+
+
+class RankFailedError(RoundelError):
+    """A rank raised, left early, crashed or was killed. `rank` is its number in the world."""
+
+    __module__ = "roundel"
+
+    def __init__(self, message: str, rank: int) -> None:
+        super().__init__(message, rank)
+        self.rank = rank
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class VerificationError(RoundelError):
+    """An algorithm's schedules are wrong."""
+
+    __module__ = "roundel"

@@ -1,0 +1,1 @@
+"""Start ranks, or join those that another launcher started."""

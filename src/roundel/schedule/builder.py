@@ -1,0 +1,162 @@
+"""The builder: the `s` that an algorithm writes its schedule with."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import sys
+from collections.abc import Sequence
+from typing import overload
+
+from .blocks import INPUT, ONE, OUTPUT, Block, Blocks, Data, Span, spans_of, width
+from .steps import Kind, Schedule, Scratch, Setting, Side, Step
+
+
+class Builder:
+    """Writes one rank's schedule.
+
+    Steps behave as if they ran in program order, and run at once unless they touch the same
+    block. Any send may wait for its receive.
+    """
+
+    rank: int
+    size: int
+    root: int
+    """The root as a peer. Between two groups it is `remote(i)` in the group that lacks it."""
+    remote_size: int
+    input: Sequence[Block]
+    output: Sequence[Block]
+
+    def __init__(self, setting: Setting, rank: int, sides: tuple[Side, Side]) -> None:
+        self.schedule = Schedule(setting, rank, sides, [], [])
+        group = setting.group(rank)
+        self._group: Sequence[int] = group
+        self._remote = setting.partners(rank) if setting.first_group else range(0)
+        self.rank, self.size, self.remote_size = rank - group.start, len(group), len(self._remote)
+        if setting.root in self._remote:
+            self.root = self.remote(setting.root - self._remote.start)
+        else:
+            self.root = setting.root - group.start
+        self.input = self._side(INPUT)
+        self.output = self._side(OUTPUT)
+
+    @property
+    def hosts(self) -> list[list[int]]:
+        """The ranks on each machine, with the machines in the order of their lowest rank."""
+        placement = self.schedule.setting.hosts
+        hosts: dict[int, list[int]] = {}
+        for rank, member in enumerate(self._group):
+            hosts.setdefault(placement[member] if placement else 0, []).append(rank)
+        return list(hosts.values())
+
+    def remote(self, rank: int) -> int:
+        """The peer that is `rank` in the other group of an inter-communicator."""
+        return self.size + rank
+
+    def send(self, data: Data, peer: int) -> None:
+        """Send blocks as one message. An empty list makes a message with no data."""
+        self._add(Kind.SEND, spans_of(data), (), (), self._member(peer))
+
+    def recv(self, into: Data, peer: int) -> None:
+        """Receive the next message from `peer`."""
+        self._add(Kind.RECV, (), (), spans_of(into), self._member(peer))
+
+    def copy(self, source: Data, into: Data) -> None:
+        """Set `into = source`."""
+        left, target = _operands(source, into)
+        if left != target:
+            self._add(Kind.COPY, left, (), target, -1)
+
+    def reduce(self, left: Data, right: Data, into: Data) -> None:
+        """Set `into = op(left, right)`. `into` may be one of the operands."""
+        first, second, target = _operands(left, right, into)
+        if target:
+            self._add(Kind.REDUCE, first, second, target, -1)
+
+    def fence(self) -> None:
+        """Make the steps after this wait for all the steps before it."""
+        self._add(Kind.FENCE, (), (), (), -1)
+
+    @overload
+    def scratch(self, like: Block) -> Block: ...
+    @overload
+    def scratch(self, like: Block, count: int) -> Sequence[Block]: ...
+    @overload
+    def scratch(self, like: Sequence[Block]) -> Sequence[Block]: ...
+    @overload
+    def scratch(self, like: Sequence[Data]) -> Sequence[Data]: ...
+    def scratch(self, like: Data, count: int | None = None) -> Data:
+        """A temporary shaped like `like`, or `count` of them for one block."""
+        if isinstance(like, Block):
+            buffer, start, stop = like.span
+            if count is None:
+                return Block((self.schedule.add_scratch(buffer), start, stop))
+            if stop - start < ONE:
+                return [self.scratch(like) for _ in range(count)]
+            return self._repeat(*self.schedule.model(buffer, start // ONE), count)
+        if count is not None:
+            raise TypeError("scratch(like, count) takes one block as `like`")
+        if isinstance(like, Blocks):
+            buffer, start, stop = like.whole
+            return Blocks((self.schedule.add_scratch(buffer), start, stop), like.parts, like.chosen)
+        if not isinstance(like, list | tuple):
+            raise TypeError(f"scratch takes a block or a list of blocks, not {type(like).__name__}")
+        return [self.scratch(item) for item in like]
+
+    def among(
+        self,
+        ranks: Sequence[int],
+        input: Sequence[Block] = (),
+        output: Sequence[Block] = (),
+        root: int = 0,
+    ) -> Builder:
+        """A builder for running another algorithm among `ranks`, as a part of this schedule.
+
+        The ranks are numbered afresh in the order given, and `root` is in that numbering.
+        """
+        if self.rank not in ranks:
+            raise ValueError(f"rank {self.rank} is not among {list(ranks)}")
+        inner = copy.copy(self)
+        if ranks != range(self.size):
+            inner._group = [self._member(rank) for rank in ranks]
+        inner._remote = range(0)
+        inner.rank, inner.size, inner.remote_size = ranks.index(self.rank), len(ranks), 0
+        inner.input, inner.output, inner.root = input, output, root
+        return inner
+
+    def _side(self, buffer: int) -> Blocks:
+        side = self.schedule.sides[buffer]
+        if side.held:
+            return Blocks.of(buffer, side.blocks)
+        return self._repeat(OUTPUT if buffer == INPUT else INPUT, 0, side.blocks)
+
+    def _repeat(self, side: int, index: int, count: int) -> Blocks:
+        self.schedule.scratch.append(Scratch(side, index, stride=0))
+        return Blocks.of(OUTPUT + len(self.schedule.scratch), count)
+
+    def _member(self, peer: int) -> int:
+        peer = operator.index(peer)
+        if 0 <= peer < self.size:
+            return self._group[peer]
+        if 0 <= peer - self.size < self.remote_size:
+            return self._remote[peer - self.size]
+        raise ValueError(f"there is no rank {peer} among {self.size + self.remote_size} ranks")
+
+    def _add(
+        self,
+        kind: Kind,
+        left: tuple[Span, ...],
+        right: tuple[Span, ...],
+        target: tuple[Span, ...],
+        peer: int,
+    ) -> None:
+        author = sys._getframe(2)
+        line = (author.f_code.co_filename, author.f_lineno)
+        self.schedule.steps.append(Step(kind, left, right, target, peer, line))
+
+
+def _operands(*operands: Data) -> list[tuple[Span, ...]]:
+    spans = [spans_of(operand) for operand in operands]
+    if len({width(operand) for operand in spans}) > 1:
+        raise ValueError(f"these differ in length: {', '.join(map(repr, operands))}")
+    return spans
