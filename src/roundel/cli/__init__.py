@@ -1,4 +1,4 @@
-"""The `roundel` command. Each module here is one command, with `configure(parser)` and `main(args)`."""
+"""The `roundel` command. Each module is one command, with `configure(parser)` and `main(args)`."""
 
 from __future__ import annotations
 

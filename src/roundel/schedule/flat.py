@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Sequence
 
 from .blocks import INPUT, ONE, OUTPUT, Span, pieces
 from .steps import Schedule
@@ -49,7 +50,7 @@ def flatten(schedule: Schedule) -> bytes:
     edges = [(other, index) for index, step in enumerate(schedule.steps) for other in step.after]
 
     slots = 1 + max((temporary.slot for temporary in schedule.scratch), default=-1)
-    tables = (scratch, spans, steps, edges)
+    tables: list[Sequence[tuple[int, ...]]] = [scratch, spans, steps, edges]
     words = array("q", [schedule.setting.size, inputs, outputs, slots, *map(len, tables)])
     words.extend(word for table in tables for row in table for word in row)
     return words.tobytes()

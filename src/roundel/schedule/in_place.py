@@ -83,8 +83,8 @@ class _Overlay:
         for span in wanted:
             _, start, stop = span
             aside = self.schedule.add_scratch(INPUT)
-            source = follow((span,), self.home)
-            self.steps.append(Step(Kind.COPY, source, (), ((aside, start, stop),), line=step.line))
+            origin = follow((span,), self.home)
+            self.steps.append(Step(Kind.COPY, origin, (), ((aside, start, stop),), line=step.line))
             self.home.set(span, (aside, 0))
 
     def _count_as_read_later(self, span: Span, index: int) -> None:
