@@ -1,0 +1,54 @@
+"""Find the algorithms that a command line names: in the catalogue, or in a user's file."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from ..algorithms import Algorithm, catalog
+
+
+def load_algorithm(collective: str, text: str) -> Algorithm:
+    """The algorithm for `collective` that `text` names.
+
+    That is a name in the catalogue, `FILE.py:function`, or `FILE.py` if the file has just one.
+    """
+    path, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    if path:
+        choices = {one.name: one for one in algorithms_in(path) if one.collective == collective}
+    else:
+        choices = dict(catalog(collective))
+    if name in choices:
+        return choices[name]
+    if not choices:
+        raise ValueError(f'{path} has no function marked @roundel.algorithm("{collective}")')
+    if path and not name:
+        if len(choices) == 1:
+            return next(iter(choices.values()))
+        raise ValueError(f"name one as {path}:function; the file has {', '.join(choices)}")
+    place = path or "the catalogue"
+    raise ValueError(f"{place} has no {collective} algorithm {name!r}; try {', '.join(choices)}")
+
+
+def algorithms_in(path: str | Path) -> list[Algorithm]:
+    """Run a Python file, not as `__main__`, and return the algorithms that it defines.
+
+    They belong to no importable module, so cloudpickle sends them to ranks whole.
+    """
+    file = Path(path)
+    if not file.is_file():
+        raise ValueError(f"there is no file {path}")
+    folder = str(file.resolve().parent)
+    if folder not in sys.path:  # for the modules beside it, as when Python runs it
+        sys.path.append(folder)
+    try:
+        names = runpy.run_path(str(file), run_name="_roundel_file")
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        place = f"{path}{lines[-1] if lines else ''}"
+        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+    found = dict.fromkeys(value for value in names.values() if isinstance(value, Algorithm))
+    return [one for one in found if catalog(one.collective, inter=one.inter).get(one.name) != one]
