@@ -226,3 +226,10 @@ _ALL = [
 ]
 
 COLLECTIVES = {collective.name: collective for collective in _ALL}
+
+
+def named(name: str) -> Collective:
+    """The collective called `name`."""
+    if not isinstance(name, str) or name not in COLLECTIVES:
+        raise ValueError(f"there is no collective {name!r}; try {', '.join(COLLECTIVES)}")
+    return COLLECTIVES[name]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, SupportsIndex
 
 from ..schedule import Builder, Schedule, Setting, optimise
-from .collectives import COLLECTIVES, Collective
+from .collectives import COLLECTIVES, Collective, named
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Algorithm:
     """One way to carry out a collective. `roundel.algorithm` makes one from a function."""
 
@@ -19,6 +21,9 @@ class Algorithm:
     commutative: bool = False
     power_of_two: bool = False
     inter: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__doc__", self.write.__doc__)
 
     @property
     def definition(self) -> Collective:
@@ -49,13 +54,28 @@ class Algorithm:
         """Write this algorithm's steps as a part of another algorithm."""
         self.write(s)
 
+    def __repr__(self) -> str:
+        between = " between two groups" if self.inter else ""
+        return f"<Algorithm {self.name} for {self.collective}{between}>"
+
+    def _repr_svg_(self) -> str:
+        # Found by name when a notebook asks, because `analysis` is built on this package.
+        return str(import_module("roundel.analysis.draw").notebook_svg(self))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        from .registry import find, is_builtin
+
+        # A built-in algorithm travels by name, so that it is still one on the rank it is sent to.
+        if is_builtin(self):
+            return find, (self.collective, self.name, self.inter)
+        return super().__reduce_ex__(protocol)
+
 
 def algorithm(
     collective: str, *, commutative: bool = False, power_of_two: bool = False, inter: bool = False
 ) -> Callable[[Callable[[Builder], None]], Algorithm]:
     """Make the decorated function an algorithm for `collective`, under the given conditions."""
-    if collective not in COLLECTIVES:
-        raise ValueError(f"there is no collective {collective!r}; try {', '.join(COLLECTIVES)}")
+    named(collective)
 
     def define(write: Callable[[Builder], None]) -> Algorithm:
         return Algorithm(collective, write.__name__, write, commutative, power_of_two, inter)
