@@ -43,6 +43,7 @@ class Builder:
     @property
     def hosts(self) -> list[list[int]]:
         """The ranks on each machine, with the machines in the order of their lowest rank."""
+        self.schedule.uses_hosts = True
         placement = self.schedule.setting.hosts
         hosts: dict[int, list[int]] = {}
         for rank, member in enumerate(self._group):

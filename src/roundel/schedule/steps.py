@@ -106,6 +106,8 @@ class Schedule:
     shift: int | None = None
     """In place, input block `i` is output block `i + shift`, where there is such a block.
     Optimised steps then call that memory by its output name only."""
+    uses_hosts: bool = False
+    """Whether the author looked at the placement. If not, the steps suit any placement."""
 
     def model(self, buffer: int, index: int) -> tuple[int, int]:
         """The side and the index of the caller's block that gives this block its length."""

@@ -1,0 +1,102 @@
+"""Prove an algorithm right by running all ranks' schedules on symbolic data."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections.abc import Iterable
+from typing import SupportsIndex
+
+from ..algorithms import Algorithm
+from ..errors import VerificationError
+from ..schedule import Schedule, Setting
+from .proof import Fault, prove
+from .proof.faults import quote
+from .proof.settings import placements, settings
+
+
+def verify(algorithm: Algorithm, ranks: int | Iterable[int] = range(1, 17)) -> None:
+    """Prove `algorithm` right at each of these rank counts, or raise `VerificationError`.
+
+    The error is for the smallest count that fails. Counts that the algorithm's conditions rule
+    out are skipped. The proof holds for any lengths, and says nothing of other rank counts.
+    """
+    for size in sizes_to_check(algorithm, ranks):
+        for setting in settings(algorithm, size):
+            if any(schedule.uses_hosts for schedule in _prove(algorithm, setting)):
+                for hosts in placements(size):
+                    _prove(algorithm, setting._replace(hosts=hosts))
+
+
+def verify_setting(algorithm: Algorithm, setting: Setting) -> None:
+    """Prove `algorithm` right in one setting, whichever ranks call it in place."""
+    if condition := algorithm.unmet(setting):
+        raise ValueError(f"{_title(algorithm)} needs {condition}")
+    _prove(algorithm, setting)
+
+
+def sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[int]:
+    """Those of the rank counts that the algorithm's conditions allow, from the smallest up."""
+    if not isinstance(algorithm, Algorithm):
+        raise TypeError(
+            f"verify takes an Algorithm, not {type(algorithm).__name__}; "
+            'make one with @roundel.algorithm("allgather") or take one from roundel.catalog'
+        )
+    counts: Iterable[SupportsIndex] = ranks if isinstance(ranks, Iterable) else [ranks]
+    asked = sorted(set(map(operator.index, counts)))
+    if not asked or asked[0] < 1:
+        raise ValueError(f"ranks must be one or more counts of at least 1, not {asked}")
+    sizes = [size for size in asked if any(settings(algorithm, size))]
+    if not sizes:
+        last = Setting(asked[-1], first_group=algorithm.inter)
+        condition = algorithm.unmet(last) or "2 or more ranks"
+        raise ValueError(f"nothing is left to verify: {_title(algorithm)} needs {condition}")
+    return sizes
+
+
+def _prove(algorithm: Algorithm, setting: Setting) -> list[Schedule]:
+    """Prove one setting, and return its schedules for separate arrays."""
+    try:
+        forms = [_forms(algorithm, setting, rank) for rank in range(setting.size)]
+        prove(algorithm, forms)
+    except Fault as fault:
+        message = f"{_title(algorithm)} is wrong at {_describe(algorithm, setting)}: {fault}"
+        raise VerificationError(message) from fault.__cause__
+    return [schedules[0] for schedules in forms]
+
+
+def _forms(algorithm: Algorithm, setting: Setting, rank: int) -> list[Schedule]:
+    shifts = () if setting.first_group else algorithm.definition.shifts(setting, rank)
+    try:
+        return [
+            algorithm.schedule(setting, rank, shift) for shift in (None, *dict.fromkeys(shifts))
+        ]
+    except Exception as error:
+        what = f"rank {rank} raises {type(error).__name__}: {error}"
+        raise Fault(f"{what}\n    {_authors_line(error)}") from error
+
+
+def _authors_line(error: Exception) -> str:
+    """The innermost line of a traceback that is in the same package or script as the outermost
+    line of the algorithm, which leaves out the builder and any library."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    authors = frames[2:] or frames  # the first two are `_forms` and `Algorithm.schedule`
+    package = authors[0][0].f_globals.get("__package__")
+    frame, line = [at for at in authors if at[0].f_globals.get("__package__") == package][-1]
+    return quote(frame.f_code.co_filename, line)
+
+
+def _title(algorithm: Algorithm) -> str:
+    return f"{algorithm.collective} algorithm {algorithm.name!r}"
+
+
+def _describe(algorithm: Algorithm, setting: Setting) -> str:
+    size, root, hosts, first = setting
+    words = [f"{size} ranks" if size > 1 else "1 rank"]
+    if first:
+        words.append(f"in groups of {first} and {size - first} numbered straight through")
+    if algorithm.definition.rooted:
+        words.append(f"root {root}")
+    if hosts:
+        words.append(f"on hosts {list(hosts)}")
+    return ", ".join(words)
