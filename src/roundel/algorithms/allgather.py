@@ -1,20 +1,231 @@
-"""Algorithms for allgather."""
+"""Allgather and allgatherv. Costs are for p ranks and blocks of n bytes."""
 
 from __future__ import annotations
 
-from ..schedule import Builder
-from .cost import Stage
-from .patterns import ahead, behind
+from collections.abc import Sequence
+from itertools import pairwise
+
+from ..schedule import Builder, Data, Setting
+from . import trees
+from .cost import Cost, Stage, levels
+from .hypercube import Cube
+from .patterns import RADIX, ahead, around, behind, everyone, neighbours, powers, skips
+from .placement import Teams, shape
 from .registry import builtin
 
+BOTH = "allgather", "allgatherv"
 
-@builtin(
-    "allgather", "allgatherv", cost=lambda setting: Stage(1, setting.size - 1, setting.size - 1)
-)
+
+def pass_around(s: Builder, blocks: Sequence[Data], full: int | None = None) -> None:
+    """Pass each rank's block around the ring. The rank `full` has them all, and gets none."""
+    right, left = (s.rank + 1) % s.size, (s.rank - 1) % s.size
+    for turn in range(s.size - 1):
+        if right != full:
+            s.send(blocks[s.rank - turn], right)
+        if s.rank != full:
+            s.recv(blocks[s.rank - turn - 1], left)
+
+
+def grow(s: Builder, blocks: Sequence[Data], counts: list[int], full: int | None = None) -> None:
+    """Hold each of `counts` blocks in turn, from our own on. The rank `full` gets none."""
+    for have, want in pairwise(counts):
+        if (s.rank - have) % s.size != full:
+            s.send(around(blocks, s.rank, s.rank + want - have), (s.rank - have) % s.size)
+        if s.rank != full:
+            s.recv(around(blocks, s.rank + have, s.rank + want), (s.rank + have) % s.size)
+
+
+def doubling_cost(setting: Setting, copied: float = 1) -> Stage:
+    return Stage(levels(setting.size), levels(setting.size), setting.size - 1, copied=copied)
+
+
+def ring_cost(setting: Setting) -> Stage:
+    return neighbours(setting, everyone(setting, copied=1)._replace(rounds=setting.size - 1))
+
+
+@builtin(*BOTH, cost=lambda setting: everyone(setting, copied=1))
 def direct(s: Builder) -> None:
-    """Send every block straight to the rank that needs it."""
+    """Send the block to every other rank at once.
+
+    One round of p - 1 messages, and (p - 1) n bytes, which is the least possible.
+    """
     for peer in ahead(s):
         s.send(s.input[0], peer)
     for peer in behind(s):
         s.recv(s.output[peer], peer)
     s.copy(s.input[0], s.output[s.rank])
+
+
+@builtin(*BOTH, cost=ring_cost)
+def ring(s: Builder) -> None:
+    """Pass each block to the right, p - 1 times.
+
+    p - 1 rounds and (p - 1) n bytes, between neighbours only.
+    """
+    s.copy(s.input[0], s.output[s.rank])
+    pass_around(s, s.output)
+
+
+@builtin(*BOTH, cost=doubling_cost, power_of_two=True)
+def recursive_doubling(s: Builder) -> None:
+    """In round k, exchange all that has come so far with `rank ^ 2^k`.
+
+    Needs a power of two. log2 p rounds and (p - 1) n bytes.
+    """
+    cube = Cube(s)
+    s.copy(s.input[0], s.output[s.rank])
+    for peer, ours, theirs in reversed(cube.halvings(cube.bits[::-1])):
+        s.send(s.output[ours], peer)
+        s.recv(s.output[theirs], peer)
+
+
+@builtin(*BOTH, cost=doubling_cost)
+def bruck(s: Builder) -> None:
+    """In round k, send all that has come so far to the rank 2^k behind.
+
+    From Bruck, Ho, Kipnis, Upfal and Weathersby (1997), but blocks land in their places, so
+    there is no rotation. ceil(log2 p) rounds and (p - 1) n bytes.
+    """
+    s.copy(s.input[0], s.output[s.rank])
+    grow(s, s.output, [*powers(s.size), s.size])
+
+
+@builtin(*BOTH, cost=doubling_cost)
+def circulant(s: Builder) -> None:
+    """Like `bruck`, at distances found by halving p, so no message holds over half of the blocks.
+
+    From Träff (2024). ceil(log2 p) rounds and (p - 1) n bytes.
+    """
+    s.copy(s.input[0], s.output[s.rank])
+    grow(s, s.output, skips(s.size))
+
+
+def _neighbour_exchange_cost(setting: Setting) -> Cost:
+    size = setting.size
+    exchange = Stage(size // 2, size // 2, size - 1, copied=1, busy=1 - size % 2 * 1.5 / size)
+    if size % 2 == 0:
+        return (neighbours(setting, exchange),)
+    last = Stage(1, 1, 1, busy=1 / size)
+    return tuple(neighbours(setting, stage) for stage in (last, exchange, last.times(size - 1)))
+
+
+@builtin(*BOTH, cost=_neighbour_exchange_cost)
+def neighbour_exchange(s: Builder) -> None:
+    """Exchange two blocks with the left and the right neighbour in turn.
+
+    From Chen, Zhang, Zhang and Yuan (2005). p / 2 rounds and (p - 1) n bytes. At an odd size
+    the last rank leaves the work to the one before it, for two more rounds.
+    """
+    s.copy(s.input[0], s.output[s.rank])
+    even = s.size - s.size % 2
+    if s.rank == even:
+        if even:
+            s.send(s.output[even], even - 1)
+            s.recv(s.output[:even], even - 1)
+        return
+    edges = [*range(even), s.size]
+    helps = s.rank == even - 1 and even < s.size
+    if helps:
+        s.recv(s.output[even], even)
+
+    def blocks(first: int, count: int) -> Data:
+        return s.output[edges[first % even] : edges[first % even + count]]
+
+    s.send(blocks(s.rank, 1), s.rank ^ 1)
+    s.recv(blocks(s.rank ^ 1, 1), s.rank ^ 1)
+    newest = own = s.rank & ~1
+    for turn in range(1, even // 2):
+        side = 1 if (s.rank + turn) % 2 == 0 else -1
+        s.send(blocks(newest, 2), (s.rank + side) % even)
+        newest = own + 2 * side * ((turn + 1) // 2)
+        s.recv(blocks(newest, 2), (s.rank + side) % even)
+    if helps:
+        s.send(s.output[:even], even)
+
+
+def _gather_bcast_cost(setting: Setting) -> Cost:
+    size = setting.size
+    return trees.rooted_cost(size, RADIX), trees.spread_cost(size, RADIX).times(size)
+
+
+@builtin(*BOTH, cost=_gather_bcast_cost)
+def gather_bcast(s: Builder) -> None:
+    """Gather up a 4-nomial tree, and broadcast down it.
+
+    2 ceil(log4 p) rounds, and only 2 (p - 1) messages among all the ranks.
+    """
+    node = trees.knomial(s, RADIX)
+    trees.collect(s, node, s.input[0], s.output)
+    if node.parent is None:
+        s.copy(s.input[0], s.output[0])
+    trees.spread(s, node, s.output)
+
+
+def _two_level_cost(setting: Setting) -> Cost:
+    teams = shape(setting)
+    return (
+        *teams.inside(trees.rooted_cost(teams.largest, RADIX)),
+        *teams.across((doubling_cost(Setting(teams.teams), 0),), teams.largest),
+        *teams.inside(trees.spread_cost(teams.largest, RADIX).times(setting.size)),
+    )
+
+
+@builtin(*BOTH, cost=_two_level_cost)
+def two_level(s: Builder) -> None:
+    """Gather on each machine, run `circulant` among the machines' first ranks, and broadcast.
+
+    For small blocks. Each block enters a machine once, in ceil(log2 h) rounds among h machines.
+    """
+    teams = Teams(s)
+    node = trees.knomial(teams.inside, RADIX)
+    trees.collect(teams.inside, node, s.input[0], [s.output[rank] for rank in teams.mine])
+    if node.parent is None:
+        s.copy(s.input[0], s.output[s.rank])
+        blocks = [[s.output[rank] for rank in team] for team in teams.all]
+        grow(s.among(teams.lane()), blocks, skips(len(blocks)))
+    trees.spread(teams.inside, node, s.output)
+
+
+def _lanes_cost(setting: Setting) -> Cost:
+    teams = shape(setting)
+    share = -(-teams.largest // teams.smallest)
+    extra = trees.spread_cost(share, setting.size)._replace(copied=1)
+    return (
+        *teams.inside(extra),
+        *teams.across((doubling_cost(Setting(teams.teams), 0),), share, teams.smallest),
+        teams.with_lanes(setting.size / teams.smallest),
+    )
+
+
+@builtin(*BOTH, cost=_lanes_cost)
+def two_level_lanes(s: Builder) -> None:
+    """Run `circulant` across the machines in every lane at once, then share on each machine.
+
+    For large blocks. Each block enters a machine once, and all its ranks share the work.
+    """
+    teams = Teams(s)
+    inside, lane = teams.inside, teams.inside.rank % teams.lanes
+    blocks = [
+        [[s.output[rank] for rank in share] for share in teams.shares(other)]
+        for other in range(teams.lanes)
+    ]
+    if inside.rank != lane:
+        inside.send(s.input[0], lane)
+    else:
+        s.copy(s.input[0], s.output[s.rank])
+        for rank in teams.mine[lane :: teams.lanes][1:]:
+            s.recv(s.output[rank], rank)
+        grow(s.among(teams.lane()), blocks[lane], skips(len(teams.all)))
+    share_lanes(inside, blocks)
+
+
+def share_lanes(inside: Builder, lanes: Sequence[Data], full: int | None = None) -> None:
+    """A team's first ranks each send their lane's data to the rest, but for the rank `full`."""
+    if inside.rank < len(lanes):
+        for peer in ahead(inside):
+            if peer != full:
+                inside.send(lanes[inside.rank], peer)
+    if inside.rank != full:
+        for peer in behind(inside):
+            if peer < len(lanes):
+                inside.recv(lanes[peer], peer)

@@ -1,18 +1,153 @@
-"""Algorithms for bcast."""
+"""Broadcast. Costs are for p ranks and n bytes."""
 
 from __future__ import annotations
 
-from ..schedule import Builder
-from .cost import Stage
-from .patterns import ahead
-from .registry import builtin
+from ..schedule import Builder, Setting
+from . import allgather, trees
+from .cost import Cost, Stage
+from .patterns import RADIX, SEGMENTS, everyone, neighbours, skips
+from .placement import Teams, shape
+from .registry import builtin, cost_of
 
 
-@builtin("bcast", cost=lambda setting: Stage(1, setting.size - 1, setting.size - 1))
+@builtin("bcast", cost=lambda setting: trees.spread_cost(setting.size, setting.size))
 def direct(s: Builder) -> None:
-    """Send every block straight to the rank that needs it."""
-    if s.rank != s.root:
-        s.recv(s.output[0], s.root)
-        return
-    for peer in ahead(s):
-        s.send(s.output[0], peer)
+    """The root sends to every other rank.
+
+    One round, in which the root sends (p - 1) n bytes.
+    """
+    trees.spread(s, trees.flat(s, s.root), s.output[0])
+
+
+@builtin("bcast", cost=lambda setting: trees.spread_cost(setting.size, 2))
+def binomial(s: Builder) -> None:
+    """Double the number of ranks that have the data in each round.
+
+    ceil(log2 p) messages of n bytes from the root.
+    """
+    trees.spread(s, trees.knomial(s, 2, s.root), s.output[0])
+
+
+@builtin("bcast", cost=lambda setting: trees.spread_cost(setting.size, RADIX))
+def knomial(s: Builder) -> None:
+    """Send down a 4-nomial tree.
+
+    ceil(log4 p) rounds, each with three messages of n bytes from the root.
+    """
+    trees.spread(s, trees.knomial(s, RADIX, s.root), s.output[0])
+
+
+@builtin(
+    "bcast",
+    cost=lambda setting: neighbours(setting, trees.pipeline_cost(setting.size, SEGMENTS, 1)),
+)
+def pipeline(s: Builder) -> None:
+    """Stream 16 segments around the ring from the root.
+
+    p - 1 rounds, and each rank sends n bytes.
+    """
+    for segment in s.output[0].split(SEGMENTS):
+        if s.rank != s.root:
+            s.recv(segment, (s.rank - 1) % s.size)
+        if (s.rank + 1) % s.size != s.root:
+            s.send(segment, (s.rank + 1) % s.size)
+
+
+@builtin("bcast", cost=lambda setting: trees.pipeline_cost(setting.size, SEGMENTS, 2))
+def pipelined_tree(s: Builder) -> None:
+    """Stream 16 segments down a binary tree.
+
+    ceil(log2 p) rounds, and no rank sends more than 2 n bytes.
+    """
+    node = trees.binary(s, s.root)
+    for segment in s.output[0].split(SEGMENTS):
+        trees.spread(s, node, segment)
+
+
+def _scatter_cost(size: int, radix: int, gather: Stage) -> Cost:
+    """A scatter of one part for each rank, and an allgather that leaves the root out."""
+    stages = trees.collect_cost(size, radix), gather._replace(copied=0, busy=(size - 1) / size)
+    return tuple(stage.times(1 / size) for stage in stages)
+
+
+@builtin("bcast", cost=lambda setting: _scatter_cost(setting.size, setting.size, everyone(setting)))
+def direct_scatter(s: Builder) -> None:
+    """The root sends each rank one part, and each rank sends its part to all the others.
+
+    Two rounds, in which the root sends 2 n (p - 1) / p bytes.
+    """
+    parts = s.output[0].split(s.size)
+    trees.deal(s, trees.flat(s, s.root), parts[s.rank], parts)
+    allgather.share_lanes(s, parts, full=s.root)
+
+
+@builtin(
+    "bcast", cost=lambda setting: _scatter_cost(setting.size, 2, allgather.doubling_cost(setting))
+)
+def scatter_allgather(s: Builder) -> None:
+    """Scatter parts down a binomial tree, and gather them with the circulant allgather.
+
+    After Barnett and others (1994). 2 ceil(log2 p) rounds and 2 n (p - 1) / p bytes.
+    """
+    parts = s.output[0].split(s.size)
+    trees.deal(s, trees.knomial(s, 2, s.root), parts[s.rank], parts)
+    allgather.grow(s, parts, skips(s.size), full=s.root)
+
+
+@builtin("bcast", cost=lambda setting: _scatter_cost(setting.size, 2, allgather.ring_cost(setting)))
+def scatter_ring(s: Builder) -> None:
+    """Scatter parts down a binomial tree, and pass them around the ring.
+
+    From Barnett and others (1994). ceil(log2 p) + p - 1 rounds and 2 n (p - 1) / p bytes.
+    """
+    parts = s.output[0].split(s.size)
+    trees.deal(s, trees.knomial(s, 2, s.root), parts[s.rank], parts)
+    allgather.pass_around(s, parts, full=s.root)
+
+
+def _two_level_cost(setting: Setting) -> Cost:
+    teams = shape(setting)
+    across = teams.across((trees.spread_cost(teams.teams, 2),))
+    return *across, *teams.inside(trees.spread_cost(teams.largest, RADIX))
+
+
+@builtin("bcast", cost=_two_level_cost)
+def two_level(s: Builder) -> None:
+    """Send down a binomial tree of the machines, and down a 4-nomial tree on each.
+
+    For small data. It enters each machine once, in ceil(log2 h) rounds among h machines.
+    """
+    teams = Teams(s, first=s.root)
+    if teams.inside.rank == 0:
+        binomial(s.among(teams.lane(), s.output, s.output))
+    trees.spread(teams.inside, trees.knomial(teams.inside, RADIX), s.output[0])
+
+
+def _lanes_cost(setting: Setting) -> Cost:
+    teams = shape(setting)
+    part = 1 / teams.smallest
+    scatter = trees.collect_cost(teams.smallest, setting.size).times(part)
+    share = teams.with_lanes(part)
+    return (
+        *teams.inside(scatter._replace(busy=1 / setting.size)),
+        *teams.across(cost_of(scatter_allgather, Setting(teams.teams)), part, teams.smallest),
+        share._replace(busy=share.busy * (1 - 1 / setting.size)),
+    )
+
+
+@builtin("bcast", cost=_lanes_cost)
+def two_level_lanes(s: Builder) -> None:
+    """Scatter on the root's machine, run `scatter_allgather` in every lane, and share on each.
+
+    For large data. The root's machine sends 2 n (h - 1) / h bytes to the rest of h machines.
+    """
+    teams = Teams(s, first=s.root)
+    inside, parts = teams.inside, s.output[0].split(teams.lanes)
+    at_home = s.root in teams.mine
+    if inside.rank < teams.lanes:
+        part = parts[inside.rank]
+        if at_home:
+            holders = s.among(teams.mine[: teams.lanes])
+            trees.deal(holders, trees.flat(holders), part, parts)
+        scatter_allgather(s.among(teams.lane(), [part], [part]))
+    allgather.share_lanes(inside, parts, full=0 if at_home else None)
