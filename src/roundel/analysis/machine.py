@@ -27,13 +27,13 @@ class Machine:
     reduce_rate: float = math.inf
     """The bytes of result that a rank computes in a second."""
     ranks_per_host: int | None = None
-    """Each run of this many ranks shares a host. None gives every rank its own link."""
+    """Each run of this many ranks shares a host. None is one host with a link for each rank."""
     local_latency: float | None = None
     """The latency inside a host, or None if it is `latency`."""
     local_bandwidth: float | None = None
     """The rate of each rank inside a host, or None if it is `bandwidth`."""
     copy_rate: float = math.inf
-    """The bytes that a rank copies in a second, within its own memory."""
+    """The bytes that a rank copies in a second. Each end copies a message that stays in a host."""
     call_overhead: float = 0.0
     """The time that each call takes before its first step."""
 

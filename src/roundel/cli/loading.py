@@ -7,7 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from ..algorithms import Algorithm, catalog
+from ..algorithms import Algorithm, catalog, is_builtin
 
 
 def load_algorithm(collective: str, text: str) -> Algorithm:
@@ -51,4 +51,4 @@ def algorithms_in(path: str | Path) -> list[Algorithm]:
         place = f"{path}{lines[-1] if lines else ''}"
         raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
     found = dict.fromkeys(value for value in names.values() if isinstance(value, Algorithm))
-    return [one for one in found if catalog(one.collective, inter=one.inter).get(one.name) != one]
+    return [one for one in found if not is_builtin(one)]
