@@ -21,7 +21,7 @@ def verify(algorithm: Algorithm, ranks: int | Iterable[int] = range(1, 17)) -> N
     The error is for the smallest count that fails. Counts that the algorithm's conditions rule
     out are skipped. The proof holds for any lengths, and says nothing of other rank counts.
     """
-    for size in sizes_to_check(algorithm, ranks):
+    for size in _sizes_to_check(algorithm, ranks):
         for setting in settings(algorithm, size):
             if any(schedule.uses_hosts for schedule in _prove(algorithm, setting)):
                 for hosts in placements(size):
@@ -31,11 +31,11 @@ def verify(algorithm: Algorithm, ranks: int | Iterable[int] = range(1, 17)) -> N
 def verify_setting(algorithm: Algorithm, setting: Setting) -> None:
     """Prove `algorithm` right in one setting, whichever ranks call it in place."""
     if condition := algorithm.unmet(setting):
-        raise ValueError(f"{_title(algorithm)} needs {condition}")
+        raise ValueError(f"{title(algorithm)} needs {condition}")
     _prove(algorithm, setting)
 
 
-def sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[int]:
+def _sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[int]:
     """Those of the rank counts that the algorithm's conditions allow, from the smallest up."""
     if not isinstance(algorithm, Algorithm):
         raise TypeError(
@@ -50,7 +50,7 @@ def sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[int
     if not sizes:
         last = Setting(asked[-1], first_group=algorithm.inter)
         condition = algorithm.unmet(last) or "2 or more ranks"
-        raise ValueError(f"nothing is left to verify: {_title(algorithm)} needs {condition}")
+        raise ValueError(f"nothing is left to verify: {title(algorithm)} needs {condition}")
     return sizes
 
 
@@ -60,7 +60,7 @@ def _prove(algorithm: Algorithm, setting: Setting) -> list[Schedule]:
         forms = [_forms(algorithm, setting, rank) for rank in range(setting.size)]
         prove(algorithm, forms)
     except Fault as fault:
-        message = f"{_title(algorithm)} is wrong at {_describe(algorithm, setting)}: {fault}"
+        message = f"{title(algorithm)} is wrong at {_describe(algorithm, setting)}: {fault}"
         raise VerificationError(message) from fault.__cause__
     return [schedules[0] for schedules in forms]
 
@@ -86,8 +86,10 @@ def _authors_line(error: Exception) -> str:
     return quote(frame.f_code.co_filename, line)
 
 
-def _title(algorithm: Algorithm) -> str:
-    return f"{algorithm.collective} algorithm {algorithm.name!r}"
+def title(algorithm: Algorithm) -> str:
+    """How messages name an algorithm."""
+    kind = f"two-group {algorithm.collective}" if algorithm.inter else algorithm.collective
+    return f"{kind} algorithm {algorithm.name!r}"
 
 
 def _describe(algorithm: Algorithm, setting: Setting) -> str:
