@@ -45,12 +45,15 @@ class Block:
 class Blocks(Sequence[Block]):
     """Neighbouring blocks: those at `chosen` among the `parts` equal parts of `whole`."""
 
-    __slots__ = ("chosen", "parts", "whole")
+    __slots__ = ("chosen", "parts", "whole", "width")
 
     def __init__(self, whole: Span, parts: int, chosen: range) -> None:
         self.whole = whole
         self.parts = parts
         self.chosen = chosen
+        width, rest = divmod(whole[2] - whole[1], parts)
+        self.width = 0 if rest else width
+        """The width of every part, or 0 if they differ."""
 
     @classmethod
     def of(cls, buffer: int, count: int) -> Blocks:
@@ -63,6 +66,8 @@ class Blocks(Sequence[Block]):
 
     def _between(self, first: int, last: int) -> Span:
         buffer, start, stop = self.whole
+        if self.width:
+            return buffer, start + self.width * first, start + self.width * last
         # Rounding up keeps a cut on the row where exact arithmetic would put it.
         return (
             buffer,
@@ -110,8 +115,8 @@ def spans_of(data: Data) -> tuple[Span, ...]:
     """The spans that `data` names, in order."""
     if isinstance(data, Block):
         return (data.span,)
-    if isinstance(data, Blocks):
-        return merged([data.span])
+    if type(data) is Blocks:  # `isinstance` is slow for a Sequence
+        return (data.span,) if data.chosen else ()
     if not isinstance(data, list | tuple):
         raise TypeError(f"a step takes a block or a list of blocks, not {type(data).__name__}")
     return merged([span for item in data for span in spans_of(item)])
@@ -131,7 +136,10 @@ def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
 
 def width(spans: Iterable[Span]) -> int:
     """The spans' total width, where a whole block is `ONE`."""
-    return sum(stop - start for _, start, stop in spans)
+    total = 0
+    for _, start, stop in spans:
+        total += stop - start
+    return total
 
 
 def pieces(span: Span) -> Iterator[tuple[int, int, int]]:
@@ -143,6 +151,9 @@ def pieces(span: Span) -> Iterator[tuple[int, int, int]]:
 
 def aligned(*operands: Sequence[Span]) -> Iterator[tuple[Span, ...]]:
     """Walk operands of equal width side by side, giving one equally wide span of each."""
+    if all(len(operand) == 1 for operand in operands):
+        yield tuple(operand[0] for operand in operands)
+        return
     rests = [list(reversed(operand)) for operand in operands]
     while all(rests):
         heads = [rest.pop() for rest in rests]

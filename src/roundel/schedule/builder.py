@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import overload
 
 from .blocks import INPUT, ONE, OUTPUT, Block, Blocks, Data, Span, spans_of, width
-from .steps import Kind, Schedule, Scratch, Setting, Side, Step
+from .steps import COPY, FENCE, RECV, REDUCE, SEND, Kind, Schedule, Scratch, Setting, Side, Step
 
 
 class Builder:
@@ -56,27 +56,27 @@ class Builder:
 
     def send(self, data: Data, peer: int) -> None:
         """Send blocks as one message. An empty list makes a message with no data."""
-        self._add(Kind.SEND, spans_of(data), (), (), self._member(peer))
+        self._add(SEND, spans_of(data), (), (), self._member(peer))
 
     def recv(self, into: Data, peer: int) -> None:
         """Receive the next message from `peer`."""
-        self._add(Kind.RECV, (), (), spans_of(into), self._member(peer))
+        self._add(RECV, (), (), spans_of(into), self._member(peer))
 
     def copy(self, source: Data, into: Data) -> None:
         """Set `into = source`."""
         left, target = _operands(source, into)
         if left != target:
-            self._add(Kind.COPY, left, (), target, -1)
+            self._add(COPY, left, (), target, -1)
 
     def reduce(self, left: Data, right: Data, into: Data) -> None:
         """Set `into = op(left, right)`. `into` may be one of the operands."""
         first, second, target = _operands(left, right, into)
         if target:
-            self._add(Kind.REDUCE, first, second, target, -1)
+            self._add(REDUCE, first, second, target, -1)
 
     def fence(self) -> None:
         """Make the steps after this wait for all the steps before it."""
-        self._add(Kind.FENCE, (), (), (), -1)
+        self._add(FENCE, (), (), (), -1)
 
     @overload
     def scratch(self, like: Block) -> Block: ...
@@ -157,7 +157,7 @@ class Builder:
 
 
 def _operands(*operands: Data) -> list[tuple[Span, ...]]:
-    spans = [spans_of(operand) for operand in operands]
-    if len({width(operand) for operand in spans}) > 1:
+    spans = list(map(spans_of, operands))
+    if len(set(map(width, spans))) > 1:
         raise ValueError(f"these differ in length: {', '.join(map(repr, operands))}")
     return spans

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .blocks import INPUT, ONE, OUTPUT, Span, aligned, merged
 from .intervals import SpanMap
-from .steps import Kind, Schedule, Step
+from .steps import COPY, Schedule, Step
 
 Moved = SpanMap[tuple[int, int] | None]
 """Where else the data at a position is: a buffer and an offset from that position."""
@@ -12,11 +12,11 @@ Moved = SpanMap[tuple[int, int] | None]
 
 def follow(spans: tuple[Span, ...], moved: Moved) -> tuple[Span, ...]:
     """The same data, named by its other place wherever it has one."""
-    return merged(
-        (place[0], start + place[1], stop + place[1]) if place else (buffer, start, stop)
-        for span in spans
-        for (buffer, start, stop), place in moved.items(span)
-    )
+    found: list[Span] = []
+    for span in spans:
+        for part, place in moved.items(span):
+            found.append((place[0], part[1] + place[1], part[2] + place[1]) if place else part)
+    return merged(found) if len(found) > 1 else tuple(found)
 
 
 def keep_pairs(step: Step, pairs: list[tuple[Span, ...]]) -> bool:
@@ -26,41 +26,55 @@ def keep_pairs(step: Step, pairs: list[tuple[Span, ...]]) -> bool:
     return bool(pairs)
 
 
-def read_input_directly(schedule: Schedule) -> None:
-    """Make steps that read a copy of the input read the input, so they don't wait for the copy."""
+def bypass_copies(schedule: Schedule) -> None:
+    """Make steps read the input where they read a copy of it, and drop copies that none reads."""
+    steps = _steps_near_copies(schedule.steps)
+    if steps:
+        _read_input_directly(steps)
+        _empty_dead_copies(steps, schedule)
+        schedule.steps = [step for step in schedule.steps if step.target or step.kind is not COPY]
+
+
+def _steps_near_copies(steps: list[Step]) -> list[Step]:
+    """The steps that may touch what a copy writes. Most schedules have few."""
+    reach: dict[int, tuple[int, int]] = {}
+    near = []
+    for step in steps:
+        if step.kind is COPY:
+            for buffer, start, stop in step.target:
+                low, high = reach.get(buffer, (start, stop))
+                reach[buffer] = min(low, start), max(high, stop)
+        for buffer, start, stop in step.left + step.right + step.target:
+            if buffer in reach and start < reach[buffer][1] and reach[buffer][0] < stop:
+                near.append(step)
+                break
+    return near
+
+
+def _read_input_directly(steps: list[Step]) -> None:
     originals: Moved = SpanMap(None)
-    copied: set[int] = set()
-    for step in schedule.steps:
-        if any(span[0] in copied for span in step.left + step.right):
-            step.left, step.right = follow(step.left, originals), follow(step.right, originals)
+    for step in steps:
+        step.left, step.right = follow(step.left, originals), follow(step.right, originals)
         for span in step.target:
-            if span[0] in copied:
-                originals.set(span, None)
-        if step.kind is Kind.COPY:
+            originals.set(span, None)
+        if step.kind is COPY:
             for source, target in aligned(step.left, step.target):
                 if source[0] == INPUT:
                     originals.set(target, (INPUT, source[1] - target[1]))
-                    copied.add(target[0])
 
 
-def drop_dead_copies(schedule: Schedule) -> None:
-    """Remove what is copied and then never read. The output counts as read at the end."""
+def _empty_dead_copies(steps: list[Step], schedule: Schedule) -> None:
     needed = SpanMap(False)
-    # A write to the input is a fault, which stays in for the checker to report.
+    # The output counts as read at the end. A write to the input stays for the checker to report.
     for buffer in (INPUT, OUTPUT):
-        needed.set((buffer, 0, (schedule.sides[buffer].blocks + 1) * ONE), True)
-    kept = []
-    for step in reversed(schedule.steps):
-        if step.kind is Kind.COPY:
-            live = [span for whole in step.target for span, used in needed.items(whole) if used]
-            if merged(live) != step.target and not keep_pairs(step, _live_pairs(step, needed)):
-                continue
+        needed.set((buffer, 0, schedule.sides[buffer].blocks * ONE + 1), True)
+    for step in reversed(steps):
+        if step.kind is COPY:
+            keep_pairs(step, _live_pairs(step, needed))
         for span in step.target:
-            needed.set(span, False)
+            needed.set(span, span[0] == INPUT)
         for span in step.left + step.right:
             needed.set(span, True)
-        kept.append(step)
-    schedule.steps = kept[::-1]
 
 
 def _live_pairs(step: Step, needed: SpanMap[bool]) -> list[tuple[Span, ...]]:

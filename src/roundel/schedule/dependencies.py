@@ -2,64 +2,95 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 from .blocks import INPUT, OUTPUT
 from .intervals import SpanMap
-from .steps import Kind, Schedule, Step
+from .steps import FENCE, RECV, SEND, Schedule, Step
+
+Readers: TypeAlias = "tuple[int, Readers] | None"
+"""A linked list, because a stretch that is cut in two must share it at no cost."""
+
+SEVERAL = -1
 
 
 def link(schedule: Schedule) -> None:
     """Set each step's `after`, `ordinal` and `fused`."""
-    steps = schedule.steps
-    uses: SpanMap[tuple[int, tuple[int, ...]]] = SpanMap((-1, ()))  # the writer, its readers
-    reader: dict[int, int] = {}  # the one step that reads what a step wrote, or -1 if several do
-    messages: dict[tuple[Kind, int], int] = {}
-    unawaited: set[int] = set()
-    fence = -1
+    _number_messages(schedule.steps)
+    only_reader = _order(schedule.steps)
+    for writer, index in only_reader.items():
+        receive = schedule.steps[writer]
+        if receive.kind is RECV and index != SEVERAL:
+            user = schedule.steps[index]
+            if user.kind is not SEND and writer in user.after and _can_fuse(receive, user):
+                receive.fused = index
 
+
+def _number_messages(steps: list[Step]) -> None:
+    sends: dict[int, int] = {}
+    receives: dict[int, int] = {}
+    for step in steps:
+        if step.peer >= 0:
+            counts = sends if step.kind is SEND else receives
+            step.ordinal = counts[step.peer] = counts.get(step.peer, -1) + 1
+
+
+def _order(steps: list[Step]) -> dict[int, int]:
+    """Set `after`. Returns, by writer, the one step that touches its data next, or `SEVERAL`."""
+    uses: SpanMap[tuple[int, Readers]] = SpanMap((-1, None))  # the last writer, its readers
+    only_reader: dict[int, int] = {}
+    fence = -1
     for index, step in enumerate(steps):
-        after: set[int] = set()
+        if step.kind is FENCE:
+            step.after = _loose_ends(steps, fence, index)
+            fence = index
+            continue
+        after = []
         for span in step.left + step.right:
             if span[0] == INPUT:  # never written
                 continue
             values, first, last = uses.cover(span)
             for at in range(first, last):
                 writer, readers = values[at]
-                values[at] = writer, (*readers, index)
-                after.add(writer)
-                reader[writer] = index if reader.get(writer, index) == index else -1
+                values[at] = writer, (index, readers)
+                if writer > fence:
+                    after.append(writer)
+                if writer >= 0 and only_reader.setdefault(writer, index) != index:
+                    only_reader[writer] = SEVERAL
         for span in step.target:
-            for writer, readers in uses.set(span, (index, ())):
-                after.update(readers or (writer,))
-        if step.kind is Kind.FENCE:
-            after = set(unawaited)
-        elif step.peer >= 0:
-            step.ordinal = messages.get((step.kind, step.peer), 0)
-            messages[step.kind, step.peer] = step.ordinal + 1
-
+            for writer, readers in uses.set(span, (index, None)):
+                if not readers and writer > fence:
+                    after.append(writer)
+                    only_reader.setdefault(writer, SEVERAL)
+                while readers and readers[0] > fence:
+                    reader, readers = readers
+                    after.append(reader)
+        if len(after) > 1 or index in after:
+            after = sorted(set(after) - {index})
         # Whatever follows a fence waits for it, and so for everything before it.
-        needed = sorted(other for other in after if fence < other < index)
-        step.after = tuple(needed) if needed or fence < 0 else (fence,)
-        unawaited.difference_update(step.after)
-        unawaited.add(index)
-        if step.kind is Kind.FENCE:
-            fence = index
-
-    for writer, index in reader.items():
-        waits = index >= 0 and writer in steps[index].after
-        if waits and _can_fuse(steps[writer], steps[index]):
-            steps[writer].fused = index
+        step.after = tuple(after) if after or fence < 0 else (fence,)
+    return only_reader
 
 
-def _can_fuse(recv: Step, user: Step) -> bool:
+def _loose_ends(steps: list[Step], fence: int, index: int) -> tuple[int, ...]:
+    """The steps since the last fence that no other step waits for."""
+    since = range(max(fence, 0), index)
+    awaited = {other for at in since for other in steps[at].after}
+    return tuple([at for at in since if at not in awaited])
+
+
+def _can_fuse(receive: Step, user: Step) -> bool:
     """Whether `user` takes the whole message as one operand, and leaves no need to store it."""
-    if recv.kind is not Kind.RECV or user.kind is Kind.SEND:
+    message = receive.target
+    if message not in (user.left, user.right):
         return False
-    if recv.target not in (user.left, user.right):
+    if user.target != message and min(message)[0] <= OUTPUT:
         return False
-    other = user.right if user.left == recv.target else user.left
-    shared = {span[0] for span in other} & {span[0] for span in recv.target}
-    if shared and any(
-        a[0] == b[0] and a[1] < b[2] and b[1] < a[2] for a in other for b in recv.target
-    ):
-        return False
-    return user.target == recv.target or all(span[0] > OUTPUT for span in recv.target)
+    other = user.right if user.left == message else user.left
+    if len(message) == 1:
+        [(buffer, start, stop)] = message
+        return not any(span[0] == buffer and span[1] < stop and start < span[2] for span in other)
+    incoming = SpanMap(False)
+    for span in message:
+        incoming.set(span, True)
+    return not any(shared for span in other for _, shared in incoming.items(span))

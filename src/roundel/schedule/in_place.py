@@ -9,7 +9,7 @@ from __future__ import annotations
 from .blocks import INPUT, ONE, OUTPUT, Span, aligned, merged
 from .copies import Moved, follow, keep_pairs
 from .intervals import SpanMap
-from .steps import Kind, Schedule, Step
+from .steps import COPY, FENCE, RECV, Schedule, Step
 
 
 def overlay(schedule: Schedule, shift: int) -> None:
@@ -37,14 +37,15 @@ class _Overlay:
 
     def rewrite(self) -> None:
         for index, step in enumerate(self.schedule.steps):
-            self.fences += step.kind is Kind.FENCE
-            if step.kind is Kind.COPY and not self._drop_copies_to_self(step):
+            self.fences += step.kind is FENCE
+            if step.kind is COPY and not self._drop_copies_to_self(step):
                 continue
             lost = self._inputs_under(step.target)
-            self._save(lost, index, step)
-            if step.kind is Kind.RECV and self._still_being_read(lost):
-                self._receive_aside(step)
-                continue
+            if lost:
+                self._save(lost, index, step)
+                if step.kind is RECV and self._still_being_read(lost):
+                    self._receive_aside(step)
+                    continue
             self._note_reads(step)
             step.left, step.right = follow(step.left, self.home), follow(step.right, self.home)
             self.steps.append(step)
@@ -73,7 +74,7 @@ class _Overlay:
 
     def _save(self, lost: list[Span], index: int, step: Step) -> None:
         """Copy aside what `step` destroys, if a later step or another part of this one reads it."""
-        for operand in (step.left, step.right):
+        for operand in filter(None, (step.left, step.right)):
             for now, target, source in aligned(follow(operand, self.home), step.target, operand):
                 if source[0] == INPUT and now != target:
                     self._count_as_read_later(source, index)
@@ -84,7 +85,7 @@ class _Overlay:
             _, start, stop = span
             aside = self.schedule.add_scratch(INPUT)
             origin = follow((span,), self.home)
-            self.steps.append(Step(Kind.COPY, origin, (), ((aside, start, stop),), line=step.line))
+            self.steps.append(Step(COPY, origin, (), ((aside, start, stop),), line=step.line))
             self.home.set(span, (aside, 0))
 
     def _count_as_read_later(self, span: Span, index: int) -> None:
@@ -92,7 +93,7 @@ class _Overlay:
         reads[first:last] = [max(read, index + 1) for read in reads[first:last]]
 
     def _note_reads(self, step: Step) -> None:
-        if step.kind is not Kind.COPY:
+        if step.kind is not COPY:
             for span in step.left + step.right:
                 if span[0] == INPUT:
                     self.being_read.set(span, self.fences)
@@ -109,4 +110,4 @@ class _Overlay:
         step.target = tuple(
             (self.schedule.add_scratch(buffer), start, stop) for buffer, start, stop in target
         )
-        self.steps += [step, Step(Kind.COPY, step.target, (), target, line=step.line)]
+        self.steps += [step, Step(COPY, step.target, (), target, line=step.line)]

@@ -29,7 +29,9 @@ class SpanMap(Generic[T]):
         if first == len(cuts) or cuts[first] != start:
             cuts.insert(first, start)
             values.insert(first, values[first - 1])
-        last = bisect_left(cuts, stop, first)
+        last = first + 1
+        if last < len(cuts) and cuts[last] < stop:
+            last = bisect_left(cuts, stop, last)
         if last == len(cuts) or cuts[last] != stop:
             cuts.insert(last, stop)
             values.insert(last, values[last - 1])
@@ -39,8 +41,9 @@ class SpanMap(Generic[T]):
         """Give all of `span` one value, and return the values that it had."""
         values, first, last = self.cover(span)
         old = values[first:last]
-        values[first:last] = [value]
-        del self._buffers[span[0]][0][first + 1 : last]
+        values[first] = value
+        if last > first + 1:
+            del values[first + 1 : last], self._buffers[span[0]][0][first + 1 : last]
         return old
 
     def items(self, span: Span) -> Iterator[tuple[Span, T]]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from heapq import heappop, heappush
+
 from .blocks import OUTPUT
-from .copies import drop_dead_copies, read_input_directly
+from .copies import bypass_copies
 from .dependencies import link
 from .in_place import overlay
-from .steps import Kind, Schedule
+from .steps import FENCE, Schedule
 
 
 def optimise(schedule: Schedule, shift: int | None = None) -> Schedule:
@@ -16,22 +18,20 @@ def optimise(schedule: Schedule, shift: int | None = None) -> Schedule:
     """
     if shift is not None:
         overlay(schedule, shift)
-    elif any(step.kind is Kind.COPY for step in schedule.steps):
-        read_input_directly(schedule)
-        drop_dead_copies(schedule)
+    else:
+        bypass_copies(schedule)
     link(schedule)
-    _place_scratch(schedule)
+    if schedule.scratch:
+        _share_slots(schedule, _trim_scratch(schedule))
     return schedule
 
 
-def _place_scratch(schedule: Schedule) -> None:
-    """Trim each temporary to its used part, and share memory between those a fence keeps apart."""
-    if not schedule.scratch:
-        return
+def _trim_scratch(schedule: Schedule) -> dict[int, list[int]]:
+    """Trim each temporary to its used part. Returns the fences before its first and last use."""
     lives: dict[int, list[int]] = {}
     fences = 0
     for step in schedule.steps:
-        fences += step.kind is Kind.FENCE
+        fences += step.kind is FENCE
         for buffer, start, stop in step.left + step.right + step.target:
             if buffer <= OUTPUT:
                 continue
@@ -39,17 +39,19 @@ def _place_scratch(schedule: Schedule) -> None:
             if buffer not in lives:
                 lives[buffer] = [fences, fences]
                 scratch.start, scratch.stop = start, stop
+                continue
             lives[buffer][1] = fences
-            scratch.start, scratch.stop = min(scratch.start, start), max(scratch.stop, stop)
+            if start < scratch.start:
+                scratch.start = start
+            if stop > scratch.stop:
+                scratch.stop = stop
+    return lives
 
-    free: list[int] = []
-    busy: dict[int, list[int]] = {}  # slots, by the last stretch between fences that uses them
-    slots = 0
+
+def _share_slots(schedule: Schedule, lives: dict[int, list[int]]) -> None:
+    """Give one slot to temporaries that a fence keeps apart."""
+    slots: list[tuple[int, int]] = []  # a heap: the fences before the slot's last use, the slot
     for buffer, (born, dies) in lives.items():
-        for over in [last for last in busy if last < born]:
-            free += busy.pop(over)
-        if not free:
-            free.append(slots)
-            slots += 1
-        slot = schedule.scratch[buffer - OUTPUT - 1].slot = free.pop()
-        busy.setdefault(dies, []).append(slot)
+        slot = heappop(slots)[1] if slots and slots[0][0] < born else len(slots)
+        schedule.scratch[buffer - OUTPUT - 1].slot = slot
+        heappush(slots, (dies, slot))

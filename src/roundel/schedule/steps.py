@@ -74,6 +74,10 @@ class Kind(IntEnum):
     FENCE = 4
 
 
+# Looking a member up in its enum is slow enough to show in loops over millions of steps.
+SEND, RECV, COPY, REDUCE, FENCE = Kind
+
+
 @dataclass(slots=True)
 class Step:
     """One step. A send or a copy reads `left`, and a reduce reads `left` and `right`."""
@@ -123,6 +127,6 @@ class Schedule:
 
     def add_scratch(self, like: int) -> int:
         """Add a temporary whose blocks are as long as those of buffer `like`, and name it."""
-        side, first = self.model(like, 0)
-        self.scratch.append(Scratch(side, first, self.model(like, 1)[1] - first))
+        model = Scratch(like) if like <= OUTPUT else self.scratch[like - OUTPUT - 1]
+        self.scratch.append(Scratch(model.side, model.first, model.stride))
         return OUTPUT + len(self.scratch)
