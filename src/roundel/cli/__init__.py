@@ -24,7 +24,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = sys.argv[1:] if argv is None else [*argv]  # `list` here may be the command's module
     parser = argparse.ArgumentParser(
         prog="roundel", description="Collectives for Python processes."
     )
