@@ -102,7 +102,9 @@ def circulant(s: Builder) -> None:
 
 def _neighbour_exchange_cost(setting: Setting) -> Cost:
     size = setting.size
-    exchange = Stage(size // 2, size // 2, size - 1, copied=1, busy=1 - size % 2 * 1.5 / size)
+    exchange = Stage(
+        size // 2, size // 2, size - 1, copied=1, busy=1 - size % 2 * (size + 1) / size / (size - 1)
+    )
     if size % 2 == 0:
         return (neighbours(setting, exchange),)
     last = Stage(1, 1, 1, busy=1 / size)
@@ -113,7 +115,7 @@ def _neighbour_exchange_cost(setting: Setting) -> Cost:
 def neighbour_exchange(s: Builder) -> None:
     """Exchange two blocks with the left and the right neighbour in turn.
 
-    From Chen, Zhang, Zhang and Yuan (2005). p / 2 rounds and (p - 1) n bytes. At an odd size
+    From Chen and others (2005). p / 2 rounds and (p - 1) n bytes. At an odd size
     the last rank leaves the work to the one before it, for two more rounds.
     """
     s.copy(s.input[0], s.output[s.rank])
@@ -189,11 +191,10 @@ def two_level(s: Builder) -> None:
 def _lanes_cost(setting: Setting) -> Cost:
     teams = shape(setting)
     share = -(-teams.largest // teams.smallest)
-    extra = trees.spread_cost(share, setting.size)._replace(copied=1)
     return (
-        *teams.inside(extra),
+        *teams.inside(trees.spread_cost(share, setting.size)),
         *teams.across((doubling_cost(Setting(teams.teams), 0),), share, teams.smallest),
-        teams.with_lanes(setting.size / teams.smallest),
+        teams.with_lanes(setting.size / teams.smallest)._replace(copied=1),
     )
 
 

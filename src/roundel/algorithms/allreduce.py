@@ -135,8 +135,10 @@ def ring(s: Builder) -> None:
 
 
 def _segmented_ring_cost(setting: Setting) -> Cost:
-    stages = _ring_cost(setting)
-    return tuple(stage._replace(messages=stage.messages * RING_SEGMENTS) for stage in stages)
+    return tuple(
+        stage._replace(messages=stage.messages * RING_SEGMENTS, segments=RING_SEGMENTS)
+        for stage in _ring_cost(setting)
+    )
 
 
 @builtin("allreduce", cost=_segmented_ring_cost, commutative=True)

@@ -122,7 +122,8 @@ def _two_level_cost(setting: Setting) -> Cost:
     rows = spread_cost(teams.largest, setting.size).times(setting.size)
     return (
         *teams.inside(rows),
-        *teams.across((everyone(Setting(teams.teams), copied=1),), teams.largest**2),
+        *teams.across((everyone(Setting(teams.teams)),), teams.largest**2),
+        *teams.inside(Stage(0, 0, copied=teams.largest * (teams.largest - 1) + 1)),
         *teams.inside(rows),
     )
 

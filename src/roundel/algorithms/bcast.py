@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..schedule import Builder, Setting
 from . import allgather, trees
-from .cost import Cost, Stage
+from .cost import Cost, Stage, levels
 from .patterns import RADIX, SEGMENTS, everyone, neighbours, skips
 from .placement import Teams, shape
 from .registry import builtin, cost_of
@@ -64,13 +64,28 @@ def pipelined_tree(s: Builder) -> None:
         trees.spread(s, node, segment)
 
 
-def _scatter_cost(size: int, radix: int, gather: Stage) -> Cost:
-    """A scatter of one part for each rank, and an allgather that leaves the root out."""
-    stages = trees.collect_cost(size, radix), gather._replace(copied=0, busy=(size - 1) / size)
-    return tuple(stage.times(1 / size) for stage in stages)
+def _scatter_cost(size: int, radix: int, gather: Stage, rounds: int) -> Cost:
+    """A scatter of one part for each rank, and an allgather without the root, in `rounds` in all.
+
+    The two overlap, because the ranks near the root start the allgather early.
+    """
+    scatter = trees.collect_cost(size, radix)
+    gather = gather._replace(rounds=rounds - scatter.rounds, copied=0, busy=(size - 1) / size)
+    return scatter.times(1 / size), gather.times(1 / size)
 
 
-@builtin("bcast", cost=lambda setting: _scatter_cost(setting.size, setting.size, everyone(setting)))
+def _scatter_allgather_cost(setting: Setting) -> Cost:
+    gather = allgather.doubling_cost(setting)
+    return _scatter_cost(setting.size, 2, gather, 2 * levels(setting.size) - 1)
+
+
+def _scatter_ring_cost(setting: Setting) -> Cost:
+    return _scatter_cost(setting.size, 2, allgather.ring_cost(setting), setting.size - 1)
+
+
+@builtin(
+    "bcast", cost=lambda setting: _scatter_cost(setting.size, setting.size, everyone(setting), 2)
+)
 def direct_scatter(s: Builder) -> None:
     """The root sends each rank one part, and each rank sends its part to all the others.
 
@@ -81,24 +96,22 @@ def direct_scatter(s: Builder) -> None:
     allgather.share_lanes(s, parts, full=s.root)
 
 
-@builtin(
-    "bcast", cost=lambda setting: _scatter_cost(setting.size, 2, allgather.doubling_cost(setting))
-)
+@builtin("bcast", cost=_scatter_allgather_cost)
 def scatter_allgather(s: Builder) -> None:
     """Scatter parts down a binomial tree, and gather them with the circulant allgather.
 
-    After Barnett and others (1994). 2 ceil(log2 p) rounds and 2 n (p - 1) / p bytes.
+    After Barnett and others (1994). 2 ceil(log2 p) - 1 rounds and 2 n (p - 1) / p bytes.
     """
     parts = s.output[0].split(s.size)
     trees.deal(s, trees.knomial(s, 2, s.root), parts[s.rank], parts)
     allgather.grow(s, parts, skips(s.size), full=s.root)
 
 
-@builtin("bcast", cost=lambda setting: _scatter_cost(setting.size, 2, allgather.ring_cost(setting)))
+@builtin("bcast", cost=_scatter_ring_cost)
 def scatter_ring(s: Builder) -> None:
     """Scatter parts down a binomial tree, and pass them around the ring.
 
-    From Barnett and others (1994). ceil(log2 p) + p - 1 rounds and 2 n (p - 1) / p bytes.
+    From Barnett and others (1994). p - 1 rounds and 2 n (p - 1) / p bytes.
     """
     parts = s.output[0].split(s.size)
     trees.deal(s, trees.knomial(s, 2, s.root), parts[s.rank], parts)

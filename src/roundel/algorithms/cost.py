@@ -24,6 +24,8 @@ class Stage(NamedTuple):
     crossing: float | None = None
     """How many times `moved` the busiest link between machines carries. None leaves it to be
     estimated, as if ranks picked their peers with no regard to machines."""
+    segments: int = 1
+    """How many messages each block is cut into, to stream from rank to rank."""
 
     def times(self, blocks: float) -> Stage:
         """The same stage where each of its blocks is as long as `blocks` blocks."""
@@ -37,7 +39,10 @@ Cost: TypeAlias = tuple[Stage, ...]
 
 def total(cost: Cost) -> Stage:
     """The counts of all the stages together."""
-    return Stage(*(sum(stage[field] or 0 for stage in cost) for field in range(5)))
+    rounds, messages, moved, reduced, copied = (
+        sum(stage[field] or 0 for stage in cost) for field in range(5)
+    )
+    return Stage(rounds, messages, moved, reduced, copied)
 
 
 def levels(size: int, radix: int = 2) -> int:

@@ -47,7 +47,7 @@ def recursive_doubling(s: Builder) -> None:
             s.send(partial, s.rank + distance)
         if s.rank < distance:
             continue
-        incoming = s.scratch(s.input[0])
+        incoming = s.output[0] if s.rank == 1 else s.scratch(s.input[0])
         s.recv(incoming, s.rank - distance)
         if s.rank + 2 * distance < s.size:
             longer = s.scratch(incoming)
@@ -56,8 +56,6 @@ def recursive_doubling(s: Builder) -> None:
         if distance > 1:
             s.reduce(incoming, before, s.output[0])
         before = s.output[0] if distance > 1 else incoming
-    if s.rank == 1:
-        s.copy(before, s.output[0])
 
 
 def _chain_cost(setting: Setting, segments: int) -> Stage:

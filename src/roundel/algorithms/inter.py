@@ -59,6 +59,7 @@ def _swap_leaders(s: Builder, ours: Data, theirs: Data) -> None:
 
 
 def _leaders_cost(up: Stage, blocks: int, size: int, down: Stage) -> Cost:
+    """Up a group's tree, across between the leaders, and down a tree."""
     return up, Stage(1, 1, blocks, busy=2 / size), down
 
 
@@ -181,7 +182,7 @@ def allreduce_direct_scatter(s: Builder) -> None:
 
 @_between(
     "allreduce",
-    cost=lambda p, q: _leaders_cost(trees.combine_cost(p, 2), 1, p + q, trees.spread_cost(p, 2)),
+    cost=lambda p, q: _leaders_cost(trees.combine_cost(p, 2), 1, p + q, trees.spread_cost(q, 2)),
 )
 def allreduce_leaders(s: Builder) -> None:
     """Reduce at each group's first rank, swap between those two, and broadcast.
@@ -207,7 +208,7 @@ def barrier_direct(s: Builder) -> None:
 
 @_between(
     "barrier",
-    cost=lambda p, q: _leaders_cost(barrier.tree_cost(p, 2), 0, p + q, barrier.tree_cost(p, 2)),
+    cost=lambda p, q: _leaders_cost(barrier.tree_cost(p, 2), 0, p + q, barrier.tree_cost(q, 2)),
 )
 def barrier_leaders(s: Builder) -> None:
     """Report to each group's first rank, swap between those two, and release.

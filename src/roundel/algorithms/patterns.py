@@ -88,7 +88,7 @@ def left_to_right(s: Builder, ranks: Sequence[int], into: Data, own: Data = ()) 
 def everyone(setting: Setting, *, reduces: bool = False, copied: float = 0) -> Stage:
     """The cost of one round in which each rank sends a block to every other."""
     others = setting.size - 1
-    return Stage(1, others, others, others * reduces, copied)
+    return Stage(min(others, 1), others, others, others * reduces, copied)
 
 
 def neighbours(setting: Setting, stage: Stage) -> Stage:

@@ -193,6 +193,9 @@ def _two_level_cost(setting: Setting, ordered: bool) -> Cost:
 
 
 def _two_level(s: Builder, teams: Teams) -> None:
+    if len(teams.all) == 1:
+        direct(s)
+        return
     inside, lane = teams.inside, teams.inside.rank % teams.lanes
     blocks = [
         [[s.input[rank] for rank in share] for share in teams.shares(other)]

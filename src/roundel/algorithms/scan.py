@@ -44,9 +44,10 @@ def recursive_doubling(s: Builder) -> None:
 
 def _brent_kung_cost(setting: Setting) -> Stage:
     size = setting.size
-    up, down = size.bit_length() - 1, (size // 3).bit_length()
+    up = size.bit_length() - 1
+    rounds = max(2 * up - 2, up + (size - 2**up + 1).bit_length() - 1)
     messages = 2 * size - size.bit_count() - size.bit_length()
-    return Stage(max(up, up + down - 1), up, up, up, 1, messages / size / up)
+    return Stage(rounds, up, up, up, 1, messages / size / up)
 
 
 @builtin("scan", cost=_brent_kung_cost)
@@ -126,9 +127,9 @@ def by_parts(s: Builder, lag: int) -> None:
 
 def by_parts_cost(setting: Setting, lag: int) -> Cost:
     size = setting.size
-    out = everyone(setting, reduces=True).times(1 / size)._replace(busy=1 - lag / size)
-    back = everyone(setting).times(1 / size)._replace(busy=1 - 1 / size, copied=1 - lag)
-    return out, back
+    parts = everyone(setting).times(1 / size)
+    out = parts._replace(reduced=(size - 1 - lag) / size, busy=1 - lag / size)
+    return out, parts._replace(copied=1 / size if lag else 1, busy=1 - 1 / size)
 
 
 @builtin("scan", cost=lambda setting: by_parts_cost(setting, 0))

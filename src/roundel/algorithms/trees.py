@@ -136,4 +136,5 @@ def pipeline_cost(size: int, segments: int, children: int, *, reduces: bool = Fa
     depth = size - 1 if children == 1 else len(powers(size))
     children = min(children, max(size - 2, 1))
     busy = (size - 1) / size / children
-    return Stage(depth, children * segments, children, children * reduces, busy=busy)
+    messages, reduced = children * segments, children * reduces
+    return Stage(depth, messages, children, reduced, busy=busy, segments=segments)

@@ -6,7 +6,6 @@ turns those counts into time, and nothing else decides.
 
 from __future__ import annotations
 
-import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -60,7 +59,7 @@ class Selector:
         self._near, self._far, self._reduce_rate = SHARED_MEMORY, NETWORK, REDUCE_RATE
         if tuning is not None:
             self._near, self._far = _routes(tuning.machine)
-            self._reduce_rate = tuning.machine.reduce_rate or math.inf
+            self._reduce_rate = tuning.machine.reduce_rate
         self._choice = lru_cache(maxsize=1024)(self._decide)
 
     def choose(
@@ -135,18 +134,19 @@ class Selector:
             return stage.copied * nbytes / self._near.bandwidth
         message = stage.moved * nbytes / stage.messages
         crossing = _crossing(stage, setting)
-        wait = (self._far if crossing else self._near).latency * (3 if message > LARGE else 1)
+        trips = 3 if message * stage.segments > LARGE else 1
+        wait = trips * (self._far if crossing else self._near).latency
         each = self._near.overhead + message / self._near.bandwidth
         local = nbytes * (stage.reduced / self._reduce_rate + stage.copied / self._near.bandwidth)
         # Down a chain, each rank has few messages, but they follow one another.
-        in_turn = max(stage.messages, stage.rounds)
+        in_turn = max(stage.messages, stage.rounds + stage.segments - 1)
         work = in_turn * each + local
         if self._crowding > 1:
             wait += CONTEXT_SWITCH * self._crowding
             work = max(work, self._crowding * stage.busy * (stage.messages * each + local))
         if crossing:
             each = self._far.overhead + message / self._far.bandwidth
-            work += max(stage.messages * crossing, stage.rounds) * each
+            work += max(stage.messages * crossing, stage.rounds + stage.segments - 1) * each
         return stage.rounds * wait + work
 
 
