@@ -1,0 +1,107 @@
+"""`roundel run`: start a script or a module on several ranks."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import os
+import select
+import signal
+from functools import partial
+
+from ..launch import failures, linux, wire
+from ..launch.launcher import Launcher, Terminated
+from ..launch.output import Lines
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s -n RANKS [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    add("-n", "--ranks", type=int, required=True, help="the number of ranks")
+    add("--label", action="store_true", help="start each line of output with its rank")
+    add("--timeout", type=float, metavar="SECONDS", help="the longest that a rank may wait")
+    add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
+    add("--mpi4py", action="store_true", help="make `import mpi4py` give Roundel's stand-in")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
+    add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+
+def main(args: argparse.Namespace) -> int:
+    plan = _plan(args)
+    stdout, stderr = (
+        Lines(partial(_write, fd), labels=args.label, interactive=os.isatty(fd) or args.ranks == 1)
+        for fd in (1, 2)
+    )
+    shown: set[int] = set()
+
+    def show(failure: failures.Failure) -> None:
+        shown.add(failure.rank)
+        stderr.add(None, _describe(failure).encode(errors="backslashreplace"))
+
+    def show_at_once(failure: failures.Failure) -> None:
+        if plan.keep_going:
+            show(failure if failure.blames is None else failure._replace(traceback=""))
+
+    launcher = Launcher(plan, stdout, stderr, show_at_once)
+    _catch_sigterm()
+    try:
+        launcher.run(linux.inherited_descriptors())
+        if not launcher.failures:
+            return 0
+        cause = failures.first_cause(launcher.failures, plan.ranks)
+        if cause.rank not in shown:
+            show(cause)
+        return cause.status
+    except Terminated:
+        return 128 + signal.SIGTERM
+    except BrokenPipeError:  # as in `roundel run ... | head`
+        return 128 + signal.SIGPIPE
+
+
+def _plan(args: argparse.Namespace) -> wire.Plan:
+    if args.ranks < 1:
+        raise ValueError(f"-n must be at least 1, not {args.ranks}")
+    if args.timeout is not None and not 0 < args.timeout < float("inf"):
+        raise ValueError(f"--timeout must be a positive number of seconds, not {args.timeout}")
+    is_module = args.module is not None
+    argv = [*(args.module or ()), *args.script]  # argparse cuts a module's arguments at "--"
+    if argv[:1] == ["--"]:
+        del argv[0]
+    if not argv:
+        raise ValueError("name a script, or a module with -m, as in: roundel run -n 4 app.py")
+    if not is_module and not os.path.exists(argv[0]):
+        hint = ". Name the script alone, without python" if argv[0].startswith("python") else ""
+        raise ValueError(f"there is no file {argv[0]!r}{hint}")
+    program = wire.Program(argv, is_module, args.mpi4py)
+    return wire.Plan(program, args.ranks, args.timeout, args.keep_going)
+
+
+def _describe(failure: failures.Failure) -> str:
+    headline = failure.reason.partition("\n")[0] if failure.traceback else failure.reason
+    return f"{failure.traceback}roundel run: rank {failure.rank} {headline}\n"
+
+
+def _catch_sigterm() -> None:
+    def terminate(signum: int, _: object) -> None:
+        # The alarm ends this process even if it is stuck writing to a pipe that nobody reads.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.signal(signal.SIGALRM, terminate)
+        signal.setitimer(signal.ITIMER_REAL, wire.PATIENCE[signal.SIGTERM] + 1)
+        raise Terminated
+
+    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, terminate)
+
+
+def _write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
+        except OSError as error:
+            if error.errno != errno.EBADF:
+                raise
+            return

@@ -1,0 +1,89 @@
+"""Tie the end of a job to the end of the interpreter."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from . import failures, linux
+
+if TYPE_CHECKING:
+    from ..comm.job import Job
+
+
+def after_exit_handlers(action: Callable[[], None]) -> None:
+    """Call `action` at exit, after non-daemon threads and all atexit handlers, but in no fork."""
+    atexit.register(_Last(action))
+
+
+class _Last:
+    """Handlers that were registered earlier run later, but all run before any is released."""
+
+    def __init__(self, action: Callable[[], None]) -> None:
+        self._action = action
+        self._pid: int | None = None
+        self._owner = os.getpid()
+
+    def __call__(self) -> None:
+        self._pid = os.getpid()
+
+    def __del__(self) -> None:
+        if self._pid == self._owner:
+            self._action()
+
+
+def end_with_process(job: Job) -> None:
+    """Fail the job at an uncaught exception, and finish it at exit."""
+    _Ending(job)
+
+
+class _Ending:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._pid = os.getpid()
+        self._failed = False
+        self._next_hook = sys.excepthook
+        if job.world.size > 1:
+            sys.excepthook = self._uncaught
+        after_exit_handlers(self._finish)
+
+    def _uncaught(
+        self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        try:
+            self._next_hook(kind, error, frames)  # first, since a launcher may soon kill this rank
+        finally:
+            if os.getpid() == self._pid and _ends_program(error):
+                self._fail(error)
+
+    def _finish(self) -> None:
+        error = getattr(sys, "last_value", None)  # the program may have replaced the hook
+        if not self._failed and error is not None and _ends_program(error):
+            self._fail(error)
+        try:
+            if not self._failed:
+                self._job.finish()
+        except BaseException as late:
+            self._next_hook(type(late), late.with_traceback(None), None)
+            self._fail(late)
+            linux.force_exit_status(failures.exit_status(late) or 1)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failed = True
+        self._job.fail(failures.reason_for(error))
+        if "mpi4py.MPI" in sys.modules and self._job.world.size > 1:
+            # MPI_Finalize would wait for ranks that wait for this one inside an MPI call.
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(1)
+
+
+def _ends_program(error: BaseException) -> bool:
+    """False for an exception that was only shown, by a prompt, a test runner or a GUI."""
+    frames = error.__traceback__
+    at_prompt = sys.flags.inspect or hasattr(sys, "ps1")
+    return not at_prompt and frames is not None and frames.tb_frame.f_back is None

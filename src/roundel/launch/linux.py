@@ -1,0 +1,112 @@
+"""What starting and ending ranks needs from Linux: prctl, and the process tree in /proc."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_CHILD_SUBREAPER = 36
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    flags: int
+    started: int
+
+
+def signal_at_parent_death(signum: int) -> None:
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signum)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of each descendant whose own parent ends."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int) -> None:
+    import ctypes
+
+    # A sandbox may refuse. Only the clean-up after a SIGKILL depends on it, so the job goes on.
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def force_exit_status(status: int) -> None:
+    """Replace the exit status, while Python still shuts down in order and flushes its files."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
+
+
+def process(pid: int) -> Process | None:
+    """Describe a process or a thread, or give None if it has ended."""
+    head, _, tail = _read(f"/proc/{pid}/stat").rpartition(b")")
+    fields = tail.split()
+    if not fields:
+        return None
+    name, state = os.fsdecode(head.partition(b"(")[2]), fields[0].decode()
+    if state in "ZX" and int(fields[17]) <= 1:  # other threads may outlive the first
+        return None
+    return Process(pid, name, state, int(fields[1]), int(fields[6]), int(fields[19]))
+
+
+def ancestor(names: tuple[str, ...]) -> Process | None:
+    """The nearest ancestor of this process that has one of these names."""
+    found = process(os.getppid())
+    while found and found.name not in names:
+        found = process(found.parent)
+    return found
+
+
+def children(pid: int) -> list[int]:
+    """The living children of a process."""
+    everyone = map(process, _numbered_entries("/proc"))
+    return [each.pid for each in everyone if each and each.parent == pid]
+
+
+def is_asleep(pid: int) -> bool:
+    """Whether all threads of a process wait for an event, and none for a core or a disk."""
+    threads = [process(thread) for thread in _numbered_entries(f"/proc/{pid}/task")]
+    return all(thread and thread.state == "S" for thread in threads)
+
+
+def is_fork(pid: int) -> bool:
+    """Whether a process is a copy of its parent, and no program of its own."""
+    found = process(pid)
+    return bool(found and found.flags & _FORKED_WITHOUT_EXEC)
+
+
+def initial_variable(pid: int, name: str) -> str | None:
+    """An environment variable's value at the time when the process was started."""
+    prefix = os.fsencode(name) + b"="
+    for entry in _read(f"/proc/{pid}/environ").split(b"\0"):
+        if entry.startswith(prefix):
+            return os.fsdecode(entry[len(prefix) :])
+    return None
+
+
+def inherited_descriptors() -> list[int]:
+    """The descriptors above stderr that a shell handed down, as in `app.py <(ls)`."""
+    candidates = [fd for fd in _numbered_entries("/proc/self/fd") if fd > 2]
+    still_open = [fd for fd in candidates if os.path.lexists(f"/proc/self/fd/{fd}")]
+    return [fd for fd in still_open if os.get_inheritable(fd)]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def _numbered_entries(folder: str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(folder) if name.isdigit()]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from ranks import DEFAULT_LAUNCHER, Pools
+
+os.environ["ROUNDEL_TUNING"] = "off"  # the user's own tuning file must not change what is tested
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--launcher",
+        default=DEFAULT_LAUNCHER,
+        help='the command that starts the shared ranks, such as "mpiexec -n {n}"',
+    )
+
+
+@pytest.fixture(scope="session")
+def ranks(pytestconfig):
+    """`ranks(n, fn, *args, timeout=60)` gives the results of `fn(comm, *args)` on n ranks."""
+    pools = Pools(pytestconfig.getoption("--launcher"))
+    yield pools.run
+    pools.close()
