@@ -9,7 +9,7 @@ from ..schedule import Builder, Data, Setting
 from . import trees
 from .cost import Cost, Stage, levels
 from .hypercube import Cube
-from .patterns import RADIX, ahead, around, behind, everyone, neighbours, powers, skips
+from .patterns import RADIX, ahead, around, behind, everyone, neighbours, picked, powers, skips
 from .placement import Teams, shape
 from .registry import builtin
 
@@ -180,10 +180,10 @@ def two_level(s: Builder) -> None:
     """
     teams = Teams(s)
     node = trees.knomial(teams.inside, RADIX)
-    trees.collect(teams.inside, node, s.input[0], [s.output[rank] for rank in teams.mine])
+    trees.collect(teams.inside, node, s.input[0], picked(s.output, teams.mine))
     if node.parent is None:
         s.copy(s.input[0], s.output[s.rank])
-        blocks = [[s.output[rank] for rank in team] for team in teams.all]
+        blocks = [picked(s.output, team) for team in teams.all]
         grow(s.among(teams.lane()), blocks, skips(len(blocks)))
     trees.spread(teams.inside, node, s.output)
 

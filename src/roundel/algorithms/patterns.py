@@ -36,6 +36,13 @@ def around(blocks: Sequence[Data], start: int, stop: int) -> list[Data]:
     return [blocks[first:last], blocks[: max(last - len(blocks), 0)]]
 
 
+def picked(blocks: Sequence[Data], ranks: Sequence[int]) -> Sequence[Data]:
+    """The blocks of `ranks`, which ascend. One slice if they are neighbours, as that is quicker."""
+    if ranks[-1] - ranks[0] < len(ranks):
+        return blocks[ranks[0] : ranks[-1] + 1]
+    return [blocks[rank] for rank in ranks]
+
+
 def skips(size: int) -> list[int]:
     """From 1 up to `size`, each number half of the next, rounded up."""
     return [*skips(-(-size // 2)), size] if size > 1 else [1]
