@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import traceback
 from collections.abc import Iterable
 from typing import SupportsIndex
@@ -43,7 +44,10 @@ def _sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[in
             'make one with @roundel.algorithm("allgather") or take one from roundel.catalog'
         )
     counts: Iterable[SupportsIndex] = ranks if isinstance(ranks, Iterable) else [ranks]
-    asked = sorted(set(map(operator.index, counts)))
+    try:
+        asked = sorted(set(map(operator.index, counts)))
+    except TypeError:
+        raise TypeError(f"ranks must be a whole number or several, not {ranks!r}") from None
     if not asked or asked[0] < 1:
         raise ValueError(f"ranks must be one or more counts of at least 1, not {asked}")
     sizes = [size for size in asked if any(settings(algorithm, size))]
@@ -77,13 +81,17 @@ def _forms(algorithm: Algorithm, setting: Setting, rank: int) -> list[Schedule]:
 
 
 def _authors_line(error: Exception) -> str:
-    """The innermost line of a traceback that is in the same package or script as the outermost
-    line of the algorithm, which leaves out the builder and any library."""
-    frames = list(traceback.walk_tb(error.__traceback__))
-    authors = frames[2:] or frames  # the first two are `_forms` and `Algorithm.schedule`
-    package = authors[0][0].f_globals.get("__package__")
-    frame, line = [at for at in authors if at[0].f_globals.get("__package__") == package][-1]
-    return quote(frame.f_code.co_filename, line)
+    """The innermost line of the traceback in the author's folder, so not in the builder."""
+    ours = (__name__, Algorithm.__module__)
+    lines = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__") not in ours
+    ]
+    if not lines:  # the function could not even be called
+        return "An algorithm is a function of one argument, the builder."
+    folder = os.path.dirname(lines[0][0])
+    return quote(*[line for line in lines if os.path.dirname(line[0]) == folder][-1])
 
 
 def title(algorithm: Algorithm) -> str:

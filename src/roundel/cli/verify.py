@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
 from rich.console import Console
 from rich.progress import Progress
@@ -18,7 +18,7 @@ from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..analysis.proof.settings import settings
 from ..analysis.verify import title, verify
-from ..errors import VerificationError
+from ..errors import RoundelError, VerificationError
 from .loading import algorithms_in
 from .sizes import parse_rank_counts
 
@@ -111,6 +111,8 @@ def _run(algorithms: list[Algorithm], jobs: list[Job]) -> Iterator[tuple[Job, st
                 for later, job in futures.items():
                     if job[0] == index and job[1] > size:
                         later.cancel()
+    except BrokenExecutor:
+        raise RoundelError("a worker died; it may have run out of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -145,8 +145,13 @@ def width(spans: Iterable[Span]) -> int:
 def pieces(span: Span) -> Iterator[tuple[int, int, int]]:
     """Cut a span at block edges: each block's index, and the start and stop inside that block."""
     _, start, stop = span
-    for index in range(start // ONE, -(-stop // ONE)):
-        yield index, max(start - index * ONE, 0), min(stop - index * ONE, ONE)
+    left = stop - start
+    index, start = divmod(start, ONE)
+    while start + left > ONE:
+        yield index, start, ONE
+        index, start, left = index + 1, 0, left - (ONE - start)
+    if left > 0:
+        yield index, start, start + left
 
 
 def aligned(*operands: Sequence[Span]) -> Iterator[tuple[Span, ...]]:

@@ -52,6 +52,8 @@ class Builder:
 
     def remote(self, rank: int) -> int:
         """The peer that is `rank` in the other group of an inter-communicator."""
+        if rank < 0:  # it would pass for a rank of this group, where one too high can't
+            raise ValueError(f"there is no rank {rank} in the other group of {self.remote_size}")
         return self.size + rank
 
     def send(self, data: Data, peer: int) -> None:
@@ -92,6 +94,8 @@ class Builder:
             buffer, start, stop = like.span
             if count is None:
                 return Block((self.schedule.add_scratch(buffer), start, stop))
+            if count < 0:
+                raise ValueError(f"scratch makes 0 or more temporaries, not {count}")
             if stop - start < ONE:
                 return [self.scratch(like) for _ in range(count)]
             return self._repeat(*self.schedule.model(buffer, start // ONE), count)
@@ -117,6 +121,10 @@ class Builder:
         """
         if self.rank not in ranks:
             raise ValueError(f"rank {self.rank} is not among {list(ranks)}")
+        if not isinstance(ranks, range) and len(set(ranks)) < len(ranks):
+            raise ValueError(f"a rank comes twice among {list(ranks)}")
+        if not 0 <= root < len(ranks):
+            raise ValueError(f"root {root} is not in the new numbering of {len(ranks)} ranks")
         inner = copy.copy(self)
         if ranks != range(self.size):
             inner._group = [self._member(rank) for rank in ranks]

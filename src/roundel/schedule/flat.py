@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from itertools import chain
 
 from .blocks import INPUT, ONE, OUTPUT, Span, pieces
 from .steps import Schedule
@@ -37,7 +38,9 @@ def flatten(schedule: Schedule) -> bytes:
     def add_spans(operand: tuple[Span, ...]) -> tuple[int, int]:
         before = len(spans)
         for span in operand:
-            spans.extend((block_zero[span[0]] + index, a, b) for index, a, b in pieces(span))
+            zero = block_zero[span[0]]
+            for index, start, stop in pieces(span):
+                spans.append((zero + index, start, stop))
         return before, len(spans) - before
 
     steps = [
@@ -52,5 +55,6 @@ def flatten(schedule: Schedule) -> bytes:
     slots = 1 + max((temporary.slot for temporary in schedule.scratch), default=-1)
     tables: list[Sequence[tuple[int, ...]]] = [scratch, spans, steps, edges]
     words = array("q", [schedule.setting.size, inputs, outputs, slots, *map(len, tables)])
-    words.extend(word for table in tables for row in table for word in row)
+    for table in tables:
+        words.fromlist(list(chain.from_iterable(table)))
     return words.tobytes()

@@ -153,9 +153,16 @@ def _check_agreement(
             raise Fault(
                 f"ranks {other} and {program.schedule.rank} group or order the "
                 f"operands of {program.name(cell)} differently, so their floats can differ",
-                *theirs.made_by,
-                *value.made_by,
+                *_parting(theirs, value),
             )
+
+
+def _parting(one: Value, other: Value) -> tuple[Place, ...]:
+    """The steps where two expressions over the same inputs first take them in different ways."""
+    while one.operands[0].ranks == other.operands[0].ranks:
+        side = one.operands[0] is other.operands[0]
+        one, other = one.operands[side], other.operands[side]
+    return one.made_by + other.made_by
 
 
 def _origin(value: Value, is_wrong: Callable[[Value], bool]) -> Value:

@@ -1,0 +1,65 @@
+"""`roundel verify`, as a user runs it."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from roundel import catalog
+from roundel.algorithms.collectives import COLLECTIVES
+
+RING = """
+import roundel
+
+@roundel.algorithm("allgather")
+def ring(s):
+    s.copy(s.input[0], s.output[s.rank])
+    for step in range(s.size - 1):
+        s.send(s.output[(s.rank - step) % s.size], (s.rank + 1) % s.size)
+        s.recv(s.output[(s.rank - step - 1) % s.size], (s.rank - 1) % s.size)
+"""
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(*words, source=None):
+        if source is not None:
+            (tmp_path / "mine.py").write_text(source)
+        line = [sys.executable, "-m", "roundel", "verify", *words]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+
+    return run
+
+
+def test_the_whole_catalogue_at_small_counts(command):
+    done = command("--ranks", "1-3")
+    count = sum(len(catalog(name, inter=inter)) for name in COLLECTIVES for inter in (False, True))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"{count} of {count} algorithms proved at 1-3 ranks" in done.stdout
+
+
+def test_a_file_with_right_wrong_and_skipped_algorithms(command):
+    wrong = RING.replace("def ring", "def short").replace("s.size - 1)", "min(s.size - 1, 2))")
+    skipped = RING.replace("def ring", "def even").replace('")', '", power_of_two=True)')
+    done = command("mine.py", "--ranks", "20,3,5-7", source=RING + wrong + skipped)
+    assert done.returncode == 1
+    assert "proved allgather algorithm 'ring' at 3, 5-7, 20 ranks" in done.stdout
+    assert "skipped allgather algorithm 'even'" in done.stdout
+    assert "1 of 2 algorithms proved" in done.stdout
+    assert re.findall(r"'short' is wrong at (\d+) ranks", done.stderr) == ["5"]
+
+
+@pytest.mark.parametrize(
+    ("words", "source", "phrase"),
+    [
+        (["absent.py"], None, "there is no file absent.py"),
+        (["mine.py"], "x = 1", "has no function marked"),
+        (["mine.py", "-n", "3"], RING.replace('")', '", power_of_two=True)'), "nothing is left"),
+        (["--ranks", "0"], None, "not a number of ranks"),
+    ],
+)
+def test_bad_input_gets_one_line(command, words, source, phrase):
+    done = command(*words, source=source)
+    assert done.returncode == 2
+    assert phrase in done.stderr and "Traceback" not in done.stderr
