@@ -18,7 +18,7 @@ MACHINE = Machine(latency=1e-6, bandwidth=4e9, reduce_rate=1.6e10, copy_rate=3.2
 """With blocks of `NBYTES`, latency, bandwidth and local work are all visible on this machine."""
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 880, 84, 28, 80, 54
-_MOST_STRIPES = 8
+_MOST_COLOURS, _DASH = 8, 18
 _INK, _FAINT, _GREY = "#24292f", "#d8dee4", "#6e7781"
 _LOCAL = {Kind.COPY: "#afb8c1", Kind.REDUCE: _INK}
 _COLOURS = ("#2b6cd4", "#f28c1b", "#1f9e55", "#dc2f36", "#8e54d6", "#14b3c7", "#e861b5", "#94702b")
@@ -105,24 +105,23 @@ class _Sheet:
         return f"<g><title>{_safe(describe(move))}</title>{shape}</g>"
 
     def arrow(self, move: Move) -> str:
-        """An arrow with a stripe for each origin, drawn along the x axis and then turned."""
+        """An arrow whose dashes take the origins' colours in turn. It is drawn flat and turned."""
         x, y = self._x(move.begin), self._y(move.rank)
         across, down = self._x(move.end) - x, self._y(move.dest) - y
-        shown = move.origins[:: math.ceil(len(move.origins) / _MOST_STRIPES) or 1]
+        shown = move.origins[:: math.ceil(len(move.origins) / _MOST_COLOURS) or 1]
         colours = [self._colour(rank) for rank in shown] or [_GREY]
-        thickness = min(1.2 + 1.1 * len(colours), 8) * min(1, 0.3 + self._lane / 64)
-        stripe, length = thickness / len(colours), math.hypot(across, down)
+        thickness, length = min(1 + self._lane / 22, 3), math.hypot(across, down)
         neck, wing = max(length - 7 - thickness, 0), 2.5 + thickness / 2
-        stripes = "".join(
-            _line(0, offset, neck, offset, colour, stripe)
-            for index, colour in enumerate(colours)
-            for offset in [stripe * (index + 0.5) - thickness / 2]
-        )
+        dash = min(neck / len(colours), _DASH)
+        shaft = _line(0, 0, neck, 0, colours[0], thickness)
+        for index, colour in enumerate(colours[1:], 1):
+            dashes = f' stroke-dasharray="{dash:.1f} {dash * (len(colours) - 1):.1f}"'
+            shaft += _line(index * dash, 0, neck, 0, colour, thickness, dashes)
         tip = f"round {move.round}, rank {move.rank} to rank {move.dest}: {describe(move)}"
         return (
             f'<g class="message" transform="translate({x:.1f} {y}) '
             f'rotate({math.degrees(math.atan2(down, across)):.2f})"><title>{_safe(tip)}</title>'
-            f'{stripes}<path d="M{length:.1f} 0L{neck:.1f} {wing:.1f}V{-wing:.1f}z" '
+            f'{shaft}<path d="M{length:.1f} 0L{neck:.1f} {wing:.1f}V{-wing:.1f}z" '
             f'fill="{colours[0] if len(colours) == 1 else _INK}"/></g>'
         )
 
@@ -139,9 +138,11 @@ def _bar(x: float, y: float, width: float, kind: Kind) -> str:
     return f'<rect x="{x:.1f}" y="{y - 4}" width="{width:.1f}" height="8" fill="{_LOCAL[kind]}"/>'
 
 
-def _line(x1: float, y1: float, x2: float, y2: float, colour: str, width: float) -> str:
+def _line(
+    x1: float, y1: float, x2: float, y2: float, colour: str, width: float, style: str = ""
+) -> str:
     path = f"M{x1:.1f} {y1:.2f}L{x2:.1f} {y2:.2f}"
-    return f'<path d="{path}" stroke="{colour}" stroke-width="{width:.2f}"/>'
+    return f'<path d="{path}" stroke="{colour}" stroke-width="{width:.2f}"{style}/>'
 
 
 def _text(x: float, y: float, text: str, style: str = "", colour: str = _INK) -> str:

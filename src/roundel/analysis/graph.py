@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -15,6 +15,8 @@ from ..errors import VerificationError
 from ..schedule import ONE, Kind, Schedule, Setting
 
 Integers = NDArray[np.signedinteger[Any]]
+View = Callable[[Any, Any], Any]
+"""Takes a peer and a rank, and gives the peer that is to rank 0 what this one is to that rank."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,16 @@ class Graph:
     edges: Integers
     scratch: float
     """The most blocks of scratch that one rank has."""
+    copies: int
+    """How many ranks each rank of the graph stands for."""
 
 
-def connect(setting: Setting, schedules: Iterable[Schedule]) -> Graph:
-    """Join the schedules of all ranks, in rank order. Only one need be in memory at a time."""
+def connect(setting: Setting, schedules: Iterable[Schedule], view: View | None = None) -> Graph:
+    """Join the schedules of all ranks, in rank order. Only one need be in memory at a time.
+
+    If all ranks are alike in some `view`, rank 0's schedule is enough. Each of its messages
+    then comes back to it, as the like message from another rank would.
+    """
     kind, peer, block = array("b"), array("i"), array("d")
     lengths, after, afters = array("i"), array("i"), array("i")
     scratch = 0.0
@@ -56,17 +64,22 @@ def connect(setting: Setting, schedules: Iterable[Schedule]) -> Graph:
         awaited = [step.after for step in steps]
         afters.extend(map(len, awaited))
         after.extend([first + index for index in chain.from_iterable(awaited)])
-        scratch = max(scratch, _scratch_blocks(schedule))
+        scratch = max(scratch, scratch_blocks(schedule))
 
     kinds, peers, blocks = np.asarray(kind), np.asarray(peer), np.asarray(block)
-    ranks = np.repeat(np.arange(setting.size, dtype=np.int32), lengths)
-    nodes = _match(setting.size, kinds, ranks, peers)
+    ranks = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+    sources, dests = np.where(kinds == Kind.RECV, (peers, ranks), (ranks, peers))
+    if view:
+        sources, dests, peers = ranks, view(dests, sources), ranks
+    nodes = _match(setting.size, kinds, sources, dests)
+    del sources, dests
     earlier, later = nodes[np.asarray(after)], np.repeat(nodes, afters)
     edges = np.zeros(len(nodes) + 1, np.int32)
     np.cumsum(np.bincount(earlier, minlength=len(nodes)), out=edges[1:])
     waits = np.bincount(later, minlength=len(nodes)).astype(np.int32)
     followers = later[np.argsort(earlier, kind="stable")]
-    return Graph(setting, kinds, ranks, peers, blocks, nodes, waits, followers, edges, scratch)
+    arrays = kinds, ranks, peers, blocks, nodes, waits, followers, edges
+    return Graph(setting, *arrays, scratch, copies=setting.size // len(lengths))
 
 
 def step_blocks(schedule: Schedule) -> list[float]:
@@ -84,18 +97,18 @@ def step_blocks(schedule: Schedule) -> list[float]:
     return blocks
 
 
-def _scratch_blocks(schedule: Schedule) -> float:
+def scratch_blocks(schedule: Schedule) -> float:
+    """How many blocks of memory the temporaries take."""
     slots: dict[int, int] = {}
     for scratch in schedule.scratch:
         slots[scratch.slot] = max(slots.get(scratch.slot, 0), scratch.stop - scratch.start)
     return sum(slots.values()) / ONE
 
 
-def _match(size: int, kinds: Integers, ranks: Integers, peers: Integers) -> Integers:
+def _match(size: int, kinds: Integers, sources: Integers, dests: Integers) -> Integers:
     """Each step's node, given that the n-th send between two ranks meets the n-th receive."""
     sends, recvs = np.flatnonzero(kinds == Kind.SEND), np.flatnonzero(kinds == Kind.RECV)
-    sent = ranks[sends].astype(np.int64) * size + peers[sends]
-    received = peers[recvs].astype(np.int64) * size + ranks[recvs]
+    sent, received = (sources[at].astype(np.int64) * size + dests[at] for at in (sends, recvs))
     by_send, by_recv = np.argsort(sent, kind="stable"), np.argsort(received, kind="stable")
     if not np.array_equal(sent[by_send], received[by_recv]):
         pairs, which = np.unique(np.concatenate([sent, received]), return_inverse=True)

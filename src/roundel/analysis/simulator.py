@@ -8,17 +8,21 @@ from numbers import Real
 
 import numpy as np
 
-from ..algorithms import Algorithm
+from ..algorithms import Algorithm, is_builtin
 from ..schedule import Kind, Schedule, Setting
-from .graph import Graph, connect
+from .graph import Graph, View, connect
 from .machine import Machine
+from .symmetry import sample, shared_view
 from .timeline import Progress, Timeline
 
 MAX_RANKS = 1 << 20
 MAX_WORK = 25_000_000
 """In steps. This many take some minutes and about 2 GiB."""
 
+_FEW = 32  # so many ranks are quick to simulate in full
+_MOST_SAMPLED = 1 << 14
 _SPANS_PER_STEP = 4  # this many spans in a step's lists take as long to write as one more step
+_LISTED_PER_STEP = 32  # and so do this many ranks in `s.hosts`
 _BUILDING = 3  # writing the schedules takes about this many times as long as pricing them
 
 
@@ -105,8 +109,24 @@ def place(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Sett
 
 
 def build(algorithm: Algorithm, setting: Setting, progress: Progress | None = None) -> Graph:
-    """The graph of all ranks' schedules, unless that is hopeless."""
+    """The graph of all ranks' schedules, or of rank 0's where that comes to the same."""
+    view = _symmetry(algorithm, setting, progress)
+    if view:
+        return connect(setting, [algorithm.schedule(setting, 0)], view)
     return connect(setting, schedules(algorithm, setting, progress))
+
+
+def _symmetry(algorithm: Algorithm, setting: Setting, progress: Progress | None) -> View | None:
+    def sampled(setting: Setting) -> View | None:
+        return shared_view(algorithm.schedule(setting, rank) for rank in sample(setting))
+
+    if setting.size <= _FEW or setting.hosts or setting.first_group or algorithm.unmet(setting):
+        return None
+    # Tests show that a sample is enough for the catalogue. For others, every rank is compared.
+    if is_builtin(algorithm) and setting.size <= _MOST_SAMPLED:
+        return sampled(Setting(_FEW)) and sampled(setting)  # the small one fails sooner
+    _refuse_if_hopeless(algorithm, setting)
+    return sampled(setting) and shared_view(schedules(algorithm, setting, progress))
 
 
 def schedules(
@@ -136,8 +156,8 @@ def price(
     return Prediction(
         timeline.seconds,
         timeline.rounds,
-        messages=int(np.count_nonzero(sends)),
-        bytes=round(float(graph.blocks[sends].sum()) * nbytes),
+        messages=int(np.count_nonzero(sends)) * graph.copies,
+        bytes=round(float(graph.blocks[sends].sum()) * nbytes * graph.copies),
         scratch=round(graph.scratch * nbytes),
     )
 
@@ -146,21 +166,22 @@ def _refuse_if_hopeless(algorithm: Algorithm, setting: Setting) -> None:
     # At a huge size even one rank's schedule is slow to write, so smaller sizes go first.
     smaller = [
         Setting(size, 0, setting.hosts and setting.hosts[:size], setting.first_group and size // 2)
-        for size in (1 << 12, 1 << 14)
+        for size in (1 << 10, 1 << 12, 1 << 14)
         if 4 * size <= setting.size
     ]
     for trial in [*smaller, setting]:
-        if trial.size > 64 and not algorithm.unmet(trial):
+        if trial.size > _FEW and not algorithm.unmet(trial):
             # A root may do far more than the rest, so it must not be the one that counts.
-            sample = [(trial.root + 1 + trial.size * third // 3) % trial.size for third in range(3)]
-            usual = sorted(_work(algorithm.schedule(trial, rank)) for rank in sample)[1]
+            ranks = [(trial.root + 1 + trial.size * third // 3) % trial.size for third in range(3)]
+            usual = sorted(_work(algorithm.schedule(trial, rank)) for rank in ranks)[1]
             if usual * setting.size > MAX_WORK:
                 raise _too_large(algorithm, setting, usual * setting.size)
 
 
 def _work(schedule: Schedule) -> int:
     spans = sum(len(step.left) + len(step.right) + len(step.target) for step in schedule.steps)
-    return max(len(schedule.steps), spans // _SPANS_PER_STEP)
+    listed = schedule.setting.size * schedule.uses_hosts
+    return max(len(schedule.steps), spans // _SPANS_PER_STEP, listed // _LISTED_PER_STEP)
 
 
 def _too_large(algorithm: Algorithm, setting: Setting, work: int) -> TooLargeError:

@@ -119,10 +119,11 @@ def _draw(axes: Axes, cells: list[tuple[Ranking, int]], labels: list[str], by_si
         if points:
             x, y, wins = zip(*points, strict=True)
             style = f"C{index % 10}" + ("-", "--", ":")[index // 10 % 3]
-            axes.plot(
-                x, y, style, gid=str(index), linewidth=2 if any(wins) else 1, marker=".", ms=3
+            weight = 2 if any(wins) else 1
+            axes.plot(x, y, style, gid=str(index), linewidth=weight, zorder=1 + weight)
+            axes.scatter(
+                x, y, [44 if won else 4 for won in wins], f"C{index % 10}", zorder=2 + weight
             )
-            axes.scatter(x, y, [40 * won for won in wins], color=f"C{index % 10}", zorder=3)
     for at in range(1, len(cells)):
         if winners[at] != winners[at - 1]:
             axes.axvline((xs[at] * xs[at - 1]) ** 0.5, color="0.6", linestyle=":", linewidth=1)

@@ -12,6 +12,7 @@ from ..analysis.goal import goal
 from ..analysis.machine import Machine
 from ..analysis.simulator import TooLargeError, place, sweep
 from ..comm import tuning
+from ..schedule import Setting
 from .loading import load_algorithm
 from .options import add_machine_options, describe_machine, machine_from, progress_bar
 from .ranking import Ranking, plot, print_table
@@ -42,8 +43,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(args: Namespace) -> None:
-    algorithms = _chosen(args.collective, args.algorithms or ["all"])
     machine = machine_from(args, _usual_machine)
+    algorithms = _chosen(args.collective, args.algorithms or ["all"], machine)
     sizes = sorted(args.sizes or (_PLOT_SIZES if args.plot else _TABLE_SIZES))
     if args.collective == "barrier":
         sizes = [0]
@@ -69,19 +70,26 @@ def _usual_machine() -> Machine:
     return tuning.parse(text).machine if text else EXAMPLE
 
 
-def _chosen(collective: str, names: Sequence[str]) -> dict[str, Algorithm]:
+def _chosen(collective: str, names: Sequence[str], machine: Machine) -> dict[str, Algorithm]:
     """The algorithms by label, which is the name unless that is taken."""
     chosen: dict[str, Algorithm] = {}
     for name in dict.fromkeys(names):
-        found = (
-            catalog(collective).values() if name == "all" else [load_algorithm(collective, name)]
-        )
+        found = _all(collective, machine) if name == "all" else [load_algorithm(collective, name)]
         for algorithm in found:
             label = algorithm.name
             taken = label in chosen or catalog(collective).get(label, algorithm) is not algorithm
             if algorithm not in chosen.values():
                 chosen[name if taken else label] = algorithm
     return chosen
+
+
+def _all(collective: str, machine: Machine) -> list[Algorithm]:
+    """The catalogue. On one host, a two-level algorithm would only repeat another's schedule."""
+    return [
+        algorithm
+        for algorithm in catalog(collective).values()
+        if machine.ranks_per_host or not algorithm.schedule(Setting(4), 0).uses_hosts
+    ]
 
 
 def _rank(

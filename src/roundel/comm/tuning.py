@@ -25,8 +25,9 @@ VARIABLE = "ROUNDEL_TUNING"
 MAX_TEXT = 32 * 1024 - 1
 _MAX_FILE = 1024 * 1024
 
-Winners = dict[str, dict[int, str]]
-"""By collective: each algorithm, under the block size in bytes from which it wins."""
+Winners = dict[str, dict[int, str | None]]
+"""By collective: each algorithm, under the block size in bytes from which it wins.
+None stands for sizes that were not measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +52,11 @@ class Tuning:
             starts = [0] if list(by_size) == [0] else []
         else:
             starts = [start for start in by_size if start <= nbytes]
-        if not starts:
+        name = by_size[max(starts)] if starts else None
+        if name is None:
             return None
         from ..algorithms import catalog  # here, because a launcher never needs it
 
-        name = by_size[max(starts)]
         algorithm = catalog(collective).get(name)
         return name if algorithm and not algorithm.unmet(setting, commutative) else None
 
@@ -111,6 +112,23 @@ def load(path: Path) -> Tuning:
             f"Correct it, write it anew with `roundel tune`, or set {VARIABLE}=off."
         ) from None
     return tuning
+
+
+def save(tuning: Tuning, path: Path) -> None:
+    """Write a tuning file, so that a job that starts meanwhile reads the old one or the new."""
+    path = path.resolve()  # a symbolic link stays one
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "x", encoding="utf-8") as file:
+            file.write(tuning.text(pretty=True))
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def parse(text: str) -> Tuning:
@@ -193,7 +211,7 @@ def _winners(name: str, value: object) -> Winners:
         for size, algorithm in _table(by_size, what).items():
             if not re.fullmatch("0|[1-9][0-9]{0,18}", size) or int(size).bit_count() > 1:
                 raise ValueError(f'{what} has the size "{size}"; write 0 or a power of two')
-            if not isinstance(algorithm, str):
+            if not isinstance(algorithm, str | None):
                 raise ValueError(f"{what} has {algorithm!r} where an algorithm's name belongs")
             winners[collective][int(size)] = algorithm
     return winners
