@@ -4,8 +4,11 @@ import dataclasses
 import inspect
 import itertools
 import random
+import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from interpreter import Wrong, trial
@@ -456,3 +459,15 @@ def test_the_checker_imports_nothing_heavy():
     code = "import sys, roundel.analysis.verify; print({'numpy', 'rich'} & sys.modules.keys())"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_the_manuals_examples_run_and_its_error_is_the_real_one(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "writing-algorithms.md").read_text()
+    source = "\n".join(re.findall(r"(?s)```python\n(.*?)```", page))
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(source)
+    assert "scatter_then_ring" in runpy.run_path("mine.py")
+    Path("mine.py").write_text(source.replace("s.rank - step - 1", "s.rank + step + 1"))
+    with pytest.raises(VerificationError) as caught:
+        runpy.run_path("mine.py")
+    assert f"VerificationError: {caught.value}\n" in page

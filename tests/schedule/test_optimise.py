@@ -98,6 +98,18 @@ def test_in_place_needs_no_copy_where_the_data_is_at_home():
     assert not schedule.scratch
 
 
+def test_in_place_copies_only_the_input_that_it_must():
+    def write(s):
+        work = s.scratch(s.input)
+        s.copy(s.input, work)
+        s.send(work[1:], 1)
+        s.recv(s.output[0], 1)
+        s.reduce(work[0], s.output[0], s.output[0])
+
+    copy, send, *_ = build(write, shift=0, blocks=(3, 1)).steps
+    assert (copy.left, send.left) == (((OUTPUT, 0, ONE),), ((INPUT, ONE, 3 * ONE),))
+
+
 def test_in_place_swaps_share_one_slot_and_receives_never_wait_for_sends():
     def write(s):
         for peer in (1, 2):

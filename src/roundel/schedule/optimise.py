@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from heapq import heappop, heappush
 
-from .blocks import OUTPUT
+from .blocks import INPUT, OUTPUT
 from .copies import bypass_copies
 from .dependencies import link
 from .in_place import overlay
-from .steps import FENCE, Schedule
+from .steps import COPY, FENCE, Schedule
 
 
 def optimise(schedule: Schedule, shift: int | None = None) -> Schedule:
@@ -18,12 +18,17 @@ def optimise(schedule: Schedule, shift: int | None = None) -> Schedule:
     """
     if shift is not None:
         overlay(schedule, shift)
-    else:
+    if shift is None or _copies_input(schedule):
         bypass_copies(schedule)
     link(schedule)
     if schedule.scratch:
         _share_slots(schedule, _trim_scratch(schedule))
     return schedule
+
+
+def _copies_input(schedule: Schedule) -> bool:
+    copies = (step for step in schedule.steps if step.kind is COPY)
+    return any(span[0] == INPUT for step in copies for span in step.left)
 
 
 def _trim_scratch(schedule: Schedule) -> dict[int, list[int]]:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from ...algorithms.collectives import Collective
-from ...schedule import INPUT, ONE, OUTPUT, Schedule, Side, Span
+from ...schedule import ONE, OUTPUT, Schedule, Scratch, Span
 from ...schedule.blocks import name_span
 from .faults import Fault, name_rank
 
@@ -24,11 +24,14 @@ class Grid:
     def __init__(self, schedules: Iterable[Schedule]) -> None:
         ends = {0}
         for schedule in schedules:
+            ends.update(side.blocks * ONE for side in schedule.sides)
             for scratch in schedule.scratch:
-                ends.update((scratch.start, scratch.stop))
+                ends.add(scratch.start)
+                ends.add(scratch.stop)
             for step in schedule.steps:
-                for span in step.left + step.right + step.target:
-                    ends.update(span[1:])
+                for _, start, stop in step.left + step.right + step.target:
+                    ends.add(start)
+                    ends.add(stop)
         self.cuts = [*sorted({end % ONE for end in ends}), ONE]
         self.parts = len(self.cuts) - 1
         part = {cut: index for index, cut in enumerate(self.cuts)}
@@ -57,13 +60,13 @@ class Program:
         self.grid = grid
         self.lengths: list[int] = []
         self._firsts: list[int] = []  # each buffer's first cell
-        self._buffers: list[tuple[int, int, int]] = []  # the cell of position 0, start, stop
+        self._buffers: dict[int, tuple[int, int, int]] = {}  # the cell of position 0, start, stop
         for side in schedule.sides:
-            blocks = side.blocks if side.held else 0
-            self._add_buffer(side, (0, blocks * ONE), (0, blocks * grid.parts))
+            self._add_buffer(side.first, side.stride, 0, side.blocks * ONE if side.held else 0)
         self.input = range(self._firsts[OUTPUT])
         self.output = range(len(self.input), len(self.lengths))
-        self._add_scratch()
+        for scratch in schedule.scratch:
+            self._add_scratch(scratch)
 
         self.given: Cells = self.input
         """Where the cells of the caller's input are at the start."""
@@ -102,33 +105,28 @@ class Program:
         places = ((self.schedule, index) for index in steps)
         return Fault(f"{name_rank(self.schedule)} {what}", *places)
 
-    def _add_buffer(self, like: Side, ends: tuple[int, int], cells: tuple[int, int]) -> None:
+    def _add_buffer(self, label: int, stride: int, start: int, stop: int) -> None:
+        first, last = self.grid.cell[start], self.grid.cell[stop]
         self._firsts.append(len(self.lengths))
-        self._buffers.append((len(self.lengths) - cells[0], *ends))
-        self.lengths += self.grid.lengths(like.first, like.stride, *cells)
+        self._buffers[len(self._buffers)] = len(self.lengths) - first, start, stop
+        self.lengths += self.grid.lengths(label, stride, first, last)
 
-    def _add_scratch(self) -> None:
-        for scratch in self.schedule.scratch:
-            side = self.schedule.sides[scratch.side]
-            ends = scratch.start, scratch.stop
-            models = range(side.blocks if side.held else 0)
-            if scratch.slot < 0 or not (
-                scratch.first + scratch.stride * (scratch.start // ONE) in models
-                and scratch.first + scratch.stride * ((scratch.stop - 1) // ONE) in models
-            ):
-                ends = 0, 0  # the engine couldn't give it memory, so any use of it is a fault
-            like = Side(0, side.label(scratch.first), side.stride * scratch.stride)
-            self._add_buffer(like, ends, (self.grid.cell[ends[0]], self.grid.cell[ends[1]]))
+    def _add_scratch(self, scratch: Scratch) -> None:
+        side = self.schedule.sides[scratch.side]
+        last_model = scratch.first + scratch.stride * ((scratch.stop - 1) // ONE)
+        if scratch.slot >= 0 and scratch.start >= 0 and side.held and last_model < side.blocks:
+            label, stride = side.label(scratch.first), side.stride * scratch.stride
+            self._add_buffer(label, stride, scratch.start, scratch.stop)
+        else:  # it gets no memory, so any use of it is a fault
+            self._add_buffer(0, 0, 0, 0)
 
     def _cells(self, spans: tuple[Span, ...], index: int) -> Cells:
         cell = self.grid.cell
         cells: list[int] = []
-        for span in spans:
-            buffer, start, stop = span
-            zero, low, high = (
-                self._buffers[buffer] if INPUT <= buffer < len(self._buffers) else (0, 0, 0)
-            )
+        for buffer, start, stop in spans:
+            zero, low, high = self._buffers.get(buffer, (0, 0, 0))
             if not low <= start < stop <= high:
-                raise self.fault(f"uses {name_span(span)}, which is outside its buffer", index)
+                name = name_span((buffer, start, stop))
+                raise self.fault(f"uses {name}, which is outside its buffer", index)
             cells += range(zero + cell[start], zero + cell[stop])
         return cells

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from ...schedule import Kind
+from ...schedule.steps import RECV, SEND
 from .cells import Program
 from .faults import Fault, Place, name_ranks
 
@@ -64,9 +64,9 @@ def _ends(program: Program) -> tuple[dict[tuple[int, int, int], int], ...]:
     received: dict[tuple[int, int, int], int] = {}
     rank = program.schedule.rank
     for index, step in enumerate(program.schedule.steps):
-        if step.kind is Kind.SEND:
+        if step.kind is SEND:
             first = sent.setdefault((rank, step.peer, step.ordinal), index)
-        elif step.kind is Kind.RECV:
+        elif step.kind is RECV:
             first = received.setdefault((step.peer, rank, step.ordinal), index)
         else:
             continue
@@ -126,9 +126,9 @@ class _Graph:
         for program in chain.from_iterable(programs):
             self._nodes[program] = nodes = messages.numbers[program].copy()
             for index, step in enumerate(program.schedule.steps):
-                if step.kind is Kind.RECV:
+                if step.kind is RECV:
                     receives.append((nodes[index], (program, index)))
-                elif step.kind is Kind.SEND:
+                elif step.kind is SEND:
                     self._steps[nodes[index]].append((program, index))
                 else:
                     nodes[index] = len(self._steps)
@@ -184,9 +184,9 @@ def check_barrier(programs: Sequence[Program], order: Order, messages: Messages)
         ranks = 1 << program.schedule.rank
         for other in step.after:
             ranks |= heard[program][other]
-        if step.kind is Kind.SEND:
+        if step.kind is SEND:
             carried[messages.numbers[program][index]] = ranks
-        elif step.kind is Kind.RECV:
+        elif step.kind is RECV:
             ranks |= carried[messages.numbers[program][index]]
         heard[program][index] = ranks
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ...algorithms import Algorithm
-from ...schedule import INPUT, Kind
+from ...schedule import INPUT
 from ...schedule.blocks import name_span
+from ...schedule.steps import RECV, REDUCE, SEND
 from .cells import Program
 from .faults import Fault, Place, name_ranks
 from .messages import Messages, Order, Programs
@@ -56,18 +57,18 @@ def _run(memory: Memory, order: Order, messages: Messages) -> None:
     for program, index in order:
         held, kind = memory[program], program.schedule.steps[index].kind
         left, right, target = program.operands[index]
-        if kind is Kind.RECV:
+        if kind is RECV:
             number = messages.numbers[program][index]
             values = mail[number]
             _check_lengths(program, index, values, messages.senders[number])
         else:
             values = [held[cell] for cell in left]
-            if kind is Kind.SEND:
+            if kind is SEND:
                 if mail.setdefault(messages.numbers[program][index], values) != values:
                     raise program.fault("sends other data than with separate arrays", index)
                 continue
             _check_lengths(program, index, values)
-        if kind is Kind.REDUCE:
+        if kind is REDUCE:
             seconds = [held[cell] for cell in right]
             _check_lengths(program, index, seconds)
             place = program.schedule, index

@@ -29,13 +29,14 @@ def placements(size: int) -> list[tuple[int, ...]]:
             every = [(*hosts, host) for hosts in every for host in range(max(hosts) + 2)]
         return every[1:]
     ranks = range(size)
-    return [
-        tuple(ranks),
-        tuple(2 * rank // size for rank in ranks),
+    some = [
         tuple(rank // 4 for rank in ranks),
         tuple((rank + 1).bit_length() - 1 for rank in ranks),  # 1, 2, 4, ... ranks to a host
         tuple(rank % 3 for rank in ranks),
     ]
+    if size <= EVERY_ROOT_UP_TO:
+        some += [tuple(ranks), tuple(2 * rank // size for rank in ranks)]
+    return list(dict.fromkeys(some))
 
 
 def _first_groups(size: int) -> list[int]:
