@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from jobs import Jobs
 from ranks import DEFAULT_LAUNCHER, Pools
 
 os.environ["ROUNDEL_TUNING"] = "off"  # the user's own tuning file must not change what is tested
@@ -20,3 +21,11 @@ def ranks(pytestconfig):
     pools = Pools(pytestconfig.getoption("--launcher"))
     yield pools.run
     pools.close()
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    """Starts whole jobs as subprocesses, and ends whatever is left of them."""
+    jobs = Jobs(tmp_path)
+    yield jobs
+    jobs.close()

@@ -7,6 +7,8 @@ import errno
 import os
 import select
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from ..launch import failures, linux, wire
@@ -44,9 +46,9 @@ def main(args: argparse.Namespace) -> int:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
     launcher = Launcher(plan, stdout, stderr, show_at_once)
-    _catch_sigterm()
     try:
-        launcher.run(linux.inherited_descriptors())
+        with _signals_as_exceptions():
+            launcher.run(linux.inherited_descriptors())
         if not launcher.failures:
             return 0
         cause = failures.first_cause(launcher.failures, plan.ranks)
@@ -82,16 +84,27 @@ def _describe(failure: failures.Failure) -> str:
     return f"{failure.traceback}roundel run: rank {failure.rank} {headline}\n"
 
 
-def _catch_sigterm() -> None:
-    def terminate(signum: int, _: object) -> None:
-        # The alarm ends this process even if it is stuck writing to a pipe that nobody reads.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-        signal.signal(signal.SIGALRM, terminate)
-        signal.setitimer(signal.ITIMER_REAL, wire.PATIENCE[signal.SIGTERM] + 1)
-        raise Terminated
+@contextmanager
+def _signals_as_exceptions() -> Iterator[None]:
+    def stop(signum: int, _: object) -> None:
+        # A repeated signal, as `timeout` sends, must not cut the ranks' time short. The alarm
+        # ends this process even if it is stuck writing to a pipe that nobody reads.
+        signal.signal(signum, lambda *_: None)
+        signal.signal(signal.SIGALRM, lambda *_: stop(signum, None))
+        signal.setitimer(signal.ITIMER_REAL, wire.PATIENCE[signum] + 0.3)
+        raise KeyboardInterrupt if signum == signal.SIGINT else Terminated
 
-    if signal.getsignal(signal.SIGTERM) != signal.SIG_IGN:
-        signal.signal(signal.SIGTERM, terminate)
+    before = {signum: signal.getsignal(signum) for signum in (*wire.PATIENCE, signal.SIGALRM)}
+    for signum in wire.PATIENCE:
+        if before[signum] != signal.SIG_IGN:
+            signal.signal(signum, stop)
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGALRM) != before[signal.SIGALRM]:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        for signum, handler in before.items():
+            signal.signal(signum, handler)
 
 
 def _write(fd: int, data: bytes) -> None:

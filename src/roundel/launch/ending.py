@@ -25,14 +25,14 @@ class _Last:
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
-        self._pid: int | None = None
-        self._owner = os.getpid()
+        self._pid = os.getpid()
+        self._is_due = False
 
     def __call__(self) -> None:
-        self._pid = os.getpid()
+        self._is_due = os.getpid() == self._pid
 
     def __del__(self) -> None:
-        if self._pid == self._owner:
+        if self._is_due:
             self._action()
 
 

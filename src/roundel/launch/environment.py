@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 from . import linux
@@ -51,7 +50,8 @@ def detect() -> Start | None:
 def hide_from_children() -> None:
     """Keep this process's children from taking its place in a job."""
     places = dict.fromkeys([*os.environ.get(_TAKEN, "").split(), *map(_place, _visible())])
-    os.environ[_TAKEN] = " ".join(places)
+    if places:
+        os.environ[_TAKEN] = " ".join(places)
 
 
 def wants_mpi() -> bool:
@@ -76,11 +76,15 @@ def time_limit() -> float | None:
 
 
 def _visible() -> list[Start]:
-    readers: list[Callable[[], Start | None]] = [_torchrun, _open_mpi, _hydra, _srun]
-    starts = [start for read in readers if (start := read())]
-    if not any(start.serves_mpi for start in starts):
+    """The launchers whose variables are set, in the order in which they usually nest."""
+    starts = [start for start in (_open_mpi(), _hydra(), _srun()) if start]
+    if not starts:
         names = [name for name in _OTHER_RANK_VARIABLES if name in os.environ]
-        starts += [Start("the launcher", name, _optional("PMI_SIZE")) for name in names[:1]]
+        starts = [Start("the launcher", name, _optional("PMI_SIZE")) for name in names[:1]]
+    if torch := _torchrun():
+        # Programs often copy their launcher's variables into PyTorch's. The launcher knows more.
+        is_copy = not _has("TORCHELASTIC_RUN_ID") and any(s.size == torch.size for s in starts)
+        return starts if is_copy else [torch, *starts]
     return starts
 
 

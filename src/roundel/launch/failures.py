@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+import traceback
 from collections.abc import Mapping
 from types import TracebackType
 from typing import NamedTuple
@@ -50,8 +51,6 @@ def from_exit(ended: Ended) -> Failure:
 
 def from_exception(rank: int, error: BaseException) -> Failure:
     now = time.monotonic()
-    import traceback
-
     text = "".join(traceback.format_exception(type(error), error, user_frames(error)))
     return Failure(rank, now, reason_for(error), exit_status(error), text, _blamed_rank(error))
 

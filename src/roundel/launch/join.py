@@ -23,6 +23,7 @@ from .handover import POLL_INTERVAL, Host, Taker, UnreachableError, name_ranks
 JOIN_LIMIT = 600.0  # seconds, unless ROUNDEL_TIMEOUT is set
 _NOTICE_AFTER = 30.0
 _LOOKS_TO_BE_SURE = 5
+_TICKS_TO_START_A_RANK = 2  # of 10 ms
 
 
 def alone() -> Job:
@@ -91,7 +92,7 @@ class _Watch:
         self._start = start
         self._pids: dict[int, int] = {}  # by rank
         self._began = self._last_look = time.monotonic()
-        self._quiet_looks = 0
+        self._quiet_looks = self._cpu_ticks = 0
         self._gave_notice = start.rank > 1  # one of the first two is enough
 
     def check(self, missing: Collection[int]) -> None:
@@ -113,8 +114,8 @@ class _Watch:
         return [r for r in missing if r in self._pids and not linux.process(self._pids[r])]
 
     def _all_have_started(self, launcher: int) -> bool:
-        """Note the launcher's ranks. It has no more to start once it sleeps and none is new."""
-        settled = linux.is_asleep(launcher)
+        """Note the launcher's ranks. It has no more to start once it has let several chances go."""
+        settled = self._had_a_chance(launcher)
         for pid in set(linux.children(launcher)) - set(self._pids.values()):
             self._quiet_looks, settled = 0, False
             text = linux.initial_variable(pid, self._start.rank_variable) or ""
@@ -123,3 +124,11 @@ class _Watch:
                 self._pids[int(text)] = pid
         self._quiet_looks += settled
         return self._quiet_looks >= _LOOKS_TO_BE_SURE
+
+    def _had_a_chance(self, launcher: int) -> bool:
+        """False while the launcher is only held up. MPICH's spins once a rank has ended."""
+        found = linux.process(launcher)
+        if found and found.cpu_ticks >= self._cpu_ticks + _TICKS_TO_START_A_RANK:
+            self._cpu_ticks = found.cpu_ticks
+            return True
+        return linux.is_asleep(launcher)

@@ -23,6 +23,7 @@ from .output import PROMPT_DELAY, Lines
 
 GRACE = 1.0  # seconds that ranks have to end by themselves once one of them has failed
 _LAST_WORDS = 0.25  # seconds between two steps of ending something by force
+_LONGEST_CLEAN_UP = 10.0
 
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -77,8 +78,8 @@ class Launcher:
         if self._running:
             how = wire.describe_exit(self._supervisor.returncode)
             raise RoundelError(f"the ranks' parent process {how}, and the job ended with it")
-        if not self.failures:  # then it was not this launcher that had them stopped
-            self.failures = self._stopped
+        if self._plan.keep_going or not self.failures:  # someone else had them stopped
+            self.failures |= self._stopped
 
     def _start(self, cleanup: ExitStack, pass_fds: Sequence[int]) -> None:
         with ExitStack() as handed_down:
@@ -86,6 +87,8 @@ class Launcher:
             orders = _above_stdio(os.memfd_create("roundel-plan"), handed_down)
             self._socket, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
             cleanup.enter_context(self._socket)
+            for end in (self._socket, far_end):
+                end.settimeout(None)  # whatever default the caller has set
             line = _above_stdio(far_end.detach(), handed_down)
             with open(orders, "wb", closefd=False) as file:
                 marshal.dump([str(folder) for folder in sys.path], file)
@@ -102,8 +105,9 @@ class Launcher:
         self._socket.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
         if self._running:
             try:
+                self._supervisor.terminate()  # in case it is still starting
                 with suppress(subprocess.TimeoutExpired):
-                    self._supervisor.wait(_LAST_WORDS)
+                    self._supervisor.wait(_LONGEST_CLEAN_UP)
             finally:
                 self._supervisor.kill()
 
@@ -185,7 +189,7 @@ class Launcher:
         self._send(wire.Stop(signum))
         self._send(wire.Stop(signal.SIGKILL, wire.PATIENCE[signum]))
         with suppress(OSError):
-            self._follow(time.monotonic() + wire.PATIENCE[signum] + _LAST_WORDS / 2)
+            self._follow(time.monotonic() + wire.PATIENCE[signum] + _LAST_WORDS)
 
     def _send(self, stop: wire.Stop) -> None:
         with suppress(ConnectionError):  # the job is over already

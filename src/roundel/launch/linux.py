@@ -17,6 +17,7 @@ class Process(NamedTuple):
     parent: int
     flags: int
     started: int
+    cpu_ticks: int
 
 
 def signal_at_parent_death(signum: int) -> None:
@@ -52,7 +53,8 @@ def process(pid: int) -> Process | None:
     name, state = os.fsdecode(head.partition(b"(")[2]), fields[0].decode()
     if state in "ZX" and int(fields[17]) <= 1:  # other threads may outlive the first
         return None
-    return Process(pid, name, state, int(fields[1]), int(fields[6]), int(fields[19]))
+    parent, flags, user, system, started = (int(fields[index]) for index in (1, 6, 11, 12, 19))
+    return Process(pid, name, state, parent, flags, started, user + system)
 
 
 def ancestor(names: tuple[str, ...]) -> Process | None:

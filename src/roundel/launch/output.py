@@ -40,12 +40,11 @@ class Lines:
         elif rest and (self._interactive or b"\r" in rest[:-1]):
             self._due.setdefault(rank, time.monotonic() + PROMPT_DELAY)
 
-    def show_prompts(self) -> bool:
-        """Show the unfinished lines that have waited long enough. Say whether more are waiting."""
+    def show_prompts(self) -> None:
+        """Show the unfinished lines that have waited long enough."""
         now = time.monotonic()
         for rank in [rank for rank, due in self._due.items() if due <= now]:
             self.flush(rank)
-        return bool(self._due)
 
     def flush_all(self) -> None:
         for rank in self._unfinished:

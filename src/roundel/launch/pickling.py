@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -59,8 +60,9 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._decide(value.__name__)
         elif isinstance(value, FunctionType | type):
             self._decide(value.__module__)
-        if isinstance(value, FunctionType):
-            self._keep_source(value.__code__.co_filename)
+        elif isinstance(value, CodeType):  # cloudpickle would drop the file's name
+            self._keep_source(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
     def _decide(self, name: str) -> None:

@@ -1,0 +1,197 @@
+"""Signals, and what is left of a job."""
+
+import os
+import signal
+import sys
+import time
+
+import pytest
+from jobs import LIMIT, ROUNDEL_RUN, finish, read_until, sorted_lines
+
+# Rank 0 sleeps, rank 1 is blocked in a call, and rank 2 ignores signals and has a child.
+STUCK = """
+    def main(comm):
+        if comm.rank == 2:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            subprocess.Popen(["sleep", "600"], start_new_session=True)
+        try:
+            print("ready", os.getpid(), os.getppid())
+            comm.barrier() if comm.rank == 1 else time.sleep(600)
+        finally:
+            time.sleep(0.05)
+            print("cleaned up", comm.rank)
+
+    roundel.run(main, ranks=3) if sys.argv[1:] else main(roundel.world())
+"""
+
+
+@pytest.fixture(params=["command", "function"])
+def stuck(request, jobs):
+    script = jobs.script(STUCK)
+    if request.param == "command":
+        job = jobs.start(*ROUNDEL_RUN, "-n", 3, script)
+    else:
+        job = jobs.start(sys.executable, script, "call")
+    lines = [line.split() for line in read_until(job.stdout, "\n", 3).splitlines()]
+    job.ranks, job.parent = [int(line[1]) for line in lines], int(lines[0][2])
+    return job
+
+
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "launcher only"])
+def test_ctrl_c_interrupts_each_rank_once_and_ends_the_job(jobs, stuck, send):
+    send(stuck.pid, signal.SIGINT)
+    done = finish(stuck)
+    assert done.returncode in (130, -signal.SIGINT)
+    assert sorted(done.stdout.splitlines()) == ["cleaned up 0", "cleaned up 1"]
+    assert done.stderr.count("Traceback") == ("call" in stuck.args)  # the caller's own
+    assert jobs.leftovers(0) == []
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
+def test_ending_the_launcher_leaves_nothing(jobs, stuck, signum):
+    stuck.send_signal(signum)
+    assert finish(stuck).returncode in (128 + signum, -signum)
+    assert jobs.leftovers() == []
+    assert os.listdir(jobs.folder) == ["app.py"]
+
+
+def test_killing_all_ranks_leaves_nothing(jobs, stuck):
+    for pid in stuck.ranks:
+        os.kill(pid, signal.SIGKILL)
+    done = finish(stuck)
+    assert done.returncode != 0
+    assert "was killed by SIGKILL" in done.stderr
+    assert jobs.leftovers(0) == []
+
+
+def test_killing_the_ranks_parent_ends_them(jobs):
+    script = jobs.script("print(os.getppid()); time.sleep(600)")
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, script)
+    os.kill(int(read_until(job.stdout, "\n")), signal.SIGKILL)
+    done = finish(job)
+    assert done.returncode == 1
+    assert "parent process was killed by SIGKILL" in done.stderr
+    assert jobs.leftovers() == []
+
+
+def test_sigterm_reaches_the_ranks_handlers(jobs):
+    script = jobs.script("""
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+        print("ready")
+        time.sleep(600)
+    """)
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, script)
+    read_until(job.stdout, "ready\n", 2)
+    job.terminate()
+    done = finish(job)
+    assert (done.returncode, done.stdout) == (143, "saved\nsaved\n")
+
+
+def test_ctrl_c_during_start_up(jobs):
+    job = jobs.start(*ROUNDEL_RUN, "-n", 8, jobs.script("time.sleep(600)"))
+    while len(jobs.alive()) < 2:
+        assert job.poll() is None
+    os.killpg(job.pid, signal.SIGINT)
+    done = finish(job)
+    assert (done.returncode, done.stderr) == (130, "")
+    assert jobs.leftovers() == []
+
+
+def test_a_child_that_holds_the_pipes_does_not_hold_the_launcher(jobs):
+    script = jobs.script("""
+        if os.fork() == 0:
+            time.sleep(600)
+        subprocess.Popen(["yes"], stdout=sys.stderr)
+        print(roundel.world().allreduce(1))
+    """)
+    with open(os.devnull, "wb") as nowhere:
+        assert sorted_lines(jobs.run(*ROUNDEL_RUN, "-n", 2, script, stderr=nowhere)) == ["2", "2"]
+
+
+def test_a_closed_stdout_ends_the_job_quietly(jobs):
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, jobs.script("while True: print('line')"))
+    read_until(job.stdout, "line\n")
+    job.stdout.close()
+    assert job.wait(LIMIT) == 141
+    assert job.stderr.read() == b""
+    assert jobs.leftovers() == []
+
+
+def test_ctrl_c_ends_a_launcher_whose_output_nobody_reads(jobs):
+    script = jobs.script("print('x' * 1_000_000)\ntime.sleep(600)")
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, script)
+    read_until(job.stdout, "x")
+    job.send_signal(signal.SIGINT)
+    assert job.wait(LIMIT) == 130
+    assert jobs.leftovers(0) == []
+
+
+def test_a_rank_without_a_free_descriptor_still_reports(jobs):
+    script = jobs.script("""
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+        while True:
+            os.dup(0)
+    """)
+    assert "rank 0 raised OSError: [Errno 24]" in jobs.run(*ROUNDEL_RUN, "-n", 1, script).stderr
+
+
+def test_exhausted_descriptors_give_an_exception(jobs):
+    script = jobs.script("""
+        import errno, resource
+        run = roundel.run
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+
+        def attempt(ranks):
+            try:
+                return run(lambda comm: comm.size, ranks)
+            except OSError as error:
+                return errno.errorcode[error.errno]
+
+        print(attempt(30))
+        held = [os.dup(0) for _ in range(37)]
+        for _ in range(7):
+            assert attempt(2) == "EMFILE"
+            os.close(held.pop())
+        for fd in held:
+            os.close(fd)
+        print(attempt(2), len(os.listdir("/proc/self/fd")))
+    """)
+    assert sorted_lines(jobs.run(sys.executable, script)) == ["EMFILE", "[2, 2] 4"]
+    assert jobs.leftovers(0) == []
+
+
+def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
+    pytest.importorskip("ipykernel")
+    from jupyter_client import KernelManager
+
+    folder = str(jobs.folder)
+    kernel = KernelManager(transport="ipc", ip=f"{folder}/kernel", connection_file=f"{folder}/k")
+    kernel.kernel_spec.argv[0] = sys.executable
+    kernel.start_kernel(env={**jobs.environment, "IPYTHONDIR": folder})
+    client = kernel.client()
+    shown = []
+
+    def cell(code, interrupt_at=None):
+        def show(message):
+            shown.append(message["content"].get("text", ""))
+            if interrupt_at and interrupt_at in shown[-1]:
+                kernel.interrupt_kernel()
+
+        return client.execute_interactive(code, output_hook=show, timeout=LIMIT)["content"]
+
+    try:
+        client.start_channels()
+        client.wait_for_ready(LIMIT)
+        cell("import roundel, time\ndef fail(comm):\n    return comm.rank / 0")
+        before = jobs.alive()
+        blocked = "lambda c: time.sleep(600) if c.rank else (print('waiting'), c.barrier())"
+        assert cell(f"roundel.run({blocked}, 2)", "waiting")["ename"] == "KeyboardInterrupt"
+        assert jobs.alive() == before
+        time.sleep(0.1)  # a kernel drops the cells that come right after an error
+        assert cell("roundel.run(lambda c: print('sum', c.allreduce(1)), 2)")["status"] == "ok"
+        assert "".join(shown).count("sum 2\n") == 2
+        assert "return comm.rank / 0" in "".join(cell("roundel.run(fail, 2)")["traceback"])
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel(now=True)
