@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -138,13 +139,24 @@ def schedules(
     _refuse_if_hopeless(algorithm, setting)
     steps = 0
     for rank in range(setting.size):
-        schedule = algorithm.schedule(setting, rank)
+        schedule = _write(algorithm, setting, rank)
         steps += len(schedule.steps)
         if steps > MAX_WORK:  # the estimate saw only a few ranks
             raise _too_large(algorithm, setting, steps)
         yield schedule
         if progress:
             progress((rank + 1) / setting.size)
+
+
+def _write(algorithm: Algorithm, setting: Setting, rank: int) -> Schedule:
+    # The cycle collector would spend a quarter of the time walking steps that are all in use.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return algorithm.schedule(setting, rank)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def price(
