@@ -76,7 +76,8 @@ def test_the_variable_names_another_file_or_none(path, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_any_editor_gives_the_same_text(path, encoding, end):
-    path.write_bytes(TEXT.replace("\n", end).replace("  ", "\t").encode(encoding))
+    edited = TEXT.replace("\n", end).replace("  ", "\t").replace('"ring"', '" Ring"')
+    path.write_bytes(edited.encode(encoding))
     assert tuning.read_text() == SAMPLE.text()
 
 
@@ -91,7 +92,7 @@ def test_any_editor_gives_the_same_text(path, encoding, end):
         ("[" * 100_000, "nest too deeply"),
         (" " * 2**21, "larger than 1 MiB"),
         ('{"version": 2, "new": 1}', "version 2, from a newer Roundel"),
-        (TEXT.replace('"version": 1', '"version": "1"'), 'whole number as its "version"'),
+        (TEXT.replace('"version": 1', '"version": "1"'), 'number as its "version"'),
         (TEXT.replace('"winners"', '"winers"'), 'unknown key "winers"'),
         (TEXT.replace('"latency"', '"overhead"'), 'lacks "latency"'),
         (TEXT.replace('"reduce_rate"', '"latency"'), '"latency" is given twice'),
@@ -100,6 +101,7 @@ def test_any_editor_gives_the_same_text(path, encoding, end):
         (TEXT.replace("1e-06", '"1us"'), "latency must be a number"),
         (TEXT.replace('"6 ranks"', '"six"'), 'write it like "8 ranks"'),
         (TEXT.replace('"4096"', '"4000"'), "write 0 or a power of two"),
+        (TEXT.replace('"ring"', '"ring."'), "'ring.' where an algorithm's name belongs"),
         (TEXT.replace('"ring"', "7"), "7 where an algorithm's name belongs"),
         (TEXT.replace('"ring"', json.dumps("x" * 40_000)), "the limit is 32 KiB"),
     ],

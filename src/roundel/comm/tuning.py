@@ -143,8 +143,8 @@ def parse(text: str) -> Tuning:
     except RecursionError:
         raise ValueError("its brackets nest too deeply") from None
     version = content.get("version")
-    if type(version) is not int or version < 1:
-        raise ValueError(f'it needs a whole number as its "version", such as {VERSION}')
+    if not isinstance(version, int | float) or version is True or not version >= 1:
+        raise ValueError(f'it needs a number as its "version", such as {VERSION}')
     if version > VERSION:
         raise ValueError(
             f"it has version {version}, from a newer Roundel, and this one reads version {VERSION}"
@@ -211,7 +211,12 @@ def _winners(name: str, value: object) -> Winners:
         for size, algorithm in _table(by_size, what).items():
             if not re.fullmatch("0|[1-9][0-9]{0,18}", size) or int(size).bit_count() > 1:
                 raise ValueError(f'{what} has the size "{size}"; write 0 or a power of two')
-            if not isinstance(algorithm, str | None):
-                raise ValueError(f"{what} has {algorithm!r} where an algorithm's name belongs")
-            winners[collective][int(size)] = algorithm
+            winners[collective][int(size)] = None if algorithm is None else _name(algorithm, what)
     return winners
+
+
+def _name(value: object, what: str) -> str:
+    """An algorithm's name. It need not be in the catalogue, which differs between releases."""
+    if not (isinstance(value, str) and re.fullmatch("[A-Za-z0-9_]+", value.strip())):
+        raise ValueError(f"{what} has {value!r} where an algorithm's name belongs")
+    return value.strip().lower()
