@@ -12,7 +12,7 @@ from roundel import catalog
 from roundel.algorithms.collectives import COLLECTIVES
 from roundel.analysis.proof import Fault, prove
 from roundel.analysis.proof.settings import placements, settings
-from roundel.schedule import ONE, Kind, Step
+from roundel.schedule import ONE, Kind, Setting, Step
 
 
 def drop(schedule, at, rng):
@@ -102,6 +102,12 @@ def trim_scratch(schedule, at, rng):
         scratch.stop -= (scratch.stop - scratch.start) // 2
 
 
+def resize_scratch(schedule, at, rng):
+    if schedule.scratch:
+        scratch = rng.choice(schedule.scratch)
+        scratch.side, scratch.first, scratch.stride = rng.randrange(2), 0, 0
+
+
 def _one_of(schedule, at, rng, suits):
     return rng.choice([step for step in schedule.steps if suits(step)] or [schedule.steps[at]])
 
@@ -109,7 +115,7 @@ def _one_of(schedule, at, rng, suits):
 ANY_TIME = [drop, swap_operands, change_peer, change_block, change_block, reverse_blocks]
 AS_WRITTEN = [*ANY_TIME, duplicate, swap_steps, swap_steps, add_fence]
 OPTIMISED = [*ANY_TIME, drop_edge, drop_edge, add_edge, swap_ordinals, fuse, fuse, share_slot]
-OPTIMISED += [trim_scratch]
+OPTIMISED += [trim_scratch, resize_scratch]
 
 
 def mutate(schedule, mutations, rng):
@@ -152,6 +158,8 @@ def hunt(collective, rounds, mutants, seed):
     algorithms = [*catalog(collective).values(), *catalog(collective, inter=True).values()]
     for algorithm in algorithms * rounds:
         rng = random.Random(f"{seed} {collective} {algorithm.name} {tally.total()}")
+        if rng.random() < 0.3:  # then swapped operands are wrong only if ranks disagree
+            algorithm = dataclasses.replace(algorithm, commutative=True)
         setting = rng.choice([one for size in (2, 3, 4, 5) for one in settings(algorithm, size)])
         setting = setting._replace(hosts=rng.choice(placements(setting.size)))
         sound = [forms_of(algorithm, setting, rank) for rank in range(setting.size)]
@@ -187,3 +195,18 @@ def test_many_more_mutants(collective):
     tally = hunt(collective, rounds=3, mutants=25, seed=1)
     assert tally["harmful"] > tally["refused"]
     assert tally["passed"], "some mutants are harmless, and the checker must let them through"
+
+
+def test_any_one_swap_of_commuting_operands_makes_ranks_disagree():
+    doubling = dataclasses.replace(catalog("allreduce")["recursive_doubling"], commutative=True)
+    rng = random.Random(0)
+    for rank in range(4):
+        forms = [[doubling.schedule(Setting(4), one)] for one in range(4)]
+        reduces = [step for step in forms[rank][0].steps if step.kind is Kind.REDUCE]
+        assert len(reduces) == 2
+        for step in reduces:
+            step.left, step.right = step.right, step.left
+            assert "differ in their bits" in str(failure(doubling, forms, rng, 6))
+            with pytest.raises(Fault, match="floats can differ"):
+                prove(doubling, forms)
+            step.left, step.right = step.right, step.left
