@@ -1,0 +1,199 @@
+"""The ranks' side of compare_mpi.py: `measurements.py TASKS.json RESULTS.jsonl`.
+
+Each public function takes a `Job` and a task's arguments, and returns what it found.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import runpy
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mpi_twins
+import numpy as np
+
+import roundel
+from roundel.cli.benchmark.arrays import Array, Arrays
+from roundel.cli.benchmark.cell import Cell, Record, record
+from roundel.cli.benchmark.contenders import Contender, with_mpi4py, with_roundel
+from roundel.cli.benchmark.report import mpi_title
+from roundel.cli.benchmark.timing import contenders_for, race, slowest, turns
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+
+class Job(NamedTuple):
+    comm: Any
+    mpi_comm: Any
+    seconds: float
+
+
+def cell(job: Job, **fields: Any) -> Record:
+    one = Cell(**fields)
+    return record(one, race(job.comm, contenders_for(job.comm, job.mpi_comm, one), job.seconds))
+
+
+def cell_and_copy(job: Job, **fields: Any) -> Record:
+    """A cell, and beside it every rank copying as many bytes as its output has."""
+    one = Cell(**fields)
+    # A one-rank allgather is a copy. Page-aligned arrays keep memcpy off its slow paths.
+    local = Arrays(Cell("allgather", one.nbytes * job.comm.size, offsets=(0, 0)), rank=0, size=1)
+    contenders = contenders_for(job.comm, job.mpi_comm, one)
+    contenders["copy"] = Contender("copyto(out, x)", local, None, job.comm.barrier)
+    return record(one, race(job.comm, contenders, job.seconds))
+
+
+def stand_in(job: Job, **fields: Any) -> Record:
+    """The same mpi4py statement on `roundel.MPI` and on the real thing."""
+    try:
+        ours = import_module("roundel.MPI").COMM_WORLD
+    except ImportError as error:
+        return {"skipped": f"roundel.MPI cannot be imported ({error})"}
+    one = Cell(**fields)
+    arrays = Arrays(one, job.comm.rank, job.comm.size)
+    contenders = {"roundel": with_mpi4py(ours, arrays), "mpi": with_mpi4py(job.mpi_comm, arrays)}
+    return record(one, race(job.comm, contenders, job.seconds))
+
+
+def half_floats(job: Job, **fields: Any) -> Record:
+    one, comm = Cell(**fields), job.comm
+    contenders = {
+        dtype: with_roundel(comm, Arrays(replace(one, dtype=dtype), comm.rank, comm.size))
+        for dtype in ("float32", "float16", "bfloat16")
+    }
+    return record(one, race(comm, contenders, job.seconds))
+
+
+def overlap(job: Job, nbytes: int) -> Record:
+    """Start an allreduce, sleep five times its length, and time the wait."""
+    comm, mpi_comm = job.comm, job.mpi_comm
+    arrays = Arrays(Cell("allreduce", nbytes), comm.rank, comm.size)
+    call = arrays.calls[0]
+    starts = {
+        "roundel": lambda: comm.nonblocking.allreduce(call.x, call.out).wait,
+        "mpi": lambda: mpi_comm.Iallreduce(call.x, call.out).Wait,
+    }
+
+    def once(name: str, pause: float) -> list[float]:
+        arrays.renew()
+        comm.barrier()
+        began = time.perf_counter()
+        wait = starts[name]()
+        started = time.perf_counter()
+        time.sleep(pause)
+        woke = time.perf_counter()
+        wait()
+        ended = time.perf_counter()
+        if not arrays.is_right(call):
+            raise AssertionError(f"{name}: the allreduce differs from NumPy's")
+        return slowest(comm, ended - began, started - began, ended - woke)
+
+    times = {}
+    for name in starts:
+        length = statistics.median(once(name, 0)[0] for _ in range(5))
+        _, start, wait = np.median([once(name, 5 * length) for _ in range(5)], axis=0)
+        times[name] = {"seconds": length, "start": start, "wait": wait}
+    return {"nbytes": nbytes, "times": times}
+
+
+def memory(job: Job, nbytes: int) -> Record:
+    """How far the first in-place alltoall raises a rank's peak resident memory."""
+    comm = job.comm
+    x = np.empty((comm.size, nbytes // 4), np.float32)
+    numbers = np.arange(comm.size)
+    x[:] = (comm.rank * comm.size + numbers)[:, None]
+    before = _resident("VmRSS")
+    comm.alltoall(x, x)
+    extra = _resident("VmHWM") - before
+    np.testing.assert_array_equal([x.min(1), x.max(1)], [numbers * comm.size + comm.rank] * 2)
+    return {"nbytes": nbytes, "extra": slowest(comm, extra)[0]}
+
+
+def _resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) * 1024
+
+
+def startup(job: Job) -> Record:
+    """A whole Python process that runs an empty function on two ranks, and one that does not."""
+    programs = {
+        "roundel": "import roundel; roundel.run(lambda comm: None, ranks=2)",
+        "numpy": "import numpy",
+    }
+    runs = {
+        name: partial(subprocess.run, [sys.executable, "-c", program], check=True)
+        for name, program in programs.items()
+    }
+    return {"times": _race_programs(job, runs)}
+
+
+def fft(job: Job, side: int) -> Record:
+    comm = job.comm
+    image = np.random.default_rng(0).random((side, side))
+    rows, right = (np.split(whole, comm.size)[comm.rank] for whole in (image, np.fft.fft2(image)))
+    times = _race_example(
+        job, "fft2d.py", "fft2", rows, partial(np.testing.assert_allclose, right, atol=1e-8)
+    )
+    return {"program": f"2-D FFT of {side} x {side}", "times": times}
+
+
+def sort(job: Job, keys: int) -> Record:
+    comm = job.comm
+    mine = np.random.default_rng(comm.rank).lognormal(size=keys)
+    right = np.sort(comm.allgather(mine))
+
+    def check(share: Array) -> None:
+        np.testing.assert_array_equal(comm.allgatherv(share), right)
+
+    times = _race_example(job, "sample_sort.py", "sample_sort", mine, check)
+    return {"program": f"sample sort of {len(right):,} keys", "times": times}
+
+
+def _race_example(
+    job: Job, file: str, function: str, data: Array, check: Callable[[Array], None]
+) -> Record:
+    programs = {
+        "roundel": partial(runpy.run_path(str(EXAMPLES / file))[function], job.comm, data),
+        "mpi": partial(getattr(mpi_twins, function), job.mpi_comm, data),
+    }
+    for program in programs.values():
+        check(program())
+    return _race_programs(job, programs)
+
+
+def _race_programs(job: Job, programs: Mapping[str, Callable[[], object]]) -> Record:
+    """The median time of each program on the slowest rank, when they take turns."""
+    times: dict[str, list[float]] = {name: [] for name in programs}
+    for name in turns(job.comm, list(programs), job.seconds):
+        job.comm.barrier()
+        start = time.perf_counter()
+        programs[name]()
+        times[name] += slowest(job.comm, time.perf_counter() - start)
+    return {name: {"seconds": statistics.median(each)} for name, each in times.items()}
+
+
+def main(tasks_file: str, results_file: str) -> None:
+    order = json.loads(Path(tasks_file).read_text())
+    mpi = import_module("mpi4py.MPI") if order["beside_mpi"] else None
+    comm = roundel.world()
+    common = {"ranks": comm.size, "mpi": mpi and mpi_title(mpi)}
+    for task in order["tasks"]:
+        job = Job(comm, mpi and mpi.COMM_WORLD, order["seconds"] * task["weight"])
+        found = globals()[task["function"]](job, **task["arguments"])
+        if comm.rank == 0:
+            with open(results_file, "a") as results:
+                print(json.dumps({"row": order["row"]} | common | found), file=results)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

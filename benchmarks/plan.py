@@ -1,0 +1,86 @@
+"""What compare_mpi.py measures for each of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from roundel.cli.benchmark.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
+
+KIB, MIB = 2**10, 2**20
+BETWEEN = (64, 260, 4 * KIB + 4, 12 * KIB, 64 * KIB + 4, 192 * KIB, 512 * KIB - 4, 4 * MIB + 4)
+"""Several are just past a power of two, where libraries tend to change protocol."""
+OFFSETS = ((0, 4), (4, 0), (20, 2060))
+COPIED = ("alltoall", "allgather")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One measurement: a function of measurements.py, and its arguments."""
+
+    function: str
+    arguments: dict[str, Any]
+    weight: float = 1
+    """The part of `--seconds` that it gets."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The tasks behind one or more lines of the table of targets."""
+
+    tasks: list[Task]
+    ranks: int = 2
+    beside_mpi: bool = True
+    """False: each task runs once, on fresh ranks that Roundel starts by itself."""
+
+
+def _cells(
+    sizes: Iterable[int],
+    collectives: Sequence[str] = DEFAULT_COLLECTIVES,
+    function: str = "cell",
+    weight: float = 1,
+    **options: Any,
+) -> list[Task]:
+    cells = [Cell(collective, size, **options) for size in sizes for collective in collectives]
+    return [Task(function, asdict(cell), weight) for cell in cells]
+
+
+_NOT_COPIED = [name for name in DEFAULT_COLLECTIVES if name not in COPIED]
+ROWS = {
+    "grid": Row(_cells(DEFAULT_SIZES)),
+    "between": Row(_cells(BETWEEN, weight=0.4)),
+    "alignment": Row(
+        [task for pair in OFFSETS for task in _cells((32 * KIB, MIB), weight=0.3, offsets=pair)],
+    ),
+    "shared": Row(
+        _cells([MIB], COPIED, "cell_and_copy", shared=True)
+        + _cells([MIB], _NOT_COPIED, shared=True),
+    ),
+    "modes": Row(
+        _cells((8, KIB), weight=0.5, mode="nonblocking")
+        + _cells((8, KIB), weight=0.5, mode="persistent"),
+    ),
+    "vary": Row(
+        _cells((KIB, 32 * KIB), ("alltoallv", "allreduce"), vary=True),
+    ),
+    "crowded": Row(_cells(DEFAULT_SIZES[:-1]), ranks=8),
+    "overlap": Row([Task("overlap", {"nbytes": 32 * MIB})]),
+    "half": Row(
+        _cells([MIB], ("reduce_scatter", "allreduce"), "half_floats", weight=2),
+        beside_mpi=False,
+    ),
+    "memory": Row(
+        [Task("memory", {"nbytes": size}) for size in (16 * MIB, 64 * MIB)],
+        ranks=4,
+        beside_mpi=False,
+    ),
+    "startup": Row([Task("startup", {}, 8)], ranks=1, beside_mpi=False),
+    "apps": Row(
+        [Task("fft", {"side": side}, 2) for side in (64, 1024)]
+        + [Task("sort", {"keys": keys}, 2) for keys in (2_000, 500_000)],
+    ),
+    "stand-in": Row(
+        _cells(DEFAULT_SIZES, ("allreduce", "allgather", "alltoall"), "stand_in", weight=0.6),
+    ),
+}
