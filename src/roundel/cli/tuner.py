@@ -1,0 +1,194 @@
+"""The measurements of `roundel tune`. All ranks run them together."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from time import perf_counter
+from typing import Any
+
+from ..algorithms import Algorithm, catalog
+from ..algorithms.collectives import COLLECTIVES
+from ..analysis.fit import Sample, fit_host, fit_network
+from ..analysis.machine import Machine
+from ..comm.tuning import Tuning, Winners, placement
+from ..schedule import Setting, flatten
+from .benchmark.arrays import Arrays
+from .benchmark.cell import Cell
+from .benchmark.contenders import SPELLINGS, Contender
+from .benchmark.timing import slowest
+from .sizes import format_size
+
+SIZES = (8, *(1 << power for power in (7, 10, 12, 14, 16, 18, 20, 22, 24)))
+TUNED = (
+    *("barrier", "bcast", "gather", "scatter", "reduce", "scan", "exscan"),
+    *("alltoall", "allgather", "reduce_scatter", "allreduce"),
+)
+
+# One round or two, one message or several, with and without local work. None lets a rank run
+# ahead of the other, as a root can, so the time per call is the time of one call.
+_PROBES = {
+    "alltoall": ["linear"],
+    "allgather": ["direct"],
+    "reduce_scatter": ["direct"],
+    "allreduce": ["direct", "direct_scatter", "star", "segmented_ring"],
+}
+_PROBE_SIZES = (8, 1 << 10, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
+_PROBE_SHARE = 0.08
+_BYTES_PER_HOST = 1 << 26
+_SETTLED = 1 << 20  # from here on only bytes count, so a winner also stands for larger blocks
+_BATCH_SECONDS = 0.002
+_HOPELESS = 1.5
+_TIE = 1.02
+
+
+def measure(comm: Any, seconds: float, largest: int) -> str | None:
+    """Tune for about `seconds`, with blocks up to `largest`. Rank 0 returns the tuning's text."""
+    deadline = perf_counter() + seconds
+    setting = setting_of(comm)
+    if comm.rank == 0:
+        print(f"Tuning {placement(setting).split(',')[0]} for about {seconds:g} s", flush=True)
+    machine = _machine(comm, setting, seconds * _PROBE_SHARE, largest)
+    sizes = {collective: _sizes(collective, setting, largest) for collective in TUNED}
+    entrants = {collective: distinct(comm, collective) for collective in TUNED}
+    left = sum(len(sizes[name]) * len(entrants[name]) for name in TUNED)
+
+    winners: Winners = {}
+    for collective in TUNED:
+        names: list[str] = []
+        for nbytes in sizes[collective]:
+            share = len(entrants[collective]) / left
+            left -= len(entrants[collective])
+            allowed = slowest(comm, deadline - perf_counter())[0] * share
+            times = _race(comm, entrants[collective], nbytes, allowed, drop=True)
+            names.append(pick(times, names[-1] if names else None))
+        winners[collective] = thresholds(sizes[collective], names)
+        if comm.rank == 0:
+            print(f"  {collective:15}{_in_words(winners[collective])}", flush=True)
+    for collective in ("allgather", "reduce_scatter"):  # the uneven forms share their algorithms
+        winners[collective + "v"] = winners[collective]
+    return Tuning(machine, {placement(setting): winners}).text() if machine else None
+
+
+def setting_of(comm: Any) -> Setting:
+    setting: Setting = comm._group.setting
+    return setting
+
+
+def distinct(comm: Any, collective: str) -> list[Algorithm]:
+    """The algorithms that can run, but one of each set whose schedules are the same here."""
+    setting = setting_of(comm)
+    usable = [each for each in catalog(collective).values() if not each.unmet(setting)]
+    usable.sort(key=lambda each: each.commutative)  # of equals, keep one for every operator
+    mine = [sha256(flatten(each.schedule(setting, comm.rank))).digest() for each in usable]
+    first: dict[tuple[bytes, ...], Algorithm] = {}
+    for each, *digests in zip(usable, *comm.objects.allgather(mine), strict=True):
+        first.setdefault(tuple(digests), each)
+    return list(first.values())
+
+
+def pick(times: dict[str, float], previous: str | None) -> str:
+    """The fastest, unless the winner at the size before is as good as makes no difference."""
+    best = min(times, key=times.__getitem__)
+    return previous if previous in times and times[previous] <= times[best] * _TIE else best
+
+
+def thresholds(sizes: Sequence[int], names: Sequence[str]) -> dict[int, str | None]:
+    """Each winner under the size from which it counts: halfway from the size measured before."""
+    starts: dict[int, str | None] = {0: names[0]}
+    for at in range(1, len(sizes)):
+        if names[at] != names[at - 1]:
+            starts[1 << (sizes[at - 1].bit_length() + sizes[at].bit_length()) // 2 - 1] = names[at]
+    if 0 < sizes[-1] < _SETTLED:
+        starts[2 * sizes[-1]] = None
+    return starts
+
+
+def _sizes(collective: str, setting: Setting, largest: int) -> list[int]:
+    if collective == "barrier":
+        return [0]
+    sides = COLLECTIVES[collective].sides(setting, 0)
+    # Even with one block in and out, an algorithm may keep one of scratch for each peer.
+    blocks = max(sides[0].blocks, sides[1].blocks, setting.size // 4)
+    most = min(largest, _BYTES_PER_HOST // (blocks * _fullest(setting)))
+    return [nbytes for nbytes in SIZES if nbytes <= max(most, SIZES[0])]
+
+
+def _fullest(setting: Setting) -> int:
+    return max(Counter(setting.hosts).values(), default=setting.size)
+
+
+def _race(
+    comm: Any, algorithms: Sequence[Algorithm], nbytes: int, seconds: float, *, drop: bool
+) -> dict[str, float]:
+    """Each algorithm's median time, from batches in turn. `drop` gives up on the slow ones."""
+    if drop and len(algorithms) == 1:
+        return {algorithms[0].name: 0.0}
+    start = perf_counter()
+    collective = algorithms[0].collective
+    arrays = Arrays(Cell(collective, nbytes), comm.rank, comm.size)
+    arguments = SPELLINGS.get(collective, SPELLINGS["scan"]).arguments
+    statement = f"comm.{collective}({arguments}{', ' * bool(arguments)}algorithm=algorithm)"
+    running = {
+        one.name: Contender(statement, arrays, comm, comm.barrier, one) for one in algorithms
+    }
+    calls = dict.fromkeys(running, 1)
+    batches: dict[str, list[float]] = {name: [] for name in running}
+    while True:
+        for name, contender in running.items():
+            contender.run(1)  # builds the schedule, and later takes the caches over
+            comm.barrier()
+            took, rewriting, _ = contender.run(calls[name])
+            comm.barrier()
+            in_calls, in_all = slowest(comm, took - rewriting, took)
+            batches[name].append(in_calls / calls[name])
+            calls[name] = math.ceil(calls[name] * _BATCH_SECONDS / in_all)
+        turns = max(map(len, batches.values()))
+        # The first batch only found how many calls fill one.
+        times = {name: statistics.median(batches[name][turns > 1 :]) for name in running}
+        if drop and turns > 2:
+            limit = _HOPELESS * min(times.values())
+            running = {name: running[name] for name in running if min(batches[name][1:]) <= limit}
+        if (drop and len(running) == 1) or slowest(comm, perf_counter() - start)[0] > seconds:
+            return times
+        running = dict(reversed(running.items()))
+
+
+def _machine(comm: Any, setting: Setting, seconds: float, largest: int) -> Machine | None:
+    """On rank 0, the machine that fits a pair of ranks on one host and a pair on two."""
+    hosts = setting.hosts or (0,) * setting.size
+    near = [(hosts.index(host), rank) for rank, host in enumerate(hosts)]
+    near = [(first, rank) for first, rank in near if first < rank]
+    far = [(0, rank) for rank, host in enumerate(hosts) if host != hosts[0]]
+    seconds /= bool(near) + bool(far)
+    local, remote = (_probe(comm, p[0], seconds, largest) if p else [] for p in (near, far))
+    if comm.rank:
+        return None
+    host = fit_host(local)
+    return fit_network(remote, host, _fullest(setting)) if remote else host
+
+
+def _probe(comm: Any, ranks: tuple[int, int], seconds: float, largest: int) -> list[Sample]:
+    """Time calls between two ranks while the others wait."""
+    samples = []
+    pair = comm.split(0 if comm.rank in ranks else None)
+    if pair is not None:
+        sizes = [nbytes for nbytes in _PROBE_SIZES if nbytes <= largest]
+        each = seconds / len(sizes) / sum(map(len, _PROBES.values()))
+        for collective, names in _PROBES.items():
+            chosen = {name: catalog(collective)[name] for name in names}
+            for nbytes in sizes:
+                times = _race(pair, list(chosen.values()), nbytes, each * len(names), drop=False)
+                samples += [Sample(chosen[name], nbytes, times[name]) for name in names]
+        pair.close()
+    return list(comm.objects.bcast(samples, root=ranks[0]))
+
+
+def _in_words(starts: dict[int, str | None]) -> str:
+    return ", ".join(
+        (name or "not measured") + (f" from {format_size(start)}" if start else "")
+        for start, name in starts.items()
+    )
