@@ -66,13 +66,13 @@ class Selector:
         self, collective: str, setting: Setting, nbytes: int | None, commutative: bool
     ) -> Algorithm:
         """The algorithm for blocks of `nbytes`, which is None unless every rank knows it."""
-        return self._choice(collective, setting, _rounded(nbytes), commutative)[0]
+        return self._choice(collective, _rootless(setting), _rounded(nbytes), commutative)[0]
 
     def explain(
         self, collective: str, setting: Setting, nbytes: int | None, commutative: bool
     ) -> str:
         """What `choose` picks and why, with a line for each algorithm."""
-        size = _rounded(nbytes)
+        setting, size = _rootless(setting), _rounded(nbytes)
         chosen, reason = self._choice(collective, setting, size, commutative)
         algorithms = catalog(collective, inter=bool(setting.first_group))
         prices = self._prices(algorithms, setting, size, commutative)
@@ -169,6 +169,11 @@ def _routes(machine: Machine) -> tuple[Route, Route]:
     near = Route(machine.local_latency, machine.overhead, machine.local_bandwidth)
     share = NETWORK.overhead / NETWORK.latency
     return near, measured._replace(overhead=max(machine.overhead, share * machine.latency))
+
+
+def _rootless(setting: Setting) -> Setting:
+    """One setting for every root, which not all ranks of two groups know. It has the dearer one."""
+    return setting._replace(root=setting.size - 1 if 2 * setting.first_group > setting.size else 0)
 
 
 def _rounded(nbytes: int | None) -> int | None:

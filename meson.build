@@ -1,0 +1,57 @@
+project('roundel', 'c', default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'])
+
+python = import('python').find_installation(pure: false)
+numpy_headers = run_command(
+  python, '-c', 'import numpy; print(numpy.get_include())', check: true,
+).stdout().strip()
+
+compiler = meson.get_compiler('c')
+# The engine's files call each other once per message, so they are optimised as one.
+link_time = compiler.has_link_argument('-flto=auto') ? ['-flto=auto'] : []
+
+engine = 'src/roundel/engine'
+python.extension_module(
+  '_native',
+  [
+    engine / 'binding/arrays.c',
+    engine / 'binding/context_type.c',
+    engine / 'binding/engine_type.c',
+    engine / 'binding/entry_type.c',
+    engine / 'binding/module.c',
+    engine / 'binding/plan_type.c',
+    engine / 'binding/request_type.c',
+    engine / 'core/bind.c',
+    engine / 'core/context.c',
+    engine / 'core/engine.c',
+    engine / 'core/faults.c',
+    engine / 'core/kernels.c',
+    engine / 'core/link.c',
+    engine / 'core/linux.c',
+    engine / 'core/matching.c',
+    engine / 'core/operation.c',
+    engine / 'core/program.c',
+    engine / 'core/pull.c',
+    engine / 'core/transfer.c',
+    engine / 'core/wait.c',
+    engine / 'core/watch.c',
+  ],
+  c_args: ['-isystem', numpy_headers, link_time],
+  link_args: link_time,
+  dependencies: dependency('threads'),
+  subdir: 'roundel/engine',
+  install: true,
+)
+
+python_files = run_command(
+  python, '-c', '''
+from pathlib import Path
+for path in sorted(Path("src").rglob("*")):
+    if path.suffix in (".py", ".pyi", ".typed"):
+        print(path.relative_to("src"))
+''',
+  check: true,
+).stdout().split()
+fs = import('fs')
+foreach path : python_files
+  python.install_sources('src' / path, subdir: fs.parent(path))
+endforeach

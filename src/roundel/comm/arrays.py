@@ -1,0 +1,155 @@
+"""Take what callers pass as arrays, and check counts against them."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Counts: TypeAlias = "Iterable[int] | Array"
+
+_DLPACK_CPU = (1, 3)  # ordinary and pinned memory
+
+
+def check_dtype(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.hasobject:
+        raise TypeError(
+            f"{name} holds Python objects (dtype {dtype}), which can't travel as an array. "
+            "Use comm.objects for any value that can be pickled."
+        )
+
+
+def as_input(value: object, name: str = "x") -> Array:
+    """`value` as an array, which shares its memory if it has any."""
+    array = view_of(value, name)
+    if array is None:
+        if value is None:
+            raise TypeError(f"{name} must be an array, not None")
+        array = np.asarray(value)
+        check_dtype(array.dtype, name)
+    return array
+
+
+def as_output(value: object, name: str = "out") -> Array:
+    """An array over the memory of `value`."""
+    array = view_of(value, name)
+    if array is None:
+        raise TypeError(f"{name} must be an array or a writable buffer, not {type(value).__name__}")
+    if not array.flags.writeable:
+        raise ValueError(f"{name} is read-only")
+    if not array.flags.c_contiguous and array.size and 0 in _long_strides(array):
+        raise ValueError(f"{name} is a broadcast view, whose items share memory")
+    return array
+
+
+def view_of(value: Any, name: str) -> Array | None:
+    """An array over the memory of `value`, or None for a scalar, a list and their like."""
+    array: Array
+    if type(value) is np.ndarray:
+        array = value
+    elif isinstance(value, np.ndarray):
+        if hasattr(value, "mask"):
+            raise TypeError(f"{name} is a masked array; pass its data and its mask separately")
+        array = np.asarray(value)
+    elif value is None or isinstance(
+        value, np.generic | int | float | complex | str | list | tuple
+    ):
+        return None
+    elif hasattr(value, "__dlpack__"):
+        array = _from_dlpack(value, name)
+    elif hasattr(value, "__cuda_array_interface__"):
+        raise _device_error(name)
+    else:
+        try:
+            array = np.asarray(memoryview(value))
+        except TypeError:
+            return None
+    check_dtype(array.dtype, name)
+    return array
+
+
+def bytes_of(array: Array) -> Array:
+    """A contiguous array's memory."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def rows_of(array: Array) -> int:
+    return len(array) if array.ndim else 1
+
+
+class Cut(NamedTuple):
+    """Where the blocks of an uneven side lie, in rows."""
+
+    counts: list[int]
+    displs: list[int]
+    packed: bool
+
+    @property
+    def end(self) -> int:
+        return max((start + count for start, count in self.blocks() if count), default=0)
+
+    def blocks(self) -> Iterable[tuple[int, int]]:
+        return zip(self.displs, self.counts, strict=True)
+
+    def check_apart(self, name: str) -> None:
+        used = sorted(block for block in self.blocks() if block[1])
+        for (start, count), (next_start, _) in pairwise(used):
+            if start + count > next_start:
+                raise ValueError(f"{name} makes two received blocks overlap at row {next_start}")
+
+
+def cut(counts: Counts, displs: Counts | None, ranks: int, names: tuple[str, str]) -> Cut:
+    lengths = integers(counts, ranks, names[0])
+    if displs is None:
+        return Cut(lengths, [*accumulate(lengths[:-1], initial=0)], True)
+    return Cut(lengths, integers(displs, ranks, names[1]), False)
+
+
+def integers(values: Counts, ranks: int, name: str) -> list[int]:
+    """One whole number, zero or more, for each rank."""
+    try:
+        items = values.tolist() if hasattr(values, "tolist") else values
+        numbers = [operator.index(item) for item in items]
+    except TypeError:
+        raise TypeError(f"{name} must hold a whole number for each rank, not {values!r}") from None
+    if len(numbers) != ranks:
+        raise ValueError(f"{name} has {len(numbers)} entries, but needs {ranks}: one for each rank")
+    if min(numbers) < 0:
+        raise ValueError(f"{name} has the negative entry {min(numbers)}")
+    return numbers
+
+
+def _long_strides(array: Array) -> list[int]:
+    return [stride for stride, length in zip(array.strides, array.shape, strict=True) if length > 1]
+
+
+def _device_error(name: str) -> TypeError:
+    return TypeError(f"{name} is in a device's memory; copy it to the CPU first")
+
+
+def _from_dlpack(value: Any, name: str) -> Array:
+    try:
+        on_cpu = value.__dlpack_device__()[0] in _DLPACK_CPU
+    except ValueError:  # a device that DLPack has no name for
+        on_cpu = False
+    if not on_cpu:
+        raise _device_error(name)
+    torch = sys.modules.get("torch")
+    try:
+        if torch and isinstance(value, torch.Tensor):
+            value = value.detach()
+            if value.is_conj() or value.is_neg():
+                raise BufferError("it is a lazy view; call resolve_conj() and resolve_neg()")
+            if value.dtype == torch.bfloat16:  # NumPy's DLPack reader lacks this one
+                import ml_dtypes
+
+                return np.from_dlpack(value.view(torch.int16)).view(ml_dtypes.bfloat16)
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, ImportError) as error:
+        raise TypeError(f"{name} can't be viewed as an array: {error}") from error

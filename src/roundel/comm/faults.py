@@ -1,0 +1,167 @@
+"""Turn the engine's record of a failure into an exception that says what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..engine.native import Operation
+from ..engine.segment import Life, Notice
+from ..errors import DeadlockError, MismatchError, RankFailedError, RoundelError
+from .signatures import Signature
+
+if TYPE_CHECKING:
+    from .group import Group
+
+_POINT_TO_POINT = 1 << 63
+
+
+class Code(IntEnum):
+    """`enum rd_fault_code`, and the reasons that Python gives after GAVE_UP."""
+
+    DIFFERENT_CALLS = 1
+    DIFFERENT_LENGTHS = 2
+    GONE = 3
+    CLOSED = 4
+    EXHAUSTED = 5
+    ROUTE_FAILED = 6
+    CANCELLED = 7
+    GAVE_UP = 8
+    TIMED_OUT = 9
+    DEADLOCKED = 10
+    OPERATOR_FAILED = 11
+    SHRANK = 12
+
+
+class Fault(NamedTuple):
+    code: int
+    ranks: tuple[int, int]
+    number: int
+    extents: tuple[int, int]
+    lengths: tuple[int, int]
+    texts: tuple[bytes, bytes]
+
+    @property
+    def text(self) -> str:
+        return b"".join(self.texts).rstrip(b"\0").decode(errors="ignore")
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    *most, last = map(str, sorted(ranks))
+    return f"ranks {', '.join(most)} and {last}" if most else f"rank {last}"
+
+
+def name_call(request: Operation) -> str:
+    """What a request is doing, as in "allreduce(float32[8], op=add), call 3 on world"."""
+    call, group = request._call(), request._group
+    if call is None:
+        return "a request that has ended"
+    text, extent, number, _, kind, peer, tag = call
+    if kind < 0:
+        return f"{Signature.unpack(text).show(extent)}, call {number + 1} on {group.name}"
+    other = None if peer < 0 else peer - group.partners.start
+    arguments = f"{'source' if kind else 'dest'}={other}, tag={None if tag < 0 else tag}"
+    return f"{'recv' if kind else 'send'}({arguments}) on {group.name}"
+
+
+def error_for(fault: Fault, request: Operation) -> BaseException:
+    group: Group = request._group
+    rank, call = fault.ranks[0], name_call(request)
+    who = "this rank" if rank == group.job.rank else group.rank_name(rank)
+    match fault.code:
+        case Code.DIFFERENT_CALLS | Code.DIFFERENT_LENGTHS:
+            return disagreement(fault, group)
+        case Code.TIMED_OUT:
+            return TimeoutError(f"{who} {fault.text}")
+        case Code.DEADLOCKED:
+            return DeadlockError(fault.text)
+        case Code.CANCELLED:
+            return RoundelError(f"{call} was cancelled")
+        case Code.ROUTE_FAILED:
+            return RoundelError(f"MPI failed on {who} in {call}: {fault.text}")
+        case Code.EXHAUSTED if rank == group.job.rank:
+            return MemoryError(f"no memory was left for a message in {call}")
+    return RankFailedError(f"{who} {_deed(fault, group)}, so {call} can't finish", rank)
+
+
+def _deed(fault: Fault, group: Group) -> str:
+    """What the rank that caused a failure did."""
+    job, rank = group.job, fault.ranks[0]
+    match fault.code:
+        case Code.EXHAUSTED:
+            return "ran out of memory"
+        case Code.GAVE_UP:
+            return f"was interrupted by {fault.text or 'an exception'}"
+        case Code.OPERATOR_FAILED:
+            return f"raised {fault.text} in its operator"
+    life = job.engine.lives()[rank]
+    if reason := job.read(rank, Notice.REASON):
+        return reason.decode()
+    if life == Life.FINISHED:
+        return "has ended"
+    if reason := job.read(rank, Notice.OBITUARY):
+        return reason.decode()
+    if life == Life.ALIVE and fault.code != Code.GONE:
+        return f"{'shrank' if fault.code == Code.SHRANK else 'closed'} the communicator"
+    return "has failed" if life == Life.FAILED else "is gone"
+
+
+def disagreement(fault: Fault, group: Group | None) -> MismatchError:
+    """The two ranks' calls side by side. With no group, it was found as the job ended."""
+    calls = [Signature.unpack(text) for text in fault.texts]
+    names = [group.rank_name(rank) if group else f"rank {rank}" for rank in fault.ranks]
+    place = f" on {group.name}" if group else ", which no call reported"
+    if fault.number == _POINT_TO_POINT:
+        heading = f"a message doesn't fit its receive{place}"
+        calls = [
+            call._replace(collective=f"{call.collective}{verb}")
+            for call, verb in zip(calls, ("send", "recv"), strict=True)
+        ]
+        advice = "The sent and the receiving array must have the same dtype and shape."
+        if not all(call.dtype for call in calls):
+            advice = "Send and receive must be of the same kind and size."
+    else:
+        heading = f"the ranks disagree in collective call {fault.number + 1}{place}"
+        advice = _advice(calls, fault)
+    lines = [
+        f"  {name}: {call.show(extent, algorithm='same algorithm' in advice)}"
+        for name, call, extent in zip(names, calls, fault.extents, strict=True)
+    ]
+    if fault.code == Code.DIFFERENT_LENGTHS:
+        lines[0] += f" sends {_amount(fault.lengths[0], calls[0])} to {names[1]}"
+        lines[1] += f" expects {_amount(fault.lengths[1], calls[1])} from {names[0]}"
+    if fault.ranks[0] > fault.ranks[1]:
+        lines.reverse()
+    return MismatchError("\n".join([heading, *lines, advice]))
+
+
+def _amount(nbytes: int, call: Signature) -> str:
+    row_bytes = int(call.scale.partition("/")[2] or 0)
+    if row_bytes and call.dtype != "bytes":
+        return f"{nbytes // row_bytes} row{'s' * (nbytes != row_bytes)}"
+    return f"{nbytes} bytes"
+
+
+def _advice(calls: list[Signature], fault: Fault) -> str:
+    a, b = calls
+    if a.collective != b.collective or a.mode != b.mode:
+        advice = "Every rank must make the same calls in the same order."
+        if any(call.collective.endswith(" sizes") for call in calls):
+            advice += " Either every rank passes the sizes that it will receive, or none does."
+        return advice
+    same_length = fault.extents[0] == fault.extents[1]
+    for differs, what in [
+        (a.dtype != b.dtype, "dtype"),
+        (a.row_shape != b.row_shape, "shape"),
+        (not same_length and a.rows(fault.extents[0]) == ":", "counts"),
+        (not same_length, "length"),
+        (a.op != b.op, "operator"),
+        (a.root != b.root, "root"),
+        (a.algorithm != b.algorithm, "algorithm"),
+    ]:
+        if differs:
+            return f"Every rank must pass the same {what}."
+    if fault.code == Code.DIFFERENT_LENGTHS:
+        return "The counts must agree for each pair of ranks."
+    return "Every rank must make the same call, the same number of times."

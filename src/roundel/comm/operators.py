@@ -1,0 +1,140 @@
+"""Operators: what `op=` may be, and how each is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..engine.native import Plan
+from .arrays import Array
+from .signatures import code_name
+
+Function: TypeAlias = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Op:
+    """An associative `function(a, b)` over whole rows, and whether it commutes.
+
+    One that commutes may be applied in any order, which allows more algorithms.
+    """
+
+    function: Function
+    commutative: bool = False
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"Op takes a function of two arrays, not {self.function!r}")
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        return self.function(a, b)
+
+
+OpLike: TypeAlias = "np.ufunc | str | Op | Function"
+
+NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "mean": np.add}
+
+_LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
+# These commute, and their compiled loops never raise, so they can run without the GIL.
+_NATIVE = {
+    *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_LOGICAL),
+    *(np.gcd, np.lcm, np.hypot, np.logaddexp, np.logaddexp2),
+}
+# As `enum rd_half_type` and `enum rd_half_operator`.
+_HALF_TYPES = {"float16": 0, "bfloat16": 1}
+_HALF_OPERATORS = {np.add: 0, np.multiply: 1}
+
+
+class Operator(NamedTuple):
+    """An `op` argument, checked against a dtype."""
+
+    function: Function
+    name: str
+    commutative: bool
+    elementwise: bool
+    mean: bool = False
+
+    def attach(self, plan: Plan, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> None:
+        """Give a plan a compiled loop if there is one, and else a callback."""
+        if not self.elementwise:
+            plan.use_callback(partial(_apply_to_rows, self, dtype, row_shape))
+            return
+        ufunc = self.function
+        assert isinstance(ufunc, np.ufunc)
+        half = _HALF_TYPES.get(dtype.name, -1), _HALF_OPERATORS.get(ufunc, -1)
+        if not (ufunc in _NATIVE and plan.use_loop(ufunc, dtype, *half)):
+            plan.use_callback(partial(_apply_to_items, ufunc, dtype))
+
+
+def resolve(op: OpLike, dtype: np.dtype[Any]) -> Operator:
+    if isinstance(op, str | np.ufunc):
+        return _resolve_builtin(op, dtype)
+    if isinstance(op, Op):
+        inner = resolve(op.function, dtype)
+        return inner._replace(commutative=True) if op.commutative else inner
+    if not callable(op):
+        raise TypeError(f"op must be a ufunc, a name such as 'sum' or a function, not {op!r}")
+    return Operator(op, code_name(op), False, False)
+
+
+@lru_cache(maxsize=256)
+def _resolve_builtin(op: str | np.ufunc, dtype: np.dtype[Any]) -> Operator:
+    if isinstance(op, str) and op not in NAMED:
+        raise ValueError(f"there is no operator {op!r}; try {', '.join(map(repr, NAMED))}")
+    ufunc = NAMED[op] if isinstance(op, str) else op
+    if (ufunc.nin, ufunc.nout) != (2, 1):
+        raise TypeError(f"op must take two operands and give one result; {ufunc.__name__} doesn't")
+    if ufunc.signature:
+        return Operator(ufunc, ufunc.__name__, False, False)
+    _check_closed(ufunc, dtype)
+    if op == "mean":
+        _check_closed(np.divide, dtype, "mean")
+        return Operator(ufunc, "mean", True, True, mean=True)
+    return Operator(ufunc, ufunc.__name__, ufunc in _NATIVE, True)
+
+
+def _check_closed(ufunc: np.ufunc, dtype: np.dtype[Any], name: str | None = None) -> None:
+    """A result has the dtype of its input. A ufunc works on records field by field."""
+    if dtype.names and name is None:
+        for field in dtype.names:
+            _check_closed(ufunc, dtype[field].base)
+        return
+    native = dtype.newbyteorder("=")
+    name = name or ufunc.__name__
+    try:
+        result = ufunc.resolve_dtypes((native, native, None))[2]
+    except TypeError:
+        raise TypeError(f"op={name} can't be applied to {dtype}") from None
+    if result != native and not (ufunc in _LOGICAL and dtype.kind not in "SUmM"):
+        raise TypeError(f"op={name} turns {dtype} into {result}; convert the array first")
+
+
+def _apply_to_items(ufunc: np.ufunc, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
+    def apply(a: Array, b: Array) -> None:
+        if a.dtype.names:
+            for field in a.dtype.names:
+                apply(a[field], b[field])
+        else:
+            ufunc(a, b, out=a, casting="unsafe")
+
+    with np.errstate(all="ignore"):  # as silent as the compiled loops
+        apply(left.view(dtype), right.view(dtype))
+    return left
+
+
+def _apply_to_rows(
+    op: Operator, dtype: np.dtype[Any], row_shape: tuple[int, ...], left: Array, right: Array
+) -> Array:
+    a, b = (operand.view(dtype).reshape(-1, *row_shape) for operand in (left, right))
+    result = np.asarray(op.function(a, b))
+    if result.shape != a.shape:
+        raise ValueError(
+            f"op must return an array shaped like its operands, {a.shape}, not {result.shape}. "
+            "It gets any number of whole rows at a time."
+        )
+    return np.ascontiguousarray(result.astype(dtype, casting="same_kind", copy=False))

@@ -1,0 +1,99 @@
+"""Requests: operations that run while the caller does something else."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Iterable
+from typing import Any, Self
+
+from ..engine.native import Operation, Repeatable
+from .faults import Code
+from .supervisor import detach
+
+_LONGEST_PAUSE = 0.005
+
+
+class Request(Operation):
+    """A non-blocking call. `wait(timeout=None)` gives its result, and so does `await`."""
+
+    __slots__ = ()
+    __module__ = "roundel"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        began = time.monotonic()
+        try:
+            while not self.test():
+                waited = time.monotonic() - began
+                self._group.job.supervisor.overdue(self, waited)
+                pause = 0 if waited < 0.001 else min(waited / 8, _LONGEST_PAUSE)
+                yield from asyncio.sleep(pause).__await__()
+        except asyncio.CancelledError:
+            detach(self)
+            raise
+        return self.wait()
+
+
+class PersistentRequest(Request, Repeatable):
+    """A call that runs again at each `start()`, on what its arrays hold then."""
+
+    __slots__ = ()
+    __module__ = "roundel"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is None:
+            self.wait()
+        if not self._active:
+            self.close()
+
+    def _refuse(self, action: str, closed: bool) -> None:
+        if closed:
+            raise ValueError(f"can't {action} a request that is closed")
+        raise ValueError(f"can't {action} a request that is still active; wait() for it first")
+
+
+def wait_all(requests: Iterable[Request]) -> list[Any]:
+    """Wait for all the requests, and return their results in order.
+
+    If one fails, the others go on, but leave the caller's arrays alone until they are waited for.
+    """
+    pending = _checked(requests)
+    try:
+        return [request.wait() for request in pending]
+    except BaseException:
+        for request in pending:
+            detach(request)
+        raise
+
+
+def wait_any(requests: Iterable[Request]) -> int:
+    """Wait until one of the requests has ended, and return its index. Its `wait()` has the result."""
+    pending = _checked(requests)
+    if not pending:
+        raise ValueError("wait_any needs at least one request")
+    jobs = {request._group.job for request in pending}
+    try:
+        while all(request._running for request in pending):
+            if len(jobs) == 1:
+                pending[0]._group.job.supervisor.wait(pending, None, 0)
+            else:  # from `from_mpi`; each job's background thread moves its own
+                time.sleep(0.0001)
+    except KeyboardInterrupt:
+        for request in pending:
+            request._abort(Code.GAVE_UP, b"KeyboardInterrupt")
+        raise
+    return next(
+        index for index, request in enumerate(pending) if not request._running and request.test()
+    )
+
+
+def _checked(requests: Iterable[Request]) -> tuple[Request, ...]:
+    pending = tuple(requests)
+    for request in pending:
+        if not isinstance(request, Request):
+            raise TypeError(f"expected requests, but got {type(request).__name__}")
+    return pending

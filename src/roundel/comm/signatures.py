@@ -1,0 +1,71 @@
+"""A signature says what kind of call an operation is. Every message carries its hash."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+_SEPARATOR = "\x1f"
+_TEXT_BYTES = 248  # RD_TEXT
+_HASHED = 1 << 63
+"""An extent with this bit is a hash of uneven counts. Any other is the bytes of a block."""
+
+
+def digest(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=8).digest()) or 1
+
+
+class Signature(NamedTuple):
+    """The fields are text, and empty where they don't apply."""
+
+    collective: str
+    mode: str = ""
+    root: str = ""
+    scale: str = ""
+    """Rows of the array that is shown per byte of extent, as "blocks/row bytes"."""
+    row_shape: str = ""
+    algorithm: str = ""
+    op: str = ""
+    dtype: str = ""
+
+    def packed(self) -> tuple[int, bytes]:
+        """The hash, which covers all, and the text for error messages, which may be cut short."""
+        text = _SEPARATOR.join(self)
+        return digest(text), text.encode(errors="replace")[:_TEXT_BYTES]
+
+    @classmethod
+    def unpack(cls, text: bytes) -> Signature:
+        fields = text.rstrip(b"\0").decode(errors="ignore").split(_SEPARATOR)
+        return cls(*fields[: len(cls._fields)])
+
+    def rows(self, extent: int) -> str:
+        blocks, _, row_bytes = self.scale.partition("/")
+        if not row_bytes or extent & _HASHED or not int(blocks) * int(row_bytes):
+            return ":"
+        return str(extent * int(blocks) // int(row_bytes))
+
+    def show(self, extent: int, *, algorithm: bool = False) -> str:
+        """The call as its caller might have written it."""
+        if not self.collective:
+            return "another call"
+        arguments = []
+        if self.dtype:
+            arguments.append(f"{self.dtype}[{self.rows(extent)}{self.row_shape}]")
+        if self.op:
+            arguments.append(f"op={self.op}")
+        if self.root:
+            arguments.append(f"root={self.root}")
+        if algorithm:
+            arguments.append(f"algorithm={self.algorithm}")
+        return f"{self.mode}{self.collective}({', '.join(arguments)})"
+
+
+def code_name(function: object) -> str:
+    """A name for a function that is the same on every rank, and differs if its code does."""
+    function = getattr(function, "func", function)  # of a functools.partial
+    name: str = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return name
+    numbers = [value for value in code.co_consts if isinstance(value, int | float | str)]
+    return f"{name}#{digest(repr((code.co_code, code.co_names, numbers))) % 2**32:08x}"

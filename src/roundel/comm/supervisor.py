@@ -1,0 +1,162 @@
+"""Look after waits that last, failures and the background thread. The engine calls these."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ..engine.native import Operation
+from ..errors import DeadlockError, RoundelError
+from . import faults
+from .arrays import Array
+from .deadlock import Detector
+from .faults import Code
+
+if TYPE_CHECKING:
+    from .group import Group
+    from .job import Job
+
+TICK = 0.1
+"""Seconds between looks at signals, time limits and the other ranks."""
+
+
+class Supervisor:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._detector = Detector(job)
+        self._thread: threading.Thread | None = None
+        self._thread_lock = threading.Lock()
+
+    def wait(
+        self, requests: tuple[Operation, ...], timeout: float | None, waited: float
+    ) -> TimeoutError | None:
+        """Wait for any of `requests`, of which `waited` seconds have passed.
+
+        What this raises ends the requests. The caller's own `timeout` only ends the wait, and
+        that error is returned.
+        """
+        limit = self._job.timeout if timeout is None else timeout
+        began = time.monotonic() - waited
+        with self._detector.waiting(requests, endless=timeout is None) as wait:
+            while all(request._running for request in requests):
+                waited = time.monotonic() - began
+                if limit is not None and waited >= limit:
+                    return self._time_out(requests, limit, for_good=timeout is None)
+                if verdict := self._detector.check(wait, waited):
+                    raise self._end(requests, Code.DEADLOCKED, DeadlockError(verdict))
+                left = TICK if limit is None else min(TICK, limit - waited)
+                self._job.engine.wait_any(requests, left, waited > 0)
+            # Another rank may have found the deadlock first, and left.
+            if any(request._fault() for request in requests) and (
+                verdict := self._detector.verdict(wait)
+            ):
+                raise self._end(requests, Code.DEADLOCKED, DeadlockError(verdict))
+        return None
+
+    def overdue(self, request: Operation, waited: float) -> None:
+        """End a request that is being polled, if the job's time limit has passed."""
+        if self._job.timeout is not None and waited >= self._job.timeout:
+            self._time_out((request,), self._job.timeout, for_good=True)
+
+    def failure(self, request: Operation) -> BaseException:
+        """The exception for a request that the engine has aborted."""
+        fault = request._fault()
+        assert fault is not None
+        self.see_to_backlog()
+        return request._error or faults.error_for(faults.Fault(*fault), request)
+
+    def reduce(
+        self, request: Operation, function: Callable[[Array, Array], Array], a: Array, b: Array
+    ) -> Array | None:
+        """Apply a Python operator. Its exception goes to the request's owner."""
+        try:
+            return function(a, b)
+        except Exception as error:
+            request._error = error
+            text = f"{type(error).__name__}: {error}"
+            request._abort(Code.OPERATOR_FAILED, _fault_text(text))
+            return None
+
+    def start_background(self) -> None:
+        with self._thread_lock:
+            if self._thread is None:
+                thread = threading.Thread(target=self._serve, name="roundel", daemon=True)
+                thread.start()
+                self._thread = thread
+                self._detector.helper = thread.ident
+
+    def stop_background(self, wait: bool) -> None:
+        self._job.engine.stop_serving()
+        if self._thread is not None and self._thread is not threading.current_thread():
+            self._thread.join(None if wait else TICK)  # it may be inside a slow operator
+
+    def see_to_backlog(self) -> None:
+        """Make sure that notes which found no room get out even if this rank makes no more calls."""
+        if not self._job.ended and self._job.engine.has_backlog():
+            self.start_background()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                return self._job.engine.serve()
+            except BaseException:  # from an operator, whose request has failed with it
+                continue
+
+    def _time_out(
+        self, requests: tuple[Operation, ...], limit: float, for_good: bool
+    ) -> TimeoutError | None:
+        late = self._late_ranks(requests[0])
+        text = f"waited {limit:g} s in {faults.name_call(requests[0])}"
+        if late:
+            text += f": {faults.name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
+        if for_good:
+            raise self._end(requests, Code.TIMED_OUT, TimeoutError(text))
+        for request in requests:
+            detach(request)
+        return TimeoutError(text) if all(request._running for request in requests) else None
+
+    def _late_ranks(self, request: Operation) -> set[int]:
+        job, call = self._job, request._call()
+        group: Group = request._group
+        awaited = {
+            peer for other, peer in job.engine.snapshot()[2] if other is request and peer >= 0
+        }
+        if call is None or call[3] or call[4] >= 0:  # persistent or point-to-point
+            return awaited
+        late = set()
+        for rank in group.members:
+            place = job.cluster.places[rank]
+            made = job.segment.calls_made(place, group.identity) if place >= 0 else None
+            unknown = made is None and (rank in awaited or (place >= 0 and call[2] == 0))
+            if unknown or (made is not None and made <= call[2]):
+                late.add(rank)
+        return late - {job.rank} or awaited
+
+    def _end(self, requests: tuple[Operation, ...], code: Code, error: Exception) -> Exception:
+        for request in requests:
+            request._abort(code, _fault_text(str(error)))
+        self.see_to_backlog()
+        return error
+
+
+class Retired:
+    """Stands in for the supervisor of a job that has ended."""
+
+    def failure(self, request: Operation) -> BaseException:
+        return RoundelError("the job ended before this request did")
+
+    def wait(self, requests: tuple[Operation, ...], timeout: float | None, waited: float) -> None:
+        raise self.failure(requests[0])
+
+
+def detach(request: Operation) -> None:
+    """Let a request go on in memory of its own. Its result reaches `out` at the next wait."""
+    deadline = time.monotonic() + 5 * TICK
+    while request._running and not request._detach() and time.monotonic() < deadline:
+        request._group.job.engine.wait_any((request,), 0.001, False)  # an operator or MPI has it
+
+
+def _fault_text(text: str) -> bytes:
+    return text.replace("\0", " ").encode(errors="replace")

@@ -1,0 +1,1 @@
+"""The native engine, and the shared memory that it runs on."""

@@ -1,0 +1,343 @@
+/* A rank's engine: waiting, the background thread, and what the supervisor may ask. */
+#include "binding.h"
+
+#include "../core/cursor.h"
+
+bool engine_usable(Engine *self)
+{
+    if (inherited(self))
+        return raise_status(RD_FORKED);
+    return !self->ended || raise_status(RD_ENDED);
+}
+
+/* ---- Python operators */
+
+/* An operator gets copies, so it can neither change its operands nor keep memory that is freed. */
+static PyObject *copy_of(rd_task *task, int operand)
+{
+    npy_intp bytes = (npy_intp)task->length;
+    PyObject *copy = PyArray_SimpleNew(1, &bytes, NPY_UINT8);
+    if (copy)
+        rd_cursor_gather(&task->cursors[operand], PyArray_DATA((PyArrayObject *)copy), task->length);
+    return copy;
+}
+
+static bool apply_operator(Engine *self, rd_task *task)
+{
+    Request *request = task->op->owner;
+    PyObject *left = copy_of(task, RD_LEFT), *right = left ? copy_of(task, RD_RIGHT) : NULL;
+    PyObject *result = right ? PyObject_CallMethod(self->supervisor, "reduce", "OOOO", request,
+                                                   request->plan->operator ? request->plan->operator : Py_None, left, right)
+                             : NULL;
+    rd_piece piece;
+    if (result && piece_of_array(result, false, &piece) && piece.bytes == task->length) {
+        for (size_t done = 0, run; done < piece.bytes; done += run) {
+            run = rd_cursor_run(&task->cursors[RD_TARGET], piece.bytes - done);
+            rd_copy(rd_cursor_take(&task->cursors[RD_TARGET], run), piece.address + done, run);
+        }
+    } else {
+        request_abort(request, RD_GAVE_UP, result ? "" : ((PyTypeObject *)PyErr_Occurred())->tp_name, -1);
+    }
+    Py_XDECREF(left);
+    Py_XDECREF(right);
+    Py_XDECREF(result);
+    return result;
+}
+
+static bool run_callback(Engine *self)
+{
+    rd_lock(self->core);
+    rd_task *task = rd_callback_take(self->core);
+    rd_unlock(self->core);
+    if (!task)
+        return true;
+    PyObject *request = Py_NewRef(task->op->owner);
+    bool fine = apply_operator(self, task);
+    rd_lock(self->core);
+    rd_callback_return(task);
+    rd_unlock(self->core);
+    Py_DECREF(request);
+    return fine;
+}
+
+/* ---- Waiting */
+
+bool engine_wait(Engine *self, const rd_goal *goal)
+{
+    for (enum rd_outcome outcome;;) {
+        Py_BEGIN_ALLOW_THREADS
+        outcome = goal ? rd_wait(self->core, goal) : rd_serve(self->core);
+        Py_END_ALLOW_THREADS
+        if (outcome != RD_CALLBACK)
+            return true;
+        if (!run_callback(self))
+            return false;
+    }
+}
+
+static PyObject *engine_wait_any(Engine *self, PyObject *args)
+{
+    PyObject *requests;
+    double seconds;
+    int patient;
+    if (!PyArg_ParseTuple(args, "O!dp", &PyTuple_Type, &requests, &seconds, &patient))
+        return NULL;
+    if (inherited(self))
+        return raise_status(RD_FORKED);
+    Request **each = (Request **)&PyTuple_GET_ITEM(requests, 0);
+    size_t count = (size_t)PyTuple_GET_SIZE(requests);
+    for (size_t i = 0; i < count; i++) {
+        if (!PyObject_TypeCheck(each[i], &RequestType) || each[i]->context->engine != self)
+            return PyErr_BadArgument(), NULL;
+        if (!each[i]->active)
+            Py_RETURN_NONE;
+    }
+    rd_op **ops = PyMem_Calloc(count + 1, sizeof *ops);
+    if (!ops)
+        return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++) {
+        ops[i] = each[i]->op;
+        each[i]->waiters++;
+    }
+    bool fine = engine_wait(self, &(rd_goal){ops, count, rd_now() + (int64_t)(seconds * 1e9), patient});
+    for (size_t i = 0; i < count; i++)
+        each[i]->waiters--;
+    PyMem_Free(ops);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *engine_serve(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    return engine_wait(self, NULL) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *engine_stop_serving(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_stop_serving(self->core);
+    Py_RETURN_NONE;
+}
+
+/* ---- What the supervisor sees */
+
+/* A row for each running operation, and one more for each peer that it is now waiting on. */
+typedef struct {
+    PyObject *request;
+    int32_t peer;
+} row;
+
+enum { NO_PEER = -2 };
+
+static size_t fill_rows(rd_engine *core, row *rows, bool *busy)
+{
+    size_t count = 0;
+    RD_EACH(rd_op, op, &core->running, node)
+        for (int32_t i = -1; i < op->task_count; i++) {
+            const rd_task *task = i < 0 ? NULL : &op->tasks[i];
+            if (task && (task->state == RD_BLOCKED || task->state == RD_OVER))
+                continue;
+            *busy |= op->pins || (task && (task->state == RD_READY || task->state == RD_PULLING));
+            if (rows)
+                rows[count] = (row){Py_NewRef(op->owner),
+                                    !task || task->step->kind > RD_RECV ? NO_PEER
+                                    : task->link                        ? task->link->rank
+                                                                        : RD_ANY};
+            count++;
+        }
+    return count;
+}
+
+static PyObject *engine_snapshot(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_engine *core = self->core;
+    bool busy = false;
+    rd_lock(core);
+    rd_progress(core, true);
+    size_t count = fill_rows(core, NULL, &busy);
+    row *rows = malloc((count + 1) * sizeof *rows);
+    if (rows)
+        fill_rows(core, rows, &busy);
+    unsigned long long activity = core->activity;
+    rd_unlock(core);
+    if (!rows)
+        return PyErr_NoMemory();
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = list ? Py_BuildValue("Oi", rows[i].request, rows[i].peer) : NULL;
+        if (!item || PyList_Append(list, item) < 0)
+            Py_CLEAR(list);
+        Py_XDECREF(item);
+        Py_DECREF(rows[i].request);
+    }
+    free(rows);
+    return list ? Py_BuildValue("KON", activity, busy ? Py_True : Py_False, list) : NULL;
+}
+
+static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    PyObject *lives = PyBytes_FromStringAndSize(NULL, self->core->size);
+    rd_lock(self->core);
+    for (int32_t rank = 0; lives && rank < self->core->size; rank++)
+        PyBytes_AS_STRING(lives)[rank] = (char)self->core->links[rank].life;
+    rd_unlock(self->core);
+    return lives;
+}
+
+static PyObject *engine_has_backlog(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    if (inherited(self))
+        Py_RETURN_FALSE;
+    rd_lock(self->core);
+    bool backlog = rd_has_backlog(self->core);
+    rd_unlock(self->core);
+    return PyBool_FromLong(backlog);
+}
+
+static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_lock(self->core);
+    rd_progress(self->core, true);
+    rd_fault fault = self->core->unreported;
+    rd_unlock(self->core);
+    return fault.code ? fault_to_tuple(&fault) : Py_NewRef(Py_None);
+}
+
+static PyObject *engine_can_read(Engine *self, PyObject *args)
+{
+    int rank;
+    if (!PyArg_ParseTuple(args, "i", &rank) || !engine_usable(self))
+        return NULL;
+    rd_lock(self->core);
+    bool can = rank >= 0 && rank < self->core->size && rd_can_read(&self->core->links[rank]);
+    rd_unlock(self->core);
+    return PyBool_FromLong(can);
+}
+
+/* ---- Shared arrays */
+
+static PyObject *engine_heap_array(Engine *self, PyObject *args)
+{
+    Py_ssize_t offset, bytes;
+    if (!PyArg_ParseTuple(args, "nn", &offset, &bytes) || !engine_usable(self))
+        return NULL;
+    rd_engine *core = self->core;
+    char *heap = rd_engine_heap(core);
+    if (!heap || offset < 0 || bytes < 0 || (size_t)offset + (size_t)bytes > core->layout.heap_bytes)
+        Py_RETURN_NONE;
+    bool committed;
+    Py_BEGIN_ALLOW_THREADS
+    committed = rd_commit(core->fd, rd_heap_offset(core, core->rank) + (size_t)offset, (size_t)bytes);
+    Py_END_ALLOW_THREADS
+    if (!committed)
+        return PyErr_NoMemory();
+    rd_prefer_huge_pages(heap + offset, (size_t)bytes);
+    PyObject *array = PyArray_SimpleNewFromData(1, &(npy_intp){bytes}, NPY_UINT8, heap + offset);
+    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(self)) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+static PyObject *engine_heap_free(Engine *self, PyObject *args)
+{
+    Py_ssize_t offset, bytes;
+    if (!PyArg_ParseTuple(args, "nn", &offset, &bytes))
+        return NULL;
+    if (!inherited(self))
+        rd_decommit(self->core->fd, rd_heap_offset(self->core, self->core->rank) + (size_t)offset, (size_t)bytes);
+    Py_RETURN_NONE;
+}
+
+/* ---- Life */
+
+static PyObject *engine_leave(Engine *self, PyObject *well)
+{
+    if (!self->ended && !inherited(self)) {
+        self->ended = true;
+        rd_engine_leave(self->core, well == Py_True ? RD_FINISHED : RD_FAILED);
+        sweep_orphans(self);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_supervise(Engine *self, PyObject *args)
+{
+    PyObject *supervisor;
+    double seconds;
+    if (!PyArg_ParseTuple(args, "Od", &supervisor, &seconds))
+        return NULL;
+    Py_SETREF(self->supervisor, Py_NewRef(supervisor));
+    self->first_wait = seconds * 1e9 < RD_TICK ? (int64_t)(seconds * 1e9) : RD_TICK;
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_use_route(Engine *self, PyObject *capsule)
+{
+    rd_route *route = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "roundel.route");
+    if (PyErr_Occurred())
+        return NULL;
+    rd_engine_add_route(self->core, route);
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    int fd, rank, crowded;
+    const char *layout, *places;
+    Py_ssize_t layout_bytes, places_bytes;
+    unsigned long long cookie;
+    if (!PyArg_ParseTuple(args, "iy#iy#pK", &fd, &layout, &layout_bytes, &rank, &places,
+                          &places_bytes, &crowded, &cookie))
+        return NULL;
+    int size = (int)(places_bytes / 4);
+    if (layout_bytes != sizeof(rd_layout) || rank < 0 || rank >= size || size > RD_MAX_RANKS)
+        return PyErr_BadArgument(), NULL;
+    Engine *self = (Engine *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->forks = forks;
+    self->first_wait = RD_TICK;
+    self->supervisor = Py_NewRef(Py_None);
+    if ((self->orphans = PyList_New(0)) &&
+        !(self->core = rd_engine_open(fd, (const rd_layout *)layout, rank, size,
+                                      (const int32_t *)places, crowded, cookie)))
+        PyErr_SetFromErrno(PyExc_OSError);
+    if (!self->core)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void engine_dealloc(Engine *self)
+{
+    if (self->core && !inherited(self)) {
+        int fd = self->core->fd;
+        rd_engine_free(self->core);
+        close(fd);
+    }
+    Py_XDECREF(self->supervisor);
+    Py_XDECREF(self->orphans);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef engine_methods[] = {
+    {"wait_any", METHOD(engine_wait_any), METH_VARARGS, NULL},
+    {"serve", METHOD(engine_serve), METH_NOARGS, NULL},
+    {"stop_serving", METHOD(engine_stop_serving), METH_NOARGS, NULL},
+    {"snapshot", METHOD(engine_snapshot), METH_NOARGS, NULL},
+    {"lives", METHOD(engine_lives), METH_NOARGS, NULL},
+    {"has_backlog", METHOD(engine_has_backlog), METH_NOARGS, NULL},
+    {"unreported", METHOD(engine_unreported), METH_NOARGS, NULL},
+    {"can_read", METHOD(engine_can_read), METH_VARARGS, NULL},
+    {"heap_array", METHOD(engine_heap_array), METH_VARARGS, NULL},
+    {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},
+    {"leave", METHOD(engine_leave), METH_O, NULL},
+    {"supervise", METHOD(engine_supervise), METH_VARARGS, NULL},
+    {"use_route", METHOD(engine_use_route), METH_O, NULL},
+    {0},
+};
+
+PyTypeObject EngineType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Engine",
+    .tp_basicsize = sizeof(Engine),
+    .tp_new = engine_new,
+    .tp_dealloc = (destructor)engine_dealloc,
+    .tp_methods = engine_methods,
+};

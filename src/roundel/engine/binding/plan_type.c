@@ -1,0 +1,141 @@
+/* Programs and plans. */
+#include "binding.h"
+
+#define NO_IMPORT_UFUNC
+#include <numpy/ufuncobject.h>
+
+static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    const char *flat;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "y#", &flat, &bytes))
+        return NULL;
+    if (bytes % 8 || (uintptr_t)flat % 8)
+        return raise_status(RD_BAD_TABLES);
+    Program *self = (Program *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    enum rd_status status = rd_program_load(&self->core, (const int64_t *)flat, (size_t)bytes / 8);
+    if (status == RD_OK)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_status(status);
+}
+
+static void program_dealloc(Program *self)
+{
+    rd_program_free(&self->core);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject ProgramType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Program",
+    .tp_basicsize = sizeof(Program),
+    .tp_new = program_new,
+    .tp_dealloc = (destructor)program_dealloc,
+};
+
+/* NumPy's own loop that takes two arrays of this type to a third. */
+static rd_reducer loop_of(PyUFuncObject *ufunc, PyArray_Descr *dtype)
+{
+    for (int i = 0; ufunc->nin == 2 && ufunc->nout == 1 && i < ufunc->ntypes; i++) {
+        const char *types = ufunc->types + 3 * i;
+        if (types[0] == dtype->type_num && types[1] == types[0] && types[2] == types[0])
+            return (rd_reducer){(rd_loop)ufunc->functions[i], ufunc->data ? ufunc->data[i] : NULL,
+                                PyDataType_ELSIZE(dtype)};
+    }
+    return (rd_reducer){0};
+}
+
+static PyObject *plan_use_loop(Plan *self, PyObject *args)
+{
+    PyObject *ufunc;
+    PyArray_Descr *dtype;
+    int half_type, half_operator;
+    if (!PyArg_ParseTuple(args, "OO!ii", &ufunc, &PyArrayDescr_Type, &dtype, &half_type, &half_operator))
+        return NULL;
+    if (strcmp(Py_TYPE(ufunc)->tp_name, "numpy.ufunc") != 0 || half_type > RD_BFLOAT16 ||
+        half_operator > RD_MULTIPLY || !PyDataType_ELSIZE(dtype) ||
+        self->grain % (size_t)PyDataType_ELSIZE(dtype))
+        return PyErr_BadArgument(), NULL;
+    rd_reducer reducer = {NULL, NULL, 2};
+    if (half_type >= 0 && half_operator >= 0)
+        reducer.loop = rd_half_loop(half_type, half_operator);
+    if (!reducer.loop)
+        reducer = loop_of((PyUFuncObject *)ufunc, dtype);
+    if (reducer.loop) {
+        self->reducer = reducer;
+        Py_XSETREF(self->operator, Py_NewRef(ufunc));
+    }
+    return PyBool_FromLong(reducer.loop != NULL);
+}
+
+static PyObject *plan_use_callback(Plan *self, PyObject *callback)
+{
+    Py_XSETREF(self->operator, Py_NewRef(callback));
+    Py_RETURN_NONE;
+}
+
+static PyObject *plan_allow_repeats(Plan *self, PyObject *args)
+{
+    int *sources = self->sources, keeps_shape, returns;
+    PyObject *shift;
+    if (!PyArg_ParseTuple(args, "(iiiiii)iOipp", sources, sources + 1, sources + 2, sources + 3,
+                          sources + 4, sources + 5, &self->own, &shift, &self->size_class,
+                          &keeps_shape, &returns))
+        return NULL;
+    self->keeps_shape = keeps_shape;
+    self->returns = returns;
+    self->in_place = shift != Py_None;
+    self->shift = self->in_place ? (int)PyLong_AsLong(shift) : 0;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *program;
+    unsigned long long hash;
+    const char *text;
+    Py_ssize_t text_bytes, row_bytes = 1, grain = 1;
+    int lead = -1, uneven[2] = {0};
+    if (!PyArg_ParseTuple(args, "OKy#|nni(pp)", &program, &hash, &text, &text_bytes, &row_bytes,
+                          &grain, &lead, uneven, uneven + 1))
+        return NULL;
+    if ((program != Py_None && !Py_IS_TYPE(program, &ProgramType)) || row_bytes < 0 || grain < 1 ||
+        lead < -1 || lead > 1)
+        return PyErr_BadArgument(), NULL;
+    Plan *self = (Plan *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->program = program == Py_None ? NULL : (Program *)Py_NewRef(program);
+    self->signature.hash = hash;
+    memcpy(self->signature.text, text, text_bytes < RD_TEXT ? (size_t)text_bytes : RD_TEXT);
+    self->row_bytes = (size_t)row_bytes;
+    self->grain = (size_t)grain;
+    self->lead = lead;
+    self->uneven[0] = uneven[0];
+    self->uneven[1] = uneven[1];
+    return (PyObject *)self;
+}
+
+static void plan_dealloc(Plan *self)
+{
+    Py_XDECREF(self->program);
+    Py_XDECREF(self->operator);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef plan_methods[] = {
+    {"use_loop", METHOD(plan_use_loop), METH_VARARGS, NULL},
+    {"use_callback", METHOD(plan_use_callback), METH_O, NULL},
+    {"allow_repeats", METHOD(plan_allow_repeats), METH_VARARGS, NULL},
+    {0},
+};
+
+PyTypeObject PlanType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Plan",
+    .tp_basicsize = sizeof(Plan),
+    .tp_new = plan_new,
+    .tp_dealloc = (destructor)plan_dealloc,
+    .tp_methods = plan_methods,
+};

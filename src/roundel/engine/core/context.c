@@ -1,0 +1,99 @@
+/* The life of a context.
+ *
+ * It appears with the first message or when this rank opens it, whichever comes first. After it
+ * is closed it stays until every member has closed it too, so that a late message is known for
+ * what it is. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine.h"
+
+rd_context *rd_context_find(rd_engine *engine, uint64_t id)
+{
+    rd_context **bucket = &engine->contexts[id % RD_CONTEXT_BUCKETS], *context;
+    for (context = *bucket; context; context = context->next)
+        if (context->id == id)
+            return context;
+    context = calloc(1, sizeof *context + (size_t)engine->size * sizeof(bool));
+    if (!context)
+        return NULL;
+    context->engine = engine;
+    context->id = id;
+    context->left = (bool *)(context + 1);
+    context->horizon = UINT64_MAX;
+    context->arrival = &engine->beacon->arrivals[id % RD_ARRIVALS];
+    rd_list_init(&context->posted);
+    rd_list_init(&context->unexpected);
+    context->next = *bucket;
+    return *bucket = context;
+}
+
+rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *members, int32_t size,
+                            int32_t rank)
+{
+    rd_context *context = rd_context_find(engine, id);
+    if (!context || context->size || !(context->members = malloc((size_t)size * sizeof *members)))
+        return NULL;
+    memcpy(context->members, members, (size_t)size * sizeof *members);
+    context->size = size;
+    context->rank = rank;
+    context->users = 1;
+    return context;
+}
+
+static void drop_messages(rd_context *context)
+{
+    RD_EACH(rd_message, message, &context->unexpected, node)
+        rd_message_drop(message);
+    for (int bucket = 0; bucket < RD_BUCKETS; bucket++)
+        for (rd_message *message; (message = context->early[bucket]);) {
+            context->early[bucket] = message->next;
+            rd_message_drop(message);
+        }
+}
+
+void rd_context_close(rd_context *context)
+{
+    if (context->closed)
+        return;
+    context->closed = true;
+    drop_messages(context);
+    rd_packet head = {.kind = RD_CLOSE, .context = context->id, .number = context->upcoming};
+    for (int32_t rank = 0; rank < context->size; rank++)
+        if (rank != context->rank)
+            rd_link_note(&context->engine->links[context->members[rank]], &head, NULL, 0);
+    rd_keep_unreported(context);
+}
+
+void rd_context_release(rd_context *context)
+{
+    if (--context->users)
+        return;
+    rd_link_poll(&context->engine->links[context->engine->rank], true); /* what we sent ourselves */
+    rd_context_close(context);
+    rd_context_collect(context);
+}
+
+void rd_context_collect(rd_context *context)
+{
+    if (!context->closed || context->users)
+        return;
+    for (int32_t rank = 0; rank < context->size; rank++) {
+        int32_t member = context->members[rank];
+        if (rank != context->rank && !context->left[member] &&
+            context->engine->links[member].life == RD_ALIVE)
+            return;
+    }
+    rd_context_free(context);
+}
+
+void rd_context_free(rd_context *context)
+{
+    rd_context **at = &context->engine->contexts[context->id % RD_CONTEXT_BUCKETS];
+    while (*at != context)
+        at = &(*at)->next;
+    *at = context->next;
+    drop_messages(context);
+    free(context->members);
+    free(context);
+}

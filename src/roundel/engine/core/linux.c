@@ -1,0 +1,104 @@
+#define _GNU_SOURCE
+#include "system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { BILLION = 1000000000 };
+
+int64_t rd_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * BILLION + now.tv_nsec;
+}
+
+bool rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
+{
+    struct timespec limit = {nanoseconds / BILLION, nanoseconds % BILLION};
+    long result = syscall(SYS_futex, word, FUTEX_WAIT, seen, nanoseconds < 0 ? NULL : &limit);
+    return result == 0 || errno != EINTR;
+}
+
+void rd_wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX); }
+
+/* A record lock ends with its process, is not inherited by a fork, and reports its holder's id
+ * as the asker's namespace knows it. */
+static struct flock lock_on(int place)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = place, .l_len = 1};
+}
+
+bool rd_claim(int fd, int place)
+{
+    struct flock lock = lock_on(place);
+    return fcntl(fd, F_SETLK, &lock) == 0;
+}
+
+int rd_claimant(int fd, int place)
+{
+    struct flock lock = lock_on(place);
+    if (fcntl(fd, F_GETLK, &lock) != 0)
+        return 0;
+    if (lock.l_type == F_UNLCK)
+        return -1;
+    return lock.l_pid > 0 ? lock.l_pid : 0;
+}
+
+void *rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherited)
+{
+    int access = PROT_READ | (writable ? PROT_WRITE : 0);
+    void *address = mmap(NULL, bytes, access, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
+    if (address == MAP_FAILED)
+        return NULL;
+    madvise(address, bytes, MADV_DONTDUMP); /* a core dump would fill in every hole */
+    if (!inherited)
+        madvise(address, bytes, MADV_DONTFORK);
+    return address;
+}
+
+void rd_unmap(void *address, size_t bytes)
+{
+    if (address)
+        munmap(address, bytes);
+}
+
+bool rd_commit(int fd, uint64_t offset, size_t bytes)
+{
+    while (fallocate(fd, 0, (off_t)offset, (off_t)bytes) != 0)
+        if (errno != EINTR)
+            return errno == EOPNOTSUPP || errno == ENOSYS;
+    return true;
+}
+
+void rd_decommit(int fd, uint64_t offset, size_t bytes)
+{
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes);
+}
+
+void rd_prefer_huge_pages(void *address, size_t bytes)
+{
+    size_t skipped = -(uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE);
+    if (bytes > skipped)
+        madvise((char *)address + skipped, bytes - skipped, MADV_HUGEPAGE);
+}
+
+void rd_allow_readers(int ancestor) { prctl(PR_SET_PTRACER, (unsigned long)ancestor, 0, 0, 0); }
+
+bool rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes)
+{
+    uint64_t cookie = ~process->cookie;
+    struct iovec here[] = {{&cookie, sizeof cookie}, {into, bytes}};
+    struct iovec there[] = {{(void *)(uintptr_t)process->cookie_place, sizeof cookie},
+                            {(void *)(uintptr_t)place, bytes}};
+    ssize_t got = process_vm_readv(process->id, here, 2, there, 2, 0);
+    return got == (ssize_t)(sizeof cookie + bytes) && cookie == process->cookie;
+}

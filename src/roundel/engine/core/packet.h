@@ -1,0 +1,94 @@
+/* What ranks send each other, on every route.
+ *
+ * A short message is one EAGER packet. A long one starts with an ANNOUNCE. Once that meets its
+ * receive, the receiver either reads the sender's memory and answers DONE, or answers ASK and
+ * gets the bytes in DATA packets. The other kinds are notes, which belong to no step. */
+#ifndef RD_PACKET_H
+#define RD_PACKET_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum rd_packet_kind {
+    RD_EAGER,
+    RD_ANNOUNCE,
+    RD_ASK,
+    RD_ASK_DIRECT, /* as ASK, but the route itself moves the bytes between the arrays */
+    RD_DATA,
+    RD_DONE,
+    RD_DEFINE, /* the text of a signature, ahead of its first use */
+    RD_CREDIT, /* eager messages were consumed, so more may come */
+    RD_PROBE,  /* "I wait for you in this call": finds ranks that disagree and send nothing */
+    RD_BREAK,  /* collectives from this number on have failed */
+    RD_CLOSE,  /* the sender is done with this communicator */
+    RD_REVOKE, /* the sender gave up an announced point-to-point message */
+    RD_REFUSE, /* its receiver did */
+    RD_BYE,    /* the sender has ended; on one machine its beacon says so */
+};
+
+enum { RD_INLINE = 24, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };
+
+#define RD_POINT_TO_POINT (UINT64_C(1) << 63)
+
+/* One cache line, so a short message arrives together with its flag and its signature. */
+typedef struct {
+    union {
+        char bytes[RD_INLINE];
+        struct {
+            uint64_t length; /* of the message; the offset in an ASK; the amount of a CREDIT */
+            uint64_t place;  /* ANNOUNCE: where the sender holds it in one piece, or 0 */
+            uint32_t id;     /* names an announced message among those of its link */
+            uint32_t size;   /* of the payload that travels behind this packet */
+        };
+    };
+    uint64_t context;
+    uint64_t number; /* the call's number << 16 | its run; or RD_POINT_TO_POINT | the source */
+    uint64_t signature;
+    uint64_t extent;
+    uint32_t address; /* rd_address(), or the tag */
+    uint8_t kind;
+    uint8_t inline_size; /* or RD_OUT_OF_LINE */
+    _Atomic uint16_t flag; /* ring.h's */
+} rd_packet;
+
+_Static_assert(sizeof(rd_packet) == 64, "a packet is one cache line");
+
+/* What kind of call an operation is. Only the hash travels with each message. */
+typedef struct {
+    uint64_t hash;
+    char text[RD_TEXT];
+} rd_signature;
+
+/* comm/faults.py words these, and adds codes after RD_GAVE_UP. */
+enum rd_fault_code {
+    RD_DIFFERENT_CALLS = 1,
+    RD_DIFFERENT_LENGTHS,
+    RD_GONE,
+    RD_CLOSED,
+    RD_EXHAUSTED,
+    RD_ROUTE_FAILED,
+    RD_CANCELLED,
+    RD_GAVE_UP,
+};
+
+/* Why an operation failed. In a disagreement, entry 0 is the sender's and 1 the receiver's.
+ * Otherwise ranks[0] is the cause. Ranks are numbered in the world. */
+typedef struct {
+    int32_t code, ranks[2], unused;
+    uint64_t number;
+    uint64_t extents[2], lengths[2];
+    char texts[2][RD_TEXT];
+} rd_fault;
+
+static inline size_t rd_payload_size(const rd_packet *packet)
+{
+    return packet->inline_size == RD_OUT_OF_LINE ? packet->size : packet->inline_size;
+}
+
+static inline size_t rd_message_length(const rd_packet *packet)
+{
+    return packet->kind == RD_EAGER ? rd_payload_size(packet) : packet->length;
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* What the engine needs from the operating system. linux.c is the one file that knows how. */
+#ifndef RD_SYSTEM_H
+#define RD_SYSTEM_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+int64_t rd_now(void); /* nanoseconds */
+
+/* Sleeps while *word is `seen`, for at most `nanoseconds` unless that is negative.
+ * False if a signal ended the sleep. */
+bool rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds);
+void rd_wake(_Atomic uint32_t *word);
+
+/* A rank holds a lock on byte `place` of the segment while it lives. */
+bool rd_claim(int fd, int place);
+/* The process that holds it: its id, 0 if that is hidden from us, or -1 if there is none. */
+int rd_claimant(int fd, int place);
+
+/* NULL on failure, with errno set. */
+void *rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherited);
+void rd_unmap(void *address, size_t bytes);
+/* Backs a part of the segment with memory, so that using it can't raise a signal; or frees it. */
+bool rd_commit(int fd, uint64_t offset, size_t bytes);
+void rd_decommit(int fd, uint64_t offset, size_t bytes);
+void rd_prefer_huge_pages(void *address, size_t bytes);
+
+/* Lets the descendants of process `ancestor` read this one, where Yama would stop them. */
+void rd_allow_readers(int ancestor);
+
+typedef struct {
+    int id;
+    uint64_t cookie, cookie_place; /* proof that `id` still names the process that we mean */
+} rd_process;
+
+bool rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes);
+
+/* Orders earlier stores before later loads. ThreadSanitizer knows no fences, so it gets an
+ * operation on a common word, which orders as much. */
+static inline void rd_fence(void)
+{
+#if defined(__SANITIZE_THREAD__)
+    static _Atomic int common;
+    atomic_fetch_add(&common, 1);
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+static inline void rd_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+#endif

@@ -1,0 +1,64 @@
+"""Load the compiled engine, and give its refusals their words."""
+
+from __future__ import annotations
+
+from . import _native
+from ._native import (
+    Caller,
+    Context,
+    Engine,
+    Entry,
+    Operation,
+    Plan,
+    Program,
+    Repeatable,
+    address_of,
+    allow_readers,
+    use_types,
+)
+
+__all__ = [
+    "KERNELS",
+    "MAX_REQUESTS",
+    "Caller",
+    "Context",
+    "Engine",
+    "Entry",
+    "Operation",
+    "Plan",
+    "Program",
+    "Repeatable",
+    "address_of",
+    "allow_readers",
+    "use_types",
+]
+
+MAX_REQUESTS = 2**17
+
+# By `enum rd_status`, from RD_BAD_TABLES on.
+_REFUSALS: list[tuple[type[Exception], str]] = [
+    (ValueError, "malformed schedule: its tables don't match its counts"),
+    (ValueError, "malformed schedule: a temporary is out of range"),
+    (ValueError, "malformed schedule: a block is out of range"),
+    (ValueError, "malformed schedule: a step has a wrong kind, peer, ordinal or operand"),
+    (ValueError, "malformed schedule: a step waits for a later one, or for none that exists"),
+    (ValueError, "malformed schedule: a step's operands differ in length"),
+    (ValueError, "the arrays don't hold the blocks that the schedule names"),
+    (RuntimeError, f"a rank can have {MAX_REQUESTS:,} requests in flight; wait for some first"),
+    (ValueError, "timeout must be zero or more seconds"),
+    (ValueError, "this communicator is closed"),
+    (RuntimeError, "this process is a fork of a rank, and can't use that rank's communicators"),
+    (RuntimeError, "this communicator's job has ended"),
+]
+
+
+def _refusal(status: int) -> Exception:
+    kind, text = _REFUSALS[status - 2]
+    return kind(text)
+
+
+_native.word_refusals(_refusal)
+
+# An operation with more bytes than this writes past the cache.
+CACHE_BYTES = 24 * 1024 * 1024
+KERNELS = _native.choose_kernels(False, CACHE_BYTES)
