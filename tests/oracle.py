@@ -62,6 +62,12 @@ class Trial:
         far = (1 - side, comm.remote_size) if self.inter else (0, comm.size)
         self.partners = [(far[0], rank) for rank in range(far[1])]
         self.root = (root_side if self.inter else 0, root)
+        self._share = slice(None)
+        if self.inter and collective == "reduce_scatterv":
+            # As in MPI, each group cuts the other's reduction by counts of its own.
+            edges = [rows * rank**2 // comm.size**2 for rank in range(comm.size + 1)]
+            self.kind, self._share = "allreduce", slice(*edges[comm.rank : comm.rank + 2])
+            self._own_counts = np.diff(edges).tolist()
         self.sources, self.targets = self._sources(), self._targets()
         self.counts = [self._length(self.me, target) for target in self.targets]
         self.recv_counts = [self._length(source, self.me) for source in self.sources]
@@ -93,7 +99,8 @@ class Trial:
             if self.inter and self.me[0] == self.root[0]:
                 keywords["root"] = roundel.ROOT if self.me == self.root else None
         if self.collective in ("alltoallv", "reduce_scatterv", "scatterv"):
-            keywords["counts"] = self.counts if self.targets else None
+            counts = self._own_counts if self.kind == "allreduce" else self.counts
+            keywords["counts"] = counts if self.targets else None
         if self.collective in ("alltoallv", "allgatherv", "gatherv") and self.sources:
             keywords["recv_counts" if self.kind == "alltoall" else "counts"] = self.recv_counts
         if self.collective == "barrier":
@@ -129,7 +136,9 @@ class Trial:
     def expected(self, turn):
         """This rank's result."""
         blocks = (self._block(source, self.me, turn) for source in self.sources)
-        return reduce(self.op, blocks) if self.collective in REDUCING else joined(blocks)
+        if self.collective in REDUCING:
+            return reduce(self.op, blocks)[self._share]
+        return joined(blocks)
 
     def _sources(self):
         """The ranks whose blocks make up this rank's result, in order."""
@@ -153,7 +162,7 @@ class Trial:
         return [] if self.kind == "barrier" else [None]
 
     def _length(self, source, target):
-        if self.kind == self.collective:  # between two groups, each may have its own length
+        if self.kind in (self.collective, "allreduce"):  # two groups may each have their own length
             return self.rows + (source[0] if self.kind in ("alltoall", "allgather") else 0)
         if self.kind == "alltoall":
             key = sum(target) + sum(source) * (1 if self.in_place else 2)
@@ -171,6 +180,7 @@ class Trial:
     def _allocate(self):
         reduces = self.collective in REDUCING
         rows_in, rows_out = sum(self.counts), sum(self.recv_counts[: 1 if reduces else None])
+        rows_out = len(range(rows_out)[self._share])
         self.x = self.out = None
         self._overwritten = slice(0)
         if not (self.in_place and self.targets and self.sources):

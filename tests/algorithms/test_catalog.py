@@ -49,7 +49,8 @@ def test_every_collective_has_a_documented_algorithm_with_no_conditions(collecti
         free = [one for one in algorithms.values() if not one.unmet(setting, commutative=False)]
         assert bool(free) != (inter and collective in ("scan", "exscan"))
         for name, one in algorithms.items():
-            assert (one.name, one.collective, one.inter) == (name, collective, inter)
+            runs = "allreduce" if inter and collective == "reduce_scatterv" else collective
+            assert (one.name, one.collective, one.inter) == (name, runs, inter)
             assert "\n\n" in one.__doc__
             assert ("Needs a commutative" in " ".join(one.__doc__.split())) == one.commutative
 

@@ -31,7 +31,7 @@ def test_the_choice_meets_its_conditions_and_builds_no_schedule(collective, monk
         for setting in settings:
             for nbytes in [None, *SIZES]:
                 chosen = selector.choose(collective, setting, nbytes, False)
-                assert chosen.collective == collective
+                assert chosen in catalog(collective, inter=bool(setting.first_group)).values()
                 assert chosen.unmet(setting, commutative=False) is None
 
 
@@ -136,6 +136,13 @@ def test_explain_gives_the_choice_the_prices_and_what_is_ruled_out():
     assert rows[0].split()[:2] == ["*", chosen]
     assert {row[2:].split()[0] for row in rows} == set(catalog("allreduce"))
     assert ["ring", "needs", "a", "commutative", "operator"] in [row.split() for row in rows]
+
+
+@pytest.mark.parametrize("first", [1, 100])
+def test_between_two_groups_the_larger_one_decides_wherever_the_root_is(first):
+    assert {pick("bcast", Setting(101, root, None, first), None) for root in (0, 100)} == {
+        "binomial"
+    }
 
 
 def test_scan_between_two_groups_is_refused():

@@ -120,7 +120,7 @@ def allgather_leaders(s: Builder) -> None:
     trees.spread(s, node, s.output)
 
 
-@_between("reduce_scatter", "reduce_scatterv", cost=lambda p, q: _all_pairs(p, q, reduces=True))
+@_between("reduce_scatter", cost=lambda p, q: _all_pairs(p, q, reduces=True))
 def reduce_scatter_direct(s: Builder) -> None:
     """Send each block to its owner, which reduces them from left to right.
 
@@ -133,7 +133,6 @@ def reduce_scatter_direct(s: Builder) -> None:
 
 @_between(
     "reduce_scatter",
-    "reduce_scatterv",
     cost=lambda p, q: (trees.combine_cost(p, 2).times(q), Stage(1, p, p, busy=1 / p)),
 )
 def reduce_scatter_binomial(s: Builder) -> None:

@@ -17,6 +17,9 @@ _COSTS: dict[Algorithm, Callable[[Setting], Cost]] = {}
 def catalog(collective: str, *, inter: bool = False) -> dict[str, Algorithm]:
     """A collective's built-in algorithms by name: inside one group, or with `inter` between two."""
     named(collective)
+    if inter and collective == "reduce_scatterv":
+        # A group doesn't know the other's counts, so the two swap their whole reductions.
+        collective = "allreduce"
     module = "inter" if inter else collective.removesuffix("v")
     import_module(f".{module}", __package__)
     return dict(_CATALOG.get((collective, bool(inter)), {}))
