@@ -19,6 +19,8 @@ python.extension_module(
     engine / 'binding/entry_type.c',
     engine / 'binding/module.c',
     engine / 'binding/plan_type.c',
+    engine / 'binding/request_end.c',
+    engine / 'binding/request_run.c',
     engine / 'binding/request_type.c',
     engine / 'core/bind.c',
     engine / 'core/context.c',

@@ -149,7 +149,8 @@ def _from_dlpack(value: Any, name: str) -> Array:
             if value.dtype == torch.bfloat16:  # NumPy's DLPack reader lacks this one
                 import ml_dtypes
 
-                return np.from_dlpack(value.view(torch.int16)).view(ml_dtypes.bfloat16)
+                bits: Array = np.from_dlpack(value.view(torch.int16))
+                return bits.view(np.dtype(ml_dtypes.bfloat16))
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, ImportError) as error:
         raise TypeError(f"{name} can't be viewed as an array: {error}") from error

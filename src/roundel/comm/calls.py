@@ -143,7 +143,7 @@ class Description:
         return Call(plan, given, result, before, after, repeats)
 
     def of_blocks(self, inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> Call:
-        """A call that moves bytes between contiguous arrays, one for each block, which are apart."""
+        """A call that moves bytes between separate contiguous arrays, one for each block."""
         size_class = -1
         if (lead := lead_side(self.name, self.setting)) >= 0:
             blocks = (inputs, outputs)[lead]
@@ -314,8 +314,16 @@ class Description:
         style = self._style
         label = style.label or self.name
         return Kind(
-            *(self.name, label, self.setting, style.persistent),
-            *(dtype, row_shape, op, algorithm, shift, size_class),
+            self.name,
+            label,
+            self.setting,
+            style.persistent,
+            dtype,
+            row_shape,
+            op,
+            algorithm,
+            shift,
+            size_class,
         )
 
 

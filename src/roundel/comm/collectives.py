@@ -253,7 +253,7 @@ class Collectives(Caller, Generic[R]):
     def _must_exchange(self, collective: str, missing: str) -> None:
         if not self._exchanges:
             raise ValueError(
-                f"a non-blocking {collective} needs `{missing}`, because it can't wait to ask for them"
+                f"a non-blocking {collective} needs `{missing}`, since it can't wait for a peer"
             )
 
     def _sized(self) -> Collectives[Any]:

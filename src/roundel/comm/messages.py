@@ -51,7 +51,7 @@ def send(
     flags: Flag = Flag.NONE,
     before: Callable[[], object] | None = None,
 ) -> Any:
-    """Send the memory of contiguous arrays as one message. `before` runs at each persistent start."""
+    """Send contiguous arrays as one message. `before` runs at each persistent start."""
     peer = group.partner(dest, "dest")
     return group.message(mode, plan, Kind.SEND, arrays, peer, _tag(tag), flags, None, before, None)
 

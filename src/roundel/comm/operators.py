@@ -47,7 +47,7 @@ _NATIVE = {
 }
 # As `enum rd_half_type` and `enum rd_half_operator`.
 _HALF_TYPES = {"float16": 0, "bfloat16": 1}
-_HALF_OPERATORS = {np.add: 0, np.multiply: 1}
+_HALF_OPERATORS: dict[np.ufunc, int] = {np.add: 0, np.multiply: 1}
 
 
 class Operator(NamedTuple):

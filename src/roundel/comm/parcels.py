@@ -36,7 +36,7 @@ def pack(value: object) -> list[Array]:
     try:
         text = pickle.dumps(value, 5, buffer_callback=keep_inside)
     except (pickle.PicklingError, AttributeError):  # a lambda, or a class of a notebook
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         buffers.clear()
         text = cloudpickle.dumps(value, 5, buffer_callback=keep_inside)

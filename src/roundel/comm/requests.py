@@ -71,7 +71,7 @@ def wait_all(requests: Iterable[Request]) -> list[Any]:
 
 
 def wait_any(requests: Iterable[Request]) -> int:
-    """Wait until one of the requests has ended, and return its index. Its `wait()` has the result."""
+    """Wait until a request has ended, and return its index. Its `wait()` has the result."""
     pending = _checked(requests)
     if not pending:
         raise ValueError("wait_any needs at least one request")

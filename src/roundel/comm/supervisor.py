@@ -93,7 +93,7 @@ class Supervisor:
             self._thread.join(None if wait else TICK)  # it may be inside a slow operator
 
     def see_to_backlog(self) -> None:
-        """Make sure that notes which found no room get out even if this rank makes no more calls."""
+        """See that notes which found no room get out, even if this rank makes no more calls."""
         if not self._job.ended and self._job.engine.has_backlog():
             self.start_background()
 

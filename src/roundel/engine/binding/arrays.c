@@ -2,7 +2,8 @@
  *
  * bind_given takes what comm/ has checked and staged, and checks only that memory is safe.
  * bind_repeat takes a call like one that comm/ has seen: same dtypes, layouts and row shapes, but
- * new arrays, lengths and counts. It accepts only the plain cases, and comm/ deals with the rest. */
+ * new arrays, lengths and counts. It accepts only the plain cases, and comm/ deals with the rest.
+ */
 #include "binding.h"
 
 bool piece_of_array(PyObject *object, bool writable, rd_piece *piece)
@@ -24,8 +25,9 @@ static bool holds_integers(PyObject *table, int32_t count)
     if (PyList_CheckExact(table) || PyTuple_CheckExact(table))
         return PySequence_Fast_GET_SIZE(table) == count;
     PyArrayObject *array = (PyArrayObject *)table;
-    return PyArray_CheckExact(table) && PyArray_NDIM(array) == 1 && PyArray_DIM(array, 0) == count &&
-           PyArray_ISSIGNED(array) && PyArray_ISBEHAVED_RO(array) && PyArray_ITEMSIZE(array) >= 4;
+    return PyArray_CheckExact(table) && PyArray_NDIM(array) == 1 &&
+           PyArray_DIM(array, 0) == count && PyArray_ISSIGNED(array) &&
+           PyArray_ISBEHAVED_RO(array) && PyArray_ITEMSIZE(array) >= 4;
 }
 
 /* Entry `index` of a table of counts or displacements, in bytes. */
@@ -151,8 +153,8 @@ static PyObject *new_output(const Plan *plan, PyArrayObject *like, size_t bytes)
     for (int axis = 1; axis < axes; axis++)
         shape[axis] = PyArray_DIM(like, axis);
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(like));
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, axes || plan->keeps_shape ? axes : 1,
-                                           shape, NULL, NULL, 0, NULL);
+    PyObject *array = PyArray_NewFromDescr(
+        &PyArray_Type, dtype, axes || plan->keeps_shape ? axes : 1, shape, NULL, NULL, 0, NULL);
     if (!array)
         PyErr_Clear();
     return array;
@@ -215,8 +217,8 @@ enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN])
     rd_piece arrays[2] = {{0}};
     PyObject *input = given[ARRAY], *output = given[PER_SIDE + ARRAY];
     if (sides[0].count) {
-        if (!piece_of_array(input, false, &arrays[0]) || !cut_input(plan, &sides[0], given, arrays[0]) ||
-            !lay_over(&sides[0], arrays[0]))
+        if (!piece_of_array(input, false, &arrays[0]) ||
+            !cut_input(plan, &sides[0], given, arrays[0]) || !lay_over(&sides[0], arrays[0]))
             return RD_BAD_BLOCKS;
         request->arrays[0] = Py_NewRef(input);
     }

@@ -26,10 +26,11 @@ enum { ARRAY, COUNTS, DISPLS, PER_SIDE, GIVEN = 2 * PER_SIDE };
 typedef struct {
     PyObject_HEAD
     rd_engine *core;
-    unsigned forks;       /* `forks` when it was made */
+    unsigned forks; /* `forks` when it was made */
     bool ended, has_thread;
     int64_t first_wait;   /* nanoseconds before the supervisor takes over a wait */
     PyObject *supervisor; /* comm/supervisor.py */
+    PyObject *tracer;     /* comm/trace.py, or NULL */
     PyObject *orphans;    /* running requests that their callers dropped */
     Py_ssize_t sweep_at;
 } Engine;
@@ -53,7 +54,7 @@ typedef struct {
     rd_reducer reducer;
     PyObject *operator; /* the ufunc that owns the loop, or the callback */
     size_t row_bytes, grain;
-    int lead;       /* the side whose lengths all ranks know, or -1 */
+    int lead; /* the side whose lengths all ranks know, or -1 */
     bool uneven[2];
     /* The rest lets a repeated call skip Python. See arrays.c. */
     int sources[GIVEN];
@@ -72,6 +73,7 @@ typedef struct {
     bool unwraps; /* the result is a new 0-d array, which stands for a scalar */
     int32_t source, tag;
     size_t received;
+    int64_t began, waited_from; /* only while tracing */
 } Request;
 
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RequestType, RepeatableType,
@@ -99,7 +101,7 @@ enum rd_status bind_given(Request *request, PyObject *const given[GIVEN]);
 enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN]);
 bool piece_of_array(PyObject *array, bool writable, rd_piece *piece);
 
-/* request_type.c */
+/* request_*.c */
 Request *request_new(Context *context, Plan *plan, rd_op *op, enum mode mode);
 /* Takes over the reference to a bound request. Gives the result if blocking, else the request. */
 PyObject *request_launch(Request *request, enum mode mode);

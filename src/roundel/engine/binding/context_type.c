@@ -68,8 +68,8 @@ static PyObject *context_message(Context *self, PyObject *args)
     PyObject *arrays, *result, *before, *after;
     Plan *plan;
     int mode, kind, peer, tag, flags;
-    if (!PyArg_ParseTuple(args, "iO!iO!iiiOOO", &mode, &PlanType, &plan, &kind, &PyTuple_Type, &arrays,
-                          &peer, &tag, &flags, &result, &before, &after) ||
+    if (!PyArg_ParseTuple(args, "iO!iO!iiiOOO", &mode, &PlanType, &plan, &kind, &PyTuple_Type,
+                          &arrays, &peer, &tag, &flags, &result, &before, &after) ||
         !context_usable(self))
         return NULL;
     int32_t count = (int32_t)PyTuple_GET_SIZE(arrays);
@@ -112,7 +112,8 @@ static PyMethodDef context_methods[] = {
     {0},
 };
 
-static PyGetSetDef context_attributes[] = {{"upcoming", (getter)get_upcoming, NULL, NULL, NULL}, {0}};
+static PyGetSetDef context_attributes[] = {{"upcoming", (getter)get_upcoming, NULL, NULL, NULL},
+                                           {0}};
 
 PyTypeObject ContextType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Context",

@@ -18,7 +18,8 @@ static PyObject *copy_of(rd_task *task, int operand)
     npy_intp bytes = (npy_intp)task->length;
     PyObject *copy = PyArray_SimpleNew(1, &bytes, NPY_UINT8);
     if (copy)
-        rd_cursor_gather(&task->cursors[operand], PyArray_DATA((PyArrayObject *)copy), task->length);
+        rd_cursor_gather(&task->cursors[operand], PyArray_DATA((PyArrayObject *)copy),
+                         task->length);
     return copy;
 }
 
@@ -26,9 +27,11 @@ static bool apply_operator(Engine *self, rd_task *task)
 {
     Request *request = task->op->owner;
     PyObject *left = copy_of(task, RD_LEFT), *right = left ? copy_of(task, RD_RIGHT) : NULL;
-    PyObject *result = right ? PyObject_CallMethod(self->supervisor, "reduce", "OOOO", request,
-                                                   request->plan->operator ? request->plan->operator : Py_None, left, right)
-                             : NULL;
+    PyObject *result =
+        right ? PyObject_CallMethod(self->supervisor, "reduce", "OOOO", request,
+                                    request->plan->operator ? request->plan->operator : Py_None,
+                                    left, right)
+              : NULL;
     rd_piece piece;
     if (result && piece_of_array(result, false, &piece) && piece.bytes == task->length) {
         for (size_t done = 0, run; done < piece.bytes; done += run) {
@@ -36,7 +39,8 @@ static bool apply_operator(Engine *self, rd_task *task)
             rd_copy(rd_cursor_take(&task->cursors[RD_TARGET], run), piece.address + done, run);
         }
     } else {
-        request_abort(request, RD_GAVE_UP, result ? "" : ((PyTypeObject *)PyErr_Occurred())->tp_name, -1);
+        request_abort(request, RD_GAVE_UP,
+                      result ? "" : ((PyTypeObject *)PyErr_Occurred())->tp_name, -1);
     }
     Py_XDECREF(left);
     Py_XDECREF(right);
@@ -98,8 +102,11 @@ static PyObject *engine_wait_any(Engine *self, PyObject *args)
     for (size_t i = 0; i < count; i++) {
         ops[i] = each[i]->op;
         each[i]->waiters++;
+        if (each[i]->began && !each[i]->waited_from)
+            each[i]->waited_from = rd_now();
     }
-    bool fine = engine_wait(self, &(rd_goal){ops, count, rd_now() + (int64_t)(seconds * 1e9), patient});
+    bool fine =
+        engine_wait(self, &(rd_goal){ops, count, rd_now() + (int64_t)(seconds * 1e9), patient});
     for (size_t i = 0; i < count; i++)
         each[i]->waiters--;
     PyMem_Free(ops);
@@ -137,10 +144,10 @@ static size_t fill_rows(rd_engine *core, row *rows, bool *busy)
                 continue;
             *busy |= op->pins || (task && (task->state == RD_READY || task->state == RD_PULLING));
             if (rows)
-                rows[count] = (row){Py_NewRef(op->owner),
-                                    !task || task->step->kind > RD_RECV ? NO_PEER
-                                    : task->link                        ? task->link->rank
-                                                                        : RD_ANY};
+                rows[count] =
+                    (row){Py_NewRef(op->owner), !task || task->step->kind > RD_RECV ? NO_PEER
+                                                : task->link ? task->link->rank
+                                                             : RD_ANY};
             count++;
         }
     return count;
@@ -221,11 +228,13 @@ static PyObject *engine_heap_array(Engine *self, PyObject *args)
         return NULL;
     rd_engine *core = self->core;
     char *heap = rd_engine_heap(core);
-    if (!heap || offset < 0 || bytes < 0 || (size_t)offset + (size_t)bytes > core->layout.heap_bytes)
+    if (!heap || offset < 0 || bytes < 0 ||
+        (size_t)offset + (size_t)bytes > core->layout.heap_bytes)
         Py_RETURN_NONE;
     bool committed;
     Py_BEGIN_ALLOW_THREADS
-    committed = rd_commit(core->fd, rd_heap_offset(core, core->rank) + (size_t)offset, (size_t)bytes);
+    committed =
+        rd_commit(core->fd, rd_heap_offset(core, core->rank) + (size_t)offset, (size_t)bytes);
     Py_END_ALLOW_THREADS
     if (!committed)
         return PyErr_NoMemory();
@@ -242,7 +251,8 @@ static PyObject *engine_heap_free(Engine *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "nn", &offset, &bytes))
         return NULL;
     if (!inherited(self))
-        rd_decommit(self->core->fd, rd_heap_offset(self->core, self->core->rank) + (size_t)offset, (size_t)bytes);
+        rd_decommit(self->core->fd, rd_heap_offset(self->core, self->core->rank) + (size_t)offset,
+                    (size_t)bytes);
     Py_RETURN_NONE;
 }
 
@@ -266,6 +276,12 @@ static PyObject *engine_supervise(Engine *self, PyObject *args)
         return NULL;
     Py_SETREF(self->supervisor, Py_NewRef(supervisor));
     self->first_wait = seconds * 1e9 < RD_TICK ? (int64_t)(seconds * 1e9) : RD_TICK;
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_trace(Engine *self, PyObject *tracer)
+{
+    Py_XSETREF(self->tracer, Py_NewRef(tracer));
     Py_RETURN_NONE;
 }
 
@@ -314,6 +330,7 @@ static void engine_dealloc(Engine *self)
     }
     Py_XDECREF(self->supervisor);
     Py_XDECREF(self->orphans);
+    Py_XDECREF(self->tracer);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -330,6 +347,7 @@ static PyMethodDef engine_methods[] = {
     {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},
     {"leave", METHOD(engine_leave), METH_O, NULL},
     {"supervise", METHOD(engine_supervise), METH_VARARGS, NULL},
+    {"trace", METHOD(engine_trace), METH_O, NULL},
     {"use_route", METHOD(engine_use_route), METH_O, NULL},
     {0},
 };

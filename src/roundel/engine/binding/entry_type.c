@@ -49,7 +49,8 @@ static bool sort_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t
         sorted[i] = i < count ? args[i] : NULL;
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         Py_ssize_t at = count;
-        while (at < entry->count && PyTuple_GET_ITEM(entry->names, at) != PyTuple_GET_ITEM(keywords, i))
+        while (at < entry->count &&
+               PyTuple_GET_ITEM(entry->names, at) != PyTuple_GET_ITEM(keywords, i))
             at++;
         if (at == entry->count)
             return false;
@@ -93,7 +94,8 @@ static bool make_key(const Entry *entry, PyObject *const *sorted, key *key)
         else if (role != OTHER && !add_array(key, (PyArrayObject *)argument))
             return false;
         else if (role == OTHER && PyLong_CheckExact(argument))
-            key->word[key->words++] = (uintptr_t)PyLong_AsLongAndOverflow(argument, &overflow) << 1 | 1;
+            key->word[key->words++] =
+                (uintptr_t)PyLong_AsLongAndOverflow(argument, &overflow) << 1 | 1;
         else if (role == OTHER)
             add_object(key, argument);
     }
@@ -158,7 +160,8 @@ static bool is_call(PyObject *object)
 {
     if (!Py_IS_TYPE(object, call_type) || PyTuple_GET_SIZE(object) != CALL_FIELDS)
         return false;
-    PyObject *plan = PyTuple_GET_ITEM(object, CALL_PLAN), *given = PyTuple_GET_ITEM(object, CALL_GIVEN);
+    PyObject *plan = PyTuple_GET_ITEM(object, CALL_PLAN),
+             *given = PyTuple_GET_ITEM(object, CALL_GIVEN);
     return Py_IS_TYPE(plan, &PlanType) && ((Plan *)plan)->program && PyTuple_Check(given) &&
            PyTuple_GET_SIZE(given) == GIVEN;
 }
@@ -168,7 +171,8 @@ static PyObject *caller_run(Caller *self, PyObject *call)
     if (!self->context || !is_call(call))
         return PyErr_BadArgument(), NULL;
     PyObject **fields = &PyTuple_GET_ITEM(call, 0);
-    Request *request = context_usable(self->context) ? request_for(self, (Plan *)fields[CALL_PLAN]) : NULL;
+    Request *request =
+        context_usable(self->context) ? request_for(self, (Plan *)fields[CALL_PLAN]) : NULL;
     if (!request)
         return NULL;
     request->result = Py_NewRef(fields[CALL_RESULT]);
@@ -258,7 +262,8 @@ static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     const char *roles;
     Py_ssize_t count;
     int positional;
-    if (!PyArg_ParseTuple(args, "OO!iy#", &describe, &PyTuple_Type, &names, &positional, &roles, &count))
+    if (!PyArg_ParseTuple(args, "OO!iy#", &describe, &PyTuple_Type, &names, &positional, &roles,
+                          &count))
         return NULL;
     if (count >= MOST_PARAMETERS || count != PyTuple_GET_SIZE(names) || positional > count)
         return PyErr_BadArgument(), NULL;

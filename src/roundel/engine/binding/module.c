@@ -22,9 +22,10 @@ PyObject *fault_to_tuple(const rd_fault *fault)
 {
     return Py_BuildValue("i(ii)K(KK)(KK)(y#y#)", fault->code, fault->ranks[0], fault->ranks[1],
                          (unsigned long long)fault->number, (unsigned long long)fault->extents[0],
-                         (unsigned long long)fault->extents[1], (unsigned long long)fault->lengths[0],
-                         (unsigned long long)fault->lengths[1], fault->texts[0], (Py_ssize_t)RD_TEXT,
-                         fault->texts[1], (Py_ssize_t)RD_TEXT);
+                         (unsigned long long)fault->extents[1],
+                         (unsigned long long)fault->lengths[0],
+                         (unsigned long long)fault->lengths[1], fault->texts[0],
+                         (Py_ssize_t)RD_TEXT, fault->texts[1], (Py_ssize_t)RD_TEXT);
 }
 
 static PyObject *word_refusals(PyObject *Py_UNUSED(module), PyObject *function)

@@ -52,7 +52,8 @@ static PyObject *plan_use_loop(Plan *self, PyObject *args)
     PyObject *ufunc;
     PyArray_Descr *dtype;
     int half_type, half_operator;
-    if (!PyArg_ParseTuple(args, "OO!ii", &ufunc, &PyArrayDescr_Type, &dtype, &half_type, &half_operator))
+    if (!PyArg_ParseTuple(args, "OO!ii", &ufunc, &PyArrayDescr_Type, &dtype, &half_type,
+                          &half_operator))
         return NULL;
     if (strcmp(Py_TYPE(ufunc)->tp_name, "numpy.ufunc") != 0 || half_type > RD_BFLOAT16 ||
         half_operator > RD_MULTIPLY || !PyDataType_ELSIZE(dtype) ||

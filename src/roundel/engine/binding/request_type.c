@@ -1,16 +1,7 @@
-/* A request owns an operation, and keeps alive all that the operation touches.
- *
- * What goes well and quickly is handled here. A wait that lasts and any failure go to the
- * supervisor, in Python. */
-#include "binding.h"
+/* A request owns an operation, and keeps alive all that the operation touches. */
+#include "request.h"
 
 #include <structmember.h>
-
-enum { WORTH_A_NUDGE = 256 << 10 };
-
-static Engine *engine_of(const Request *request) { return request->context->engine; }
-
-static bool is_running(const Request *request) { return request->active && rd_op_running(request->op); }
 
 Request *request_new(Context *context, Plan *plan, rd_op *op, enum mode mode)
 {
@@ -36,7 +27,7 @@ Request *request_new(Context *context, Plan *plan, rd_op *op, enum mode mode)
     return self;
 }
 
-static void drop_op(Request *self)
+void drop_op(Request *self)
 {
     rd_op *op = self->op;
     if (!op || self->waiters)
@@ -62,312 +53,6 @@ void request_abort(Request *self, int code, const char *text, int rank)
     rd_lock(core);
     rd_op_fail(self->op, &fault);
     rd_unlock(core);
-}
-
-/* ---- Ending */
-
-static void free_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
-
-static PyObject *take_allocated(rd_op *op)
-{
-    PyObject *owner = PyCapsule_New(op->allocated, NULL, free_capsule);
-    if (!owner)
-        return NULL;
-    npy_intp bytes = (npy_intp)op->received;
-    PyObject *array = PyArray_SimpleNewFromData(1, &bytes, NPY_UINT8, op->allocated);
-    op->allocated = NULL;
-    if (!array)
-        Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
-        Py_CLEAR(array);
-    return array;
-}
-
-static PyObject *take_exception(void)
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback)
-        PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
-}
-
-static PyObject *final_result(Request *self)
-{
-    rd_op *op = self->op;
-    if (op->allocated)
-        Py_XSETREF(self->result, take_allocated(op));
-    if (self->unwraps)
-        return PyArray_Return((PyArrayObject *)Py_NewRef(self->arrays[1]));
-    if (!self->result || !self->after)
-        return Py_XNewRef(self->result);
-    return PyObject_CallOneArg(self->after, self->result);
-}
-
-/* Deals with the end of a run, once. That leaves a result or an error. */
-static void conclude(Request *self)
-{
-    rd_op *op = self->op;
-    self->active = false;
-    self->source = op->source;
-    self->tag = op->tag;
-    self->received = op->received;
-    rd_op_reattach(op);
-    self->waiters++; /* the Python code below must not free the operation */
-    PyObject *outcome = op->failed
-                            ? PyObject_CallMethod(engine_of(self)->supervisor, "failure", "O", self)
-                            : final_result(self);
-    self->waiters--;
-    if (outcome && !op->failed)
-        Py_XSETREF(self->result, outcome);
-    else
-        Py_XSETREF(self->error, outcome ? outcome : take_exception());
-    if (!(op->flags & RD_PERSISTENT)) {
-        drop_op(self);
-        Py_CLEAR(self->arrays[0]);
-        Py_CLEAR(self->arrays[1]);
-        Py_CLEAR(self->after);
-    }
-}
-
-static PyObject *outcome_of(Request *self)
-{
-    if (self->active)
-        conclude(self);
-    if (PyList_GET_SIZE(engine_of(self)->orphans))
-        sweep_orphans(engine_of(self));
-    if (!self->error || self->error == Py_None)
-        return Py_NewRef(self->result ? self->result : Py_None);
-    PyErr_SetObject((PyObject *)Py_TYPE(self->error), self->error);
-    return NULL;
-}
-
-/* Nobody is told how an orphan failed, so a disagreement in one is still reported at exit. */
-static void conclude_unseen(Request *self)
-{
-    if (self->op->failed)
-        self->active = false;
-    else
-        conclude(self);
-}
-
-void sweep_orphans(Engine *engine)
-{
-    PyObject *orphans = engine->orphans, *kept = PyList_New(0);
-    if (!kept) {
-        PyErr_Clear();
-        return;
-    }
-    engine->orphans = kept;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(orphans); i++) {
-        Request *orphan = (Request *)PyList_GET_ITEM(orphans, i);
-        if (!is_running(orphan) && orphan->active)
-            conclude_unseen(orphan);
-        else if (orphan->active && PyList_Append(engine->orphans, (PyObject *)orphan) < 0)
-            PyErr_Clear(), Py_INCREF(orphan); /* a leak is better than freeing what is in use */
-    }
-    engine->sweep_at = 2 * PyList_GET_SIZE(engine->orphans);
-    Py_DECREF(orphans);
-}
-
-/* ---- Waiting */
-
-/* However a wait ends in an exception, the operation must not outlive it. */
-static PyObject *give_up(Request *self)
-{
-    PyObject *error = take_exception();
-    request_abort(self, RD_GAVE_UP, Py_TYPE(error)->tp_name, -1);
-    for (rd_op *op = self->op; is_running(self);) /* an operator or a route still has the arrays */
-        if (!engine_wait(engine_of(self), &(rd_goal){&op, 1, rd_now() + RD_TICK, true}))
-            PyErr_Clear();
-    PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_DECREF(error);
-    return NULL;
-}
-
-/* The supervisor raises what ends the operation. It returns what only ends this wait. */
-static bool wait_long(Request *self, PyObject *timeout, double seconds)
-{
-    Engine *engine = engine_of(self);
-    rd_op *op = self->op;
-    int64_t began = rd_now();
-    int64_t most = seconds * 1e9 < (double)engine->first_wait ? (int64_t)(seconds * 1e9) : engine->first_wait;
-    self->waiters++;
-    PyObject *verdict = engine_wait(engine, &(rd_goal){&op, 1, began + most, false}) ? Py_NewRef(Py_None) : NULL;
-    if (verdict && is_running(self))
-        Py_SETREF(verdict, PyObject_CallMethod(engine->supervisor, "wait", "(O)Od", self, timeout,
-                                               (double)(rd_now() - began) / 1e9));
-    if (!verdict)
-        give_up(self);
-    else if (verdict != Py_None)
-        PyErr_SetObject((PyObject *)Py_TYPE(verdict), verdict);
-    self->waiters--;
-    bool ended = verdict == Py_None;
-    Py_XDECREF(verdict);
-    return ended;
-}
-
-static void hurry(rd_op *op, bool for_good)
-{
-    if (for_good && !op->program) {
-        op->flags |= RD_AWAITED;
-        if (op->context->leavers || op->context->engine->departed)
-            rd_check_peers(op);
-    }
-    rd_hurry(op);
-}
-
-static PyObject *request_wait(Request *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
-{
-    Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
-    if (count + named > 1 || (named && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "timeout")))
-        return PyErr_Format(PyExc_TypeError, "wait() takes one argument, timeout");
-    PyObject *timeout = count + named ? args[0] : Py_None;
-    double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
-    if (!(seconds >= 0))
-        return PyErr_Occurred() ? NULL : raise_status(RD_BAD_TIMEOUT);
-    if (is_running(self)) {
-        if (!engine_usable(engine_of(self)))
-            return NULL;
-        rd_lock(engine_of(self)->core);
-        hurry(self->op, timeout == Py_None);
-        rd_unlock(engine_of(self)->core);
-        if (is_running(self) && !wait_long(self, timeout, seconds))
-            return NULL;
-    }
-    return outcome_of(self);
-}
-
-static PyObject *request_test(Request *self, PyObject *Py_UNUSED(ignored))
-{
-    if (is_running(self)) {
-        rd_op *op = self->op;
-        self->waiters++;
-        bool fine = engine_usable(engine_of(self)) && engine_wait(engine_of(self), &(rd_goal){&op, 1, 0, true});
-        self->waiters--;
-        if (!fine)
-            return NULL;
-        if (is_running(self))
-            Py_RETURN_FALSE;
-    }
-    PyObject *result = outcome_of(self);
-    Py_XDECREF(result);
-    return result ? Py_NewRef(Py_True) : NULL;
-}
-
-/* ---- Starting */
-
-static bool prepare_background(Engine *engine)
-{
-    if (PyList_GET_SIZE(engine->orphans) > engine->sweep_at)
-        sweep_orphans(engine);
-    if (engine->has_thread)
-        return true;
-    PyObject *done = PyObject_CallMethod(engine->supervisor, "start_background", NULL);
-    Py_XDECREF(done);
-    return engine->has_thread = done != NULL;
-}
-
-/* Leaves the engine locked if it succeeds. */
-static bool start(Request *self)
-{
-    rd_engine *core = engine_of(self)->core;
-    rd_op *op = self->op;
-    rd_lock(core);
-    if (core->running_count >= RD_MAX_REQUESTS) {
-        rd_unlock(core);
-        return raise_status(RD_TOO_MANY_REQUESTS);
-    }
-    if (!op->entered)
-        rd_op_enter(op);
-    rd_attend(core);
-    rd_op_start(op);
-    self->active = true;
-    return true;
-}
-
-static bool start_in_background(Request *self)
-{
-    rd_engine *core = engine_of(self)->core;
-    if (!start(self))
-        return false;
-    core->handed++;
-    bool nudge = self->op->bytes >= WORTH_A_NUDGE && !core->parked;
-    rd_unlock(core);
-    if (nudge)
-        rd_nudge(core);
-    return true;
-}
-
-static PyObject *run_blocking(Request *self)
-{
-    rd_engine *core = engine_of(self)->core;
-    rd_op *op = self->op;
-    if (!start(self))
-        return NULL;
-    hurry(op, true);
-    bool simple = op->program && !self->after && !self->unwraps;
-    if (simple && !rd_op_running(op) && !op->failed) { /* saves locking again */
-        rd_op_free(op);
-        self->op = NULL;
-        self->active = false;
-    }
-    rd_unlock(core);
-    return is_running(self) && !wait_long(self, Py_None, INFINITY) ? NULL : outcome_of(self);
-}
-
-PyObject *request_launch(Request *self, enum mode mode)
-{
-    PyObject *result = NULL;
-    if (mode == BLOCKING) {
-        result = run_blocking(self);
-    } else if (prepare_background(engine_of(self)) && context_usable(self->context)) {
-        if (mode == PERSISTENT) {
-            rd_lock(engine_of(self)->core);
-            rd_op_enter(self->op);
-            rd_unlock(engine_of(self)->core);
-        }
-        if (mode == PERSISTENT || start_in_background(self))
-            return (PyObject *)self;
-    }
-    Py_DECREF(self);
-    return result;
-}
-
-/* Raises why a persistent request can't be started or closed now. */
-static bool refuses(Request *self, const char *action)
-{
-    if (self->op && !self->active && !self->waiters)
-        return false;
-    Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_refuse", "sO", action, self->op ? Py_False : Py_True));
-    return true;
-}
-
-static PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
-{
-    if (!engine_usable(engine_of(self)) || refuses(self, "start"))
-        return NULL;
-    if (self->before) {
-        PyObject *done = PyObject_CallNoArgs(self->before);
-        Py_XDECREF(done);
-        if (!done || refuses(self, "start"))
-            return NULL;
-    }
-    Py_CLEAR(self->error);
-    return start_in_background(self) ? Py_NewRef(self) : NULL;
-}
-
-static PyObject *repeatable_close(Request *self, PyObject *Py_UNUSED(ignored))
-{
-    if (self->op && refuses(self, "close"))
-        return NULL;
-    drop_op(self);
-    Py_CLEAR(self->arrays[0]);
-    Py_CLEAR(self->before);
-    Py_RETURN_NONE;
 }
 
 /* ---- For the supervisor */
@@ -431,7 +116,8 @@ static PyObject *request_call(Request *self, PyObject *Py_UNUSED(ignored))
     return Py_BuildValue("y#KKKiii", op->signature->text, (Py_ssize_t)RD_TEXT,
                          (unsigned long long)(op->program ? op->extent : op->bytes),
                          (unsigned long long)op->number, (unsigned long long)op->run,
-                         op->program ? -1 : op->message.kind, op->message.peer, op->message.ordinal);
+                         op->program ? -1 : op->message.kind, op->message.peer,
+                         op->message.ordinal);
 }
 
 static PyObject *get_running(Request *self, void *Py_UNUSED(closure))
@@ -474,7 +160,8 @@ static int request_clear(Request *self)
 
 static void request_dealloc(Request *self)
 {
-    if (self->active && Py_IS_TYPE(self, &RequestType) && PyObject_CallFinalizerFromDealloc((PyObject *)self) < 0)
+    if (self->active && Py_IS_TYPE(self, &RequestType) &&
+        PyObject_CallFinalizerFromDealloc((PyObject *)self) < 0)
         return;
     PyObject_GC_UnTrack(self);
     if (self->weak_references)
@@ -491,7 +178,8 @@ static void request_dealloc(Request *self)
 static PyMethodDef request_methods[] = {
     {"wait", METHOD(request_wait), METH_FASTCALL | METH_KEYWORDS,
      "wait($self, timeout=None)\n--\n\nWait for the end, and return the result."},
-    {"test", METHOD(request_test), METH_NOARGS, "test($self)\n--\n\nWhether it has ended. Never waits."},
+    {"test", METHOD(request_test), METH_NOARGS,
+     "test($self)\n--\n\nWhether it has ended. Never waits."},
     {"_abort", METHOD(request_abort_method), METH_VARARGS, NULL},
     {"_cancel", METHOD(request_cancel), METH_NOARGS, NULL},
     {"_detach", METHOD(request_detach), METH_NOARGS, NULL},
@@ -510,7 +198,8 @@ static PyMemberDef request_members[] = {
     {0},
 };
 
-static PyGetSetDef request_attributes[] = {{"_running", (getter)get_running, NULL, NULL, NULL}, {0}};
+static PyGetSetDef request_attributes[] = {{"_running", (getter)get_running, NULL, NULL, NULL},
+                                           {0}};
 
 PyTypeObject RequestType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Operation",

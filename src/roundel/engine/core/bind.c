@@ -5,7 +5,8 @@
 #include "cursor.h"
 
 enum {
-    KEPT_FROM = 64 << 10, /* malloc is quick below this; above, fresh pages cost more than the call */
+    KEPT_FROM = 64
+        << 10, /* malloc is quick below this; above, fresh pages cost more than the call */
     KEPT_UP_TO = 128 << 20,
     HUGE_PAGES_FROM = 4 << 20,
     GAP = 64,
@@ -14,8 +15,9 @@ enum {
 static rd_op *allocate(int32_t given, int32_t scratch, int32_t spans, int32_t tasks, int32_t slots)
 {
     size_t blocks = (size_t)given + (size_t)scratch;
-    rd_op *op = malloc(sizeof *op + (size_t)tasks * sizeof(rd_task) +
-                       (blocks + (size_t)spans) * sizeof(rd_piece) + (size_t)slots * sizeof(size_t));
+    rd_op *op =
+        malloc(sizeof *op + (size_t)tasks * sizeof(rd_task) +
+               (blocks + (size_t)spans) * sizeof(rd_piece) + (size_t)slots * sizeof(size_t));
     if (!op)
         return NULL;
     *op = (rd_op){.block_count = given, .task_count = tasks, .grain = 1};
@@ -53,7 +55,8 @@ static size_t byte_at(const rd_op *op, size_t bytes, int64_t position)
 {
     if (position == 0 || position == RD_ONE)
         return position ? bytes : 0;
-    __extension__ unsigned __int128 scaled = (unsigned __int128)(bytes / op->grain) * (uint64_t)position;
+    __extension__ unsigned __int128 scaled =
+        (unsigned __int128)(bytes / op->grain) * (uint64_t)position;
     return (size_t)(scaled / RD_ONE) * op->grain;
 }
 
@@ -265,7 +268,8 @@ void rd_op_reattach(rd_op *op)
     if (!op->homes)
         return;
     for (int32_t i = op->block_count - op->outputs; i < op->block_count && !op->failed; i++) {
-        size_t bytes = op->program ? op->blocks[i].bytes : rd_min(op->received, op->blocks[i].bytes);
+        size_t bytes =
+            op->program ? op->blocks[i].bytes : rd_min(op->received, op->blocks[i].bytes);
         if (bytes)
             memcpy(op->homes[i].address, op->blocks[i].address, bytes);
     }

@@ -63,7 +63,9 @@ static void connect_link(rd_engine *engine, int rank, int place, int own_place)
 static int64_t window_for(int size)
 {
     int64_t share = ALL_WINDOWS / size;
-    return share > LARGEST_WINDOW ? LARGEST_WINDOW : share < SMALLEST_WINDOW ? SMALLEST_WINDOW : share;
+    return share > LARGEST_WINDOW    ? LARGEST_WINDOW
+           : share < SMALLEST_WINDOW ? SMALLEST_WINDOW
+                                     : share;
 }
 
 rd_engine *rd_engine_open(int fd, const rd_layout *layout, int rank, int size,
@@ -135,7 +137,8 @@ void rd_engine_leave(rd_engine *engine, enum rd_life life)
     atomic_store(&engine->beacon->life, life);
     for (int peer = 0; peer < engine->size; peer++)
         if (peer != engine->rank)
-            rd_link_note(&engine->links[peer], &(rd_packet){.kind = RD_BYE, .address = life}, NULL, 0);
+            rd_link_note(&engine->links[peer], &(rd_packet){.kind = RD_BYE, .address = life}, NULL,
+                         0);
     rd_fail_everything(engine, &fault);
     for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS; bucket++)
         for (rd_context *context = engine->contexts[bucket]; context; context = context->next)

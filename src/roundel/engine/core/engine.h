@@ -131,7 +131,7 @@ enum rd_op_state { RD_IDLE, RD_RUNNING, RD_SUCCEEDED, RD_ABORTED };
 
 enum rd_op_flag {
     RD_PERSISTENT = 1,
-    RD_SYNCHRONOUS = 2, /* a send that ends only once it has met its receive */
+    RD_SYNCHRONOUS = 2,  /* a send that ends only once it has met its receive */
     RD_MAY_BE_SHORT = 4, /* a receive that takes a shorter message too */
     RD_ALLOCATES = 8,    /* a receive that takes any length, into memory of its own */
     RD_PEEKS = 16,       /* a receive that leaves the message where it is */
@@ -142,8 +142,8 @@ enum rd_op_flag {
 enum { RD_ANY = -1 };
 
 struct rd_op {
-    rd_node node;       /* in engine->running */
-    rd_op *next;        /* in its context's bucket */
+    rd_node node; /* in engine->running */
+    rd_op *next;  /* in its context's bucket */
     rd_context *context;
     const rd_program *program; /* NULL for point-to-point */
     const rd_signature *signature;
@@ -185,9 +185,9 @@ struct rd_context {
     int32_t users;      /* its handle and its operations */
     bool closed, reported;
     int32_t leavers;
-    bool *left;         /* by rank in the world: it closed this context */
-    uint64_t upcoming;  /* the next call's number */
-    uint64_t horizon;   /* calls from this number on fail with `cause` */
+    bool *left;        /* by rank in the world: it closed this context */
+    uint64_t upcoming; /* the next call's number */
+    uint64_t horizon;  /* calls from this number on fail with `cause` */
     rd_fault cause;
     rd_arrival *arrival;
     rd_node posted, unexpected; /* point-to-point */
@@ -205,9 +205,9 @@ struct rd_link {
     int32_t expected;
     uint8_t life;
     bool must_wake, has_news, can_pull, suspect;
-    size_t cell;      /* the longest payload */
-    int64_t credit;   /* for eager messages to it */
-    int64_t owed;     /* credit to hand back */
+    size_t cell;    /* the longest payload */
+    int64_t credit; /* for eager messages to it */
+    int64_t owed;   /* credit to hand back */
     uint32_t next_id;
     rd_ring out, in;
     rd_beacon *beacon;
@@ -277,7 +277,7 @@ struct rd_engine {
     rd_layout layout;
     char *segment, *heap, *bounce;
     uint64_t cookie;
-    rd_piece spare; /* scratch kept for the next operation */
+    rd_piece spare;                               /* scratch kept for the next operation */
     rd_experience experience[2][RD_SIZE_CLASSES]; /* plain and reducing receives */
     rd_signature texts[RD_BUCKETS];
     rd_context *contexts[RD_CONTEXT_BUCKETS];

@@ -109,7 +109,8 @@ static void end_message(rd_link *link, const rd_packet *packet, const rd_fault *
             abort_op(op, fault);
             return;
         }
-    rd_context *context = our_kind == RD_RECV ? rd_context_find(link->engine, packet->context) : NULL;
+    rd_context *context =
+        our_kind == RD_RECV ? rd_context_find(link->engine, packet->context) : NULL;
     if (context)
         RD_EACH(rd_message, message, &context->unexpected, node)
             if (message->link == link && message->packet.kind == RD_ANNOUNCE &&

@@ -46,12 +46,12 @@ static inline void bfloat16_items(char **places, intptr_t from, intptr_t count, 
     }
 }
 
-#define LOOP(attribute, name, body)                                                           \
-    attribute static void name(char **places, const intptr_t *count, const intptr_t *strides, \
-                               void *data)                                                    \
-    {                                                                                         \
-        (void)strides, (void)data;                                                            \
-        body;                                                                                 \
+#define LOOP(attribute, name, body)                                                                \
+    attribute static void name(char **places, const intptr_t *count, const intptr_t *strides,      \
+                               void *data)                                                         \
+    {                                                                                              \
+        (void)strides, (void)data;                                                                 \
+        body;                                                                                      \
     }
 
 LOOP(, add_bfloat16, bfloat16_items(places, 0, *count, false))
@@ -67,9 +67,15 @@ rd_loop rd_half_loop(enum rd_half_type type, enum rd_half_operator operator)
 
 #if defined(__x86_64__)
 
-VECTOR static inline __m256i load(const char *from) { return _mm256_loadu_si256((const __m256i *)from); }
+VECTOR static inline __m256i load(const char *from)
+{
+    return _mm256_loadu_si256((const __m256i *)from);
+}
 
-VECTOR static inline void store(char *into, __m256i value) { _mm256_storeu_si256((__m256i *)into, value); }
+VECTOR static inline void store(char *into, __m256i value)
+{
+    _mm256_storeu_si256((__m256i *)into, value);
+}
 
 /* Whole cache lines of the destination, with the two ragged ends copied apart. The C library's
  * `rep movsb` is several times slower on some processors and alignments. */
@@ -106,7 +112,8 @@ VECTOR static inline __m256 combine(__m256 a, __m256 b, bool multiply)
     return multiply ? _mm256_mul_ps(a, b) : _mm256_add_ps(a, b);
 }
 
-VECTOR static inline void float16_eight(const char *left, const char *right, char *target, bool multiply)
+VECTOR static inline void float16_eight(const char *left, const char *right, char *target,
+                                        bool multiply)
 {
     __m256 a = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)left));
     __m256 b = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)right));
@@ -123,7 +130,8 @@ VECTOR static inline void float16_vectors(char **places, intptr_t count, bool mu
         float16_eight(left + at, right + at, target + at, multiply);
     if (at < bytes) {
         char a[16] = {0}, b[16] = {0};
-        float16_eight(memcpy(a, left + at, bytes - at), memcpy(b, right + at, bytes - at), a, multiply);
+        float16_eight(memcpy(a, left + at, bytes - at), memcpy(b, right + at, bytes - at), a,
+                      multiply);
         memcpy(target + at, a, bytes - at);
     }
 }
@@ -131,7 +139,8 @@ VECTOR static inline void float16_vectors(char **places, intptr_t count, bool mu
 /* As to_bfloat16, leaving the result in the upper half of each lane. */
 VECTOR static inline __m256i round_lanes(__m256i a, __m256i b, bool multiply)
 {
-    __m256i bits = _mm256_castps_si256(combine(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), multiply));
+    __m256i bits =
+        _mm256_castps_si256(combine(_mm256_castsi256_ps(a), _mm256_castsi256_ps(b), multiply));
     __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
     return _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
 }

@@ -29,7 +29,8 @@ void rd_wake_peers(rd_engine *engine)
     while (engine->wake_count) {
         rd_link *link = engine->to_wake[--engine->wake_count];
         rd_beacon *beacon = link->beacon;
-        bool wanted = link->has_news || atomic_load_explicit(&beacon->starved, memory_order_relaxed);
+        bool wanted =
+            link->has_news || atomic_load_explicit(&beacon->starved, memory_order_relaxed);
         link->must_wake = link->has_news = false;
         if (wanted && atomic_load_explicit(&beacon->sleepers, memory_order_relaxed))
             rd_ring_bell(beacon);

@@ -12,9 +12,9 @@ typedef struct rd_node {
 #define RD_OWNER(node, type, field) ((type *)((char *)(node) - offsetof(type, field)))
 
 /* Visits each owner in order. The body may remove the one that it is given. */
-#define RD_EACH(type, name, list, field)                                                \
-    for (rd_node *name##_at = (list)->next, *name##_next = name##_at->next;             \
-         name##_at != (list); name##_at = name##_next, name##_next = name##_at->next)   \
+#define RD_EACH(type, name, list, field)                                                           \
+    for (rd_node *name##_at = (list)->next, *name##_next = name##_at->next; name##_at != (list);   \
+         name##_at = name##_next, name##_next = name##_at->next)                                   \
         for (type *name = RD_OWNER(name##_at, type, field); name; name = NULL)
 
 static inline void rd_list_init(rd_node *list) { list->next = list->previous = list; }

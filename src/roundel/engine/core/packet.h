@@ -48,7 +48,7 @@ typedef struct {
     uint64_t extent;
     uint32_t address; /* rd_address(), or the tag */
     uint8_t kind;
-    uint8_t inline_size; /* or RD_OUT_OF_LINE */
+    uint8_t inline_size;   /* or RD_OUT_OF_LINE */
     _Atomic uint16_t flag; /* ring.h's */
 } rd_packet;
 

@@ -22,7 +22,8 @@ static enum rd_status load_scratch(rd_program *program, const int64_t *row)
             !below(row[2], program->inputs + program->outputs) ||
             !inside(row[3], row[4], 0, RD_ONE))
             return RD_BAD_SCRATCH;
-        program->scratch[i] = (rd_scratch){(int32_t)row[0], (int32_t)row[2], row[1], row[3], row[4]};
+        program->scratch[i] =
+            (rd_scratch){(int32_t)row[0], (int32_t)row[2], row[1], row[3], row[4]};
     }
     return RD_OK;
 }
@@ -46,8 +47,8 @@ static bool load_operands(rd_program *program, rd_step *step, const int64_t *row
                           int32_t *next_span)
 {
     static const bool has[][RD_OPERANDS] = {
-        [RD_SEND] = {true, false, false}, [RD_RECV] = {false, false, true},
-        [RD_COPY] = {true, false, true},  [RD_REDUCE] = {true, true, true},
+        [RD_SEND] = {true, false, false},   [RD_RECV] = {false, false, true},
+        [RD_COPY] = {true, false, true},    [RD_REDUCE] = {true, true, true},
         [RD_FENCE] = {false, false, false},
     };
     for (int which = 0; which < RD_OPERANDS; which++, row += 2) {

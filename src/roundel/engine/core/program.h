@@ -1,4 +1,5 @@
-/* A program is a flat schedule that has been checked and indexed. schedule/flat.py has the format. */
+/* A program is a flat schedule that has been checked and indexed. schedule/flat.py has the format.
+ */
 #ifndef RD_PROGRAM_H
 #define RD_PROGRAM_H
 

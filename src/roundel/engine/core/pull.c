@@ -18,7 +18,8 @@ uint64_t rd_place_of(const rd_task *task)
     if (rd_cursor_run(&cursor, task->length) < task->length)
         return 0;
     const rd_engine *engine = task->link->engine;
-    uintptr_t address = (uintptr_t)cursor.piece->address, offset = address - (uintptr_t)engine->heap;
+    uintptr_t address = (uintptr_t)cursor.piece->address,
+              offset = address - (uintptr_t)engine->heap;
     return engine->heap && offset < engine->layout.heap_bytes ? RD_IN_HEAP | offset : address;
 }
 
@@ -30,7 +31,8 @@ static const char *within_reach(const rd_task *task)
     if (!(task->place & RD_IN_HEAP))
         return link->rank == engine->rank ? (const char *)(uintptr_t)task->place : NULL;
     if (!link->heap)
-        link->heap = rd_map(engine->fd, rd_heap_offset(engine, link->rank), engine->layout.heap_bytes, false, false);
+        link->heap = rd_map(engine->fd, rd_heap_offset(engine, link->rank),
+                            engine->layout.heap_bytes, false, false);
     return link->heap ? link->heap + (task->place & ~RD_IN_HEAP) : NULL;
 }
 

@@ -5,8 +5,8 @@
 #include "cursor.h"
 
 enum {
-    HELD_MESSAGE = 128,       /* what holding a message costs its receiver, beside the payload */
-    READ_IN_PLACE = 8 << 10,  /* from here on, reading a shared array beats copying it twice */
+    HELD_MESSAGE = 128,      /* what holding a message costs its receiver, beside the payload */
+    READ_IN_PLACE = 8 << 10, /* from here on, reading a shared array beats copying it twice */
 };
 
 void rd_expect(rd_task *task, bool expecting)
@@ -158,7 +158,8 @@ void rd_release_credit(rd_link *link, const rd_packet *packet)
         return;
     link->owed += (int64_t)(rd_payload_size(packet) + HELD_MESSAGE);
     if (link->owed >= link->engine->window / 4) {
-        rd_link_note(link, &(rd_packet){.kind = RD_CREDIT, .length = (uint64_t)link->owed}, NULL, 0);
+        rd_link_note(link, &(rd_packet){.kind = RD_CREDIT, .length = (uint64_t)link->owed}, NULL,
+                     0);
         link->owed = 0;
     }
 }

@@ -97,8 +97,9 @@ static void look_at(rd_link *link, bool ask_kernel)
         return;
     /* Pairs with the stores in engine.c. */
     uint32_t life = atomic_load(&link->beacon->life);
-    bool ended = atomic_load(&link->beacon->reaped) ||
-                 (ask_kernel && life != RD_STARTING && rd_claimant(link->engine->fd, link->place) < 0);
+    bool ended =
+        atomic_load(&link->beacon->reaped) ||
+        (ask_kernel && life != RD_STARTING && rd_claimant(link->engine->fd, link->place) < 0);
     life = atomic_load(&link->beacon->life);
     if (life <= RD_ALIVE && !ended)
         return;

@@ -1,0 +1,87 @@
+"""`roundel run --trace`: turn the ranks' recordings into a Chrome trace, and sum them up."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, TextIO
+
+from ..comm.trace import Event
+
+VERSION = 1
+_MOST_LINES = 8
+
+
+def write_chrome_trace(events: Sequence[Event], ranks: int, file: TextIO) -> None:
+    """A process for each rank, in the trace event format that Perfetto reads."""
+    file.write(f'{{"otherData": {{"roundel_trace_version": {VERSION}}}, "traceEvents": [\n')
+    for index, entry in enumerate(_entries(events, ranks)):
+        file.write(",\n" * (index > 0) + json.dumps(entry))
+    file.write("\n]}\n")
+
+
+def summarise(events: Sequence[Event], ranks: int) -> str:
+    """Say how long each rank waited, and how long the others waited for it."""
+    waited: Counter[int] = Counter()
+    caused: Counter[int] = Counter()
+    for event, (culprit, delay) in zip(events, _delays(events), strict=True):
+        waited[event.rank] += event.ended - event.waited_from if event.waited_from else 0
+        caused[culprit] += delay
+    order = sorted(range(ranks), key=lambda rank: -caused[rank])
+    if not caused[order[0]]:
+        return f"{len(events):,} calls, and no rank kept another waiting\n"
+    lines = [
+        f"{len(events):,} calls; rank {order[0]} kept the others waiting longest",
+        "  rank  others waited for it  it waited",
+        *(
+            f"  {rank:4}  {caused[rank] / 1e9:18.3f} s  {waited[rank] / 1e9:7.3f} s"
+            for rank in order[:_MOST_LINES]
+        ),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _delays(events: Sequence[Event]) -> Iterator[tuple[int, int]]:
+    """For each event, the rank that it waited for and for how long.
+
+    In a collective that is the last rank to arrive while this one waited, up to that arrival.
+    """
+    arrivals: dict[tuple[int, int, int], list[tuple[int, int]]] = {}
+    for event in events:
+        if event.meeting:
+            arrivals.setdefault(event.meeting, []).append((event.began, event.rank))
+    for meeting in arrivals.values():
+        meeting.sort(reverse=True)
+    for event in events:
+        until, culprit = event.ended, event.peer
+        if event.meeting:
+            until, culprit = next(pair for pair in arrivals[event.meeting] if pair[0] <= until)
+        blameless = not event.waited_from or culprit in (-1, event.rank)
+        yield (-1, 0) if blameless else (culprit, max(until - event.waited_from, 0))
+
+
+def _entries(events: Sequence[Event], ranks: int) -> Iterator[dict[str, Any]]:
+    for rank in range(ranks):
+        yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
+        yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
+    zero = min((event.began for event in events), default=0)
+
+    def span(event: Event, name: str, start: int, stop: int) -> dict[str, Any]:
+        times = {"ts": (start - zero) / 1e3, "dur": (stop - start) / 1e3}
+        return {"ph": "X", "name": name, "pid": event.rank, "tid": event.rank, **times}
+
+    for index, (event, (culprit, delay)) in enumerate(zip(events, _delays(events), strict=True)):
+        details = {"args": {"call": event.call}}
+        blocking = event.waited_from == event.began
+        if not blocking:  # requests overlap, so they go on tracks of their own
+            for phase, time in (("b", event.began), ("e", event.ended)):
+                place = {"cat": "request", "id": index, "pid": event.rank, "tid": event.rank}
+                yield {"ph": phase, "name": event.name, "ts": (time - zero) / 1e3} | place | details
+        if event.waited_from:
+            name = event.name if blocking else f"wait for {event.name}"
+            yield span(event, name, event.waited_from, event.ended) | details
+        if delay:
+            yield span(
+                event, f"rank {culprit} is late", event.waited_from, event.waited_from + delay
+            )
