@@ -43,6 +43,9 @@ NETWORK = Route(latency=20e-6, overhead=2e-6, bandwidth=2e9)
 # High, because it is only what reducing adds to receiving: both are one pass over the bytes.
 REDUCE_RATE = 32e9
 CONTEXT_SWITCH = 2e-6
+"""Where ranks share cores, what a round costs for each rank on a core."""
+COLD_CACHE = 0.3e-6
+"""Where ranks share cores, what a message costs on top of its usual work."""
 LARGE = 32 * 1024
 """A message above this many bytes costs an extra round trip. Unknown blocks count as this long."""
 
@@ -136,14 +139,17 @@ class Selector:
         crossing = _crossing(stage, setting)
         trips = 3 if message * stage.segments > LARGE else 1
         wait = trips * (self._far if crossing else self._near).latency
-        each = self._near.overhead + message / self._near.bandwidth
+        overhead = self._near.overhead + COLD_CACHE * (self._crowding > 1)
+        moving = message / self._near.bandwidth
         local = nbytes * (stage.reduced / self._reduce_rate + stage.copied / self._near.bandwidth)
         # Down a chain, each rank has few messages, but they follow one another.
         in_turn = max(stage.messages, stage.rounds + stage.segments - 1)
-        work = in_turn * each + local
+        # The bandwidth is for a rank that sends and receives. Doing only one takes half as long.
+        work = in_turn * (overhead + moving * max(stage.busy, 0.5)) + local
         if self._crowding > 1:
             wait += CONTEXT_SWITCH * self._crowding
-            work = max(work, self._crowding * stage.busy * (stage.messages * each + local))
+            mean = stage.busy * (stage.messages * (overhead + moving) + local)
+            work = max(work, self._crowding * mean)
         if crossing:
             each = self._far.overhead + message / self._far.bandwidth
             work += max(stage.messages * crossing, stage.rounds + stage.segments - 1) * each
