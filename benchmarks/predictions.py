@@ -26,21 +26,31 @@ from roundel.comm import tuning
 
 COLLECTIVES = ("alltoall", "allgather", "reduce_scatter", "allreduce", "bcast", "reduce")
 DEFAULT = "default"
+PASSES = 3
 MOST_BYTES = 1 << 26  # in one block for each pair of ranks
 
 
 def measure(comm, sizes, seconds):
-    """By collective and size, the time of the default call and of each forced algorithm."""
+    """By collective and size, each pass's time of the default call and each forced algorithm."""
     cells = {}
-    for collective in COLLECTIVES:
+    for collective in COLLECTIVES * PASSES:
         entrants = {DEFAULT: None} | {each.name: each for each in distinct(comm, collective)}
         for nbytes in sizes:
             if nbytes * comm.size**2 <= MOST_BYTES:
                 arrays = Arrays(Cell(collective, nbytes), comm.rank, comm.size)
                 calls = {name: with_roundel(comm, arrays, each) for name, each in entrants.items()}
-                timings = race(comm, calls, seconds * len(calls))
-                cells[collective, nbytes] = {name: each.seconds for name, each in timings.items()}
+                times = cells.setdefault((collective, nbytes), {name: [] for name in calls})
+                for name, timing in race(comm, calls, seconds * len(calls) / PASSES).items():
+                    times[name].append(timing.seconds)
     return cells
+
+
+def behind(times):
+    """The default call's time over that of the best forced algorithm, compared pass by pass."""
+    return max(
+        statistics.median(ours / theirs for ours, theirs in zip(times[DEFAULT], each, strict=True))
+        for each in times.values()
+    )
 
 
 def predictions(cells, machine):
@@ -50,8 +60,9 @@ def predictions(cells, machine):
     for (collective, nbytes), times in cells.items():
         for name in [name for name in times if name != DEFAULT]:
             predicted = roundel.simulate(roundel.catalog(collective)[name], 2, nbytes, machine)
-            errors.append(abs(predicted.seconds / times[name] - 1))
-            pair = f"{format_seconds(predicted.seconds)} / {format_seconds(times[name])}"
+            measured = statistics.median(times[name])
+            errors.append(abs(predicted.seconds / measured - 1))
+            pair = f"{format_seconds(predicted.seconds)} / {format_seconds(measured)}"
             rows.setdefault(collective, {}).setdefault(name, []).append(pair)
     yield f"The machine fitted at 2 ranks: {describe_machine(machine)}."
     yield ""
@@ -73,7 +84,7 @@ def choices(results):
     yield "| Ranks | Cells where the default is within 10% of the best | Its time in the others |"
     yield "|--:|--:|---|"
     for ranks, cells in results.items():
-        ratios = {cell: times[DEFAULT] / min(times.values()) for cell, times in cells.items()}
+        ratios = {cell: behind(times) for cell, times in cells.items()}
         misses = [
             f"{collective} {format_size(nbytes)} {ratio:.2f}x"
             for (collective, nbytes), ratio in ratios.items()

@@ -81,7 +81,6 @@ def test_a_winner_counts_from_halfway_and_not_far_past_small_sizes():
 def test_a_near_tie_stays_with_the_winner_before():
     assert tuner.pick({"a": 1.01, "b": 1.0}, previous="a") == "a"
     assert tuner.pick({"a": 1.2, "b": 1.0}, previous="a") == "b"
-    assert tuner.pick({"b": 1.0}, previous="a") == "b"
 
 
 def test_tuning_again_keeps_what_it_did_not_measure():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..analysis.fit import networked
@@ -12,7 +13,7 @@ from ..comm import tuning
 from ..launch.run import run
 from ..launch.world import world
 from .options import describe_machine
-from .sizes import parse_rank_count, parse_seconds, parse_size
+from .sizes import format_size, parse_rank_count, parse_seconds, parse_size
 from .tuner import SIZES, measure
 
 
@@ -36,6 +37,7 @@ def main(args: Namespace) -> None:
     text = _measured(args)
     if text is not None:
         measured = tuning.parse(text)
+        print(*_in_words(measured), sep="\n")
         print(f"Machine: {describe_machine(measured.machine)}")
         tuning.save(merged(_earlier(path), measured), path)
         print(f"Saved in {path}")
@@ -59,6 +61,16 @@ def _measured(args: Namespace) -> str | None:
         del os.environ[tuning.VARIABLE]
         if before is not None:
             os.environ[tuning.VARIABLE] = before
+
+
+def _in_words(measured: tuning.Tuning) -> Iterator[str]:
+    (winners,) = measured.winners.values()
+    for collective, by_size in winners.items():
+        runs = [
+            (name or "not measured") + (f" from {format_size(start)}" if start else "")
+            for start, name in by_size.items()
+        ]
+        yield f"  {collective:17}{', '.join(runs)}"
 
 
 def _check_writable(path: Path) -> None:

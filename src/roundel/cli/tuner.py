@@ -13,14 +13,12 @@ from typing import Any
 from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..analysis.fit import Sample, fit_host, fit_network
-from ..analysis.machine import Machine
 from ..comm.tuning import Tuning, Winners, placement
 from ..schedule import Setting, flatten
 from .benchmark.arrays import Arrays
 from .benchmark.cell import Cell
 from .benchmark.contenders import SPELLINGS, Contender
 from .benchmark.timing import slowest
-from .sizes import format_size
 
 SIZES = (8, *(1 << power for power in (7, 10, 12, 14, 16, 18, 20, 22, 24)))
 TUNED = (
@@ -37,40 +35,72 @@ _PROBES = {
     "allreduce": ["direct", "direct_scatter", "star", "segmented_ring"],
 }
 _PROBE_SIZES = (8, 1 << 10, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
-_PROBE_SHARE = 0.08
+_PROBE_SHARE = 0.1
+# A machine's speed changes from moment to moment, so each cell is measured at several.
+_PASSES = 5
 _BYTES_PER_HOST = 1 << 26
 _SETTLED = 1 << 20  # from here on only bytes count, so a winner also stands for larger blocks
 _BATCH_SECONDS = 0.002
 _HOPELESS = 1.5
 _TIE = 1.02
 
+Times = dict[tuple[str, int], dict[str, float]]
+"""By collective and size, the seconds of each algorithm."""
+
 
 def measure(comm: Any, seconds: float, largest: int) -> str | None:
     """Tune for about `seconds`, with blocks up to `largest`. Rank 0 returns the tuning's text."""
     deadline = perf_counter() + seconds
     setting = setting_of(comm)
-    if comm.rank == 0:
-        print(f"Tuning {placement(setting).split(',')[0]} for about {seconds:g} s", flush=True)
-    machine = _machine(comm, setting, seconds * _PROBE_SHARE, largest)
-    sizes = {collective: _sizes(collective, setting, largest) for collective in TUNED}
     entrants = {collective: distinct(comm, collective) for collective in TUNED}
-    left = sum(len(sizes[name]) * len(entrants[name]) for name in TUNED)
-
-    winners: Winners = {}
-    for collective in TUNED:
-        names: list[str] = []
-        for nbytes in sizes[collective]:
-            share = len(entrants[collective]) / left
-            left -= len(entrants[collective])
-            allowed = slowest(comm, deadline - perf_counter())[0] * share
-            times = _race(comm, entrants[collective], nbytes, allowed, drop=True)
-            names.append(pick(times, names[-1] if names else None))
-        winners[collective] = thresholds(sizes[collective], names)
+    cells = [(name, nbytes) for name in TUNED for nbytes in _sizes(name, setting, largest)]
+    pairs = _pairs(setting)
+    probes: list[list[list[Sample]]] = []
+    passes: list[Times] = []
+    while not passes or (len(passes) < _PASSES and _left(comm, deadline) > 0):
         if comm.rank == 0:
-            print(f"  {collective:15}{_in_words(winners[collective])}", flush=True)
-    for collective in ("allgather", "reduce_scatter"):  # the uneven forms share their algorithms
-        winners[collective + "v"] = winners[collective]
-    return Tuning(machine, {placement(setting): winners}).text() if machine else None
+            print(f"Measuring {setting.size} ranks, pass {len(passes) + 1}/{_PASSES}", flush=True)
+        share = _left(comm, deadline) / (_PASSES - len(passes))
+        end = perf_counter() + share
+        probes.append([_probe(comm, pair, share * _PROBE_SHARE, largest) for pair in pairs])
+        passes.append(_pass(comm, entrants, cells, end))
+    if comm.rank:
+        return None
+    local, remote = (_typical(repeats) for repeats in zip(*probes, strict=True))
+    machine = fit_host(local)
+    if remote:
+        machine = fit_network(remote, machine, _fullest(setting))
+    return Tuning(machine, {placement(setting): _winners(passes)}).text()
+
+
+def _left(comm: Any, deadline: float) -> float:
+    """The seconds until `deadline`, alike on all ranks."""
+    return slowest(comm, deadline - perf_counter())[0]
+
+
+def _pass(
+    comm: Any, entrants: dict[str, list[Algorithm]], cells: list[tuple[str, int]], deadline: float
+) -> Times:
+    """Race each cell's algorithms, sharing the time out by their number."""
+    times: Times = {}
+    to_come = sum(len(entrants[collective]) for collective, _ in cells)
+    for collective, nbytes in cells:
+        algorithms = entrants[collective]
+        seconds = _left(comm, deadline) * len(algorithms) / to_come
+        to_come -= len(algorithms)
+        times[collective, nbytes] = _race(comm, algorithms, nbytes, seconds, drop=True)
+    return times
+
+
+def _winners(passes: Sequence[Times]) -> Winners:
+    by_size: dict[str, dict[int, str]] = {}
+    for cell, names in passes[0].items():
+        times = {name: statistics.geometric_mean(p[cell][name] for p in passes) for name in names}
+        picked = by_size.setdefault(cell[0], {})
+        picked[cell[1]] = pick(times, [next(iter(names)), *picked.values()][-1])
+    winners = {name: thresholds(list(won), list(won.values())) for name, won in by_size.items()}
+    # The uneven forms have the same algorithms.
+    return winners | {f"{name}v": winners[name] for name in ("allgather", "reduce_scatter")}
 
 
 def setting_of(comm: Any) -> Setting:
@@ -90,10 +120,10 @@ def distinct(comm: Any, collective: str) -> list[Algorithm]:
     return list(first.values())
 
 
-def pick(times: dict[str, float], previous: str | None) -> str:
+def pick(times: dict[str, float], previous: str) -> str:
     """The fastest, unless the winner at the size before is as good as makes no difference."""
     best = min(times, key=times.__getitem__)
-    return previous if previous in times and times[previous] <= times[best] * _TIE else best
+    return previous if times[previous] <= times[best] * _TIE else best
 
 
 def thresholds(sizes: Sequence[int], names: Sequence[str]) -> dict[int, str | None]:
@@ -126,7 +156,7 @@ def _race(
 ) -> dict[str, float]:
     """Each algorithm's median time, from batches in turn. `drop` gives up on the slow ones."""
     if drop and len(algorithms) == 1:
-        return {algorithms[0].name: 0.0}
+        return {algorithms[0].name: 1.0}
     start = perf_counter()
     collective = algorithms[0].collective
     arrays = Arrays(Cell(collective, nbytes), comm.rank, comm.size)
@@ -146,33 +176,29 @@ def _race(
             in_calls, in_all = slowest(comm, took - rewriting, took)
             batches[name].append(in_calls / calls[name])
             calls[name] = math.ceil(calls[name] * _BATCH_SECONDS / in_all)
-        turns = max(map(len, batches.values()))
         # The first batch only found how many calls fill one.
-        times = {name: statistics.median(batches[name][turns > 1 :]) for name in running}
-        if drop and turns > 2:
-            limit = _HOPELESS * min(times.values())
+        times = {name: statistics.median(each[1:] or each) for name, each in batches.items()}
+        if drop and max(map(len, batches.values())) > 2:
+            limit = _HOPELESS * min(times[name] for name in running)
             running = {name: running[name] for name in running if min(batches[name][1:]) <= limit}
         if (drop and len(running) == 1) or slowest(comm, perf_counter() - start)[0] > seconds:
             return times
         running = dict(reversed(running.items()))
 
 
-def _machine(comm: Any, setting: Setting, seconds: float, largest: int) -> Machine | None:
-    """On rank 0, the machine that fits a pair of ranks on one host and a pair on two."""
-    hosts = setting.hosts or (0,) * setting.size
-    near = [(hosts.index(host), rank) for rank, host in enumerate(hosts)]
-    near = [(first, rank) for first, rank in near if first < rank]
-    far = [(0, rank) for rank, host in enumerate(hosts) if host != hosts[0]]
-    seconds /= bool(near) + bool(far)
-    local, remote = (_probe(comm, p[0], seconds, largest) if p else [] for p in (near, far))
-    if comm.rank:
-        return None
-    host = fit_host(local)
-    return fit_network(remote, host, _fullest(setting)) if remote else host
+def _pairs(setting: Setting) -> tuple[list[int], list[int]]:
+    """Two ranks on one host, and two on different hosts. Either may be empty."""
+    teams: dict[int, list[int]] = {}
+    for rank, host in enumerate(setting.hosts or (0,) * setting.size):
+        teams.setdefault(host, []).append(rank)
+    near = next((team[:2] for team in teams.values() if len(team) > 1), [])
+    return near, [team[0] for team in teams.values()][:2] if len(teams) > 1 else []
 
 
-def _probe(comm: Any, ranks: tuple[int, int], seconds: float, largest: int) -> list[Sample]:
+def _probe(comm: Any, ranks: list[int], seconds: float, largest: int) -> list[Sample]:
     """Time calls between two ranks while the others wait."""
+    if not ranks:
+        return []
     samples = []
     pair = comm.split(0 if comm.rank in ranks else None)
     if pair is not None:
@@ -187,8 +213,9 @@ def _probe(comm: Any, ranks: tuple[int, int], seconds: float, largest: int) -> l
     return list(comm.objects.bcast(samples, root=ranks[0]))
 
 
-def _in_words(starts: dict[int, str | None]) -> str:
-    return ", ".join(
-        (name or "not measured") + (f" from {format_size(start)}" if start else "")
-        for start, name in starts.items()
-    )
+def _typical(repeats: Sequence[list[Sample]]) -> list[Sample]:
+    """Of each sample's repeats, the one in the middle."""
+    return [
+        sorted(each, key=lambda sample: sample.seconds)[(len(each) - 1) // 2]
+        for each in zip(*repeats, strict=True)
+    ]
