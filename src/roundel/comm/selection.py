@@ -44,7 +44,7 @@ NETWORK = Route(latency=20e-6, overhead=2e-6, bandwidth=2e9)
 REDUCE_RATE = 32e9
 CONTEXT_SWITCH = 2e-6
 """Where ranks share cores, what a round costs for each rank on a core."""
-COLD_CACHE = 0.3e-6
+COLD_CACHE = 0.5e-6
 """Where ranks share cores, what a message costs on top of its usual work."""
 LARGE = 32 * 1024
 """A message above this many bytes costs an extra round trip. Unknown blocks count as this long."""
@@ -149,7 +149,7 @@ class Selector:
         if self._crowding > 1:
             wait += CONTEXT_SWITCH * self._crowding
             mean = stage.busy * (stage.messages * (overhead + moving) + local)
-            work = max(work, self._crowding * mean)
+            work += (self._crowding - 1) * mean  # of the others on the busiest rank's core
         if crossing:
             each = self._far.overhead + message / self._far.bandwidth
             work += max(stage.messages * crossing, stage.rounds + stage.segments - 1) * each
