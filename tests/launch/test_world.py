@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -184,8 +183,6 @@ def test_beside_mpi4py_and_an_exception_ends_ranks_that_are_inside_mpi(jobs):
 @needs_mpiexec
 def test_a_rank_may_run_mpiexec_itself(jobs):
     inner = [*map(str, mpiexec(2)), jobs.script(SUM, "inner.py"), "1"]
-    if b"Open MPI" in subprocess.run([MPIEXEC, "--version"], capture_output=True).stdout:
-        pytest.skip("Open MPI refuses to run inside itself")
     script = jobs.script(f"if roundel.world().rank == 0: subprocess.run({inner}, check=True)")
     assert sorted_lines(jobs.run(*mpiexec(2), script)) == ["0 2", "1 2"]
 

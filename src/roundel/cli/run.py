@@ -8,10 +8,10 @@ import os
 import select
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from ..launch import failures, linux, wire
+from ..launch import failures, linux, spawn, wire
 from ..launch.launcher import Launcher, Terminated
 from ..launch.output import Lines
 
@@ -45,10 +45,10 @@ def main(args: argparse.Namespace) -> int:
         if plan.keep_going:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
-    launcher = Launcher(plan, stdout, stderr, show_at_once)
     try:
-        with _signals_as_exceptions():
-            launcher.run(linux.inherited_descriptors())
+        with _signals_as_exceptions(), _supervisor(plan) as supervisor:
+            launcher = Launcher(supervisor, plan, stdout, stderr, show_at_once)
+            launcher.run()
         if not launcher.failures:
             return 0
         cause = failures.first_cause(launcher.failures, plan.ranks)
@@ -77,6 +77,11 @@ def _plan(args: argparse.Namespace) -> wire.Plan:
         raise ValueError(f"there is no file {argv[0]!r}{hint}")
     program = wire.Program(argv, is_module, args.mpi4py)
     return wire.Plan(program, args.ranks, args.timeout, args.keep_going)
+
+
+def _supervisor(plan: wire.Plan) -> AbstractContextManager[spawn.Spawned]:
+    fds = linux.inherited_descriptors()
+    return spawn.supervisor(plan.ranks, for_call=False, title=plan.work.argv[:1], pass_fds=fds)
 
 
 def _describe(failure: failures.Failure) -> str:

@@ -26,6 +26,7 @@ from typing import Any, Self
 
 from .. import __version__
 from ..errors import RankFailedError, RoundelError
+from . import wire
 
 POLL_INTERVAL = 0.1
 _LARGEST_MESSAGE = 1 << 14
@@ -212,10 +213,9 @@ def _readable(fds: Iterable[int], seconds: float) -> list[int]:
     return [fd for fd, _ in poll.poll(1000 * seconds)]
 
 
-def _send(line: socket.socket, message: dict[str, Any], fd: int | None = None) -> None:
-    rights = [] if fd is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd))]
+def _send(line: socket.socket, message: dict[str, Any], *fds: int) -> None:
     with suppress(ConnectionError):  # the next receive reports a peer that has gone
-        line.sendmsg([json.dumps(message).encode()], rights, socket.MSG_NOSIGNAL)
+        wire.send(line, json.dumps(message).encode(), fds)
 
 
 def _receive(line: socket.socket, peer: int, deadline: float) -> list[int]:

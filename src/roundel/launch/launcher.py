@@ -1,18 +1,13 @@
-"""The launcher's side of a job: start the supervisor, show the output, collect the outcome."""
+"""The launcher's side of a job: send the plan, show the output, collect the outcome."""
 
 from __future__ import annotations
 
-import fcntl
-import marshal
 import os
 import pickle
 import select
 import signal
-import socket
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from ..comm.settings import new_segment
@@ -20,24 +15,10 @@ from ..errors import RoundelError
 from . import failures, wire
 from .failures import Failure
 from .output import PROMPT_DELAY, Lines
+from .spawn import Spawned
 
 GRACE = 1.0  # seconds that ranks have to end by themselves once one of them has failed
 _LAST_WORDS = 0.25  # seconds between two steps of ending something by force
-_LONGEST_CLEAN_UP = 10.0
-
-_THREAD_COUNTS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "GOTO_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-)
-
-# The search path comes first, since it may be the only way to find Roundel.
-_BOOT = (
-    "import marshal, sys; file = open(int(sys.argv[1]), 'rb'); sys.path[:] = marshal.load(file); "
-    "from roundel.launch.supervisor import main; main(file)"
-)
 
 
 class Terminated(BaseException):
@@ -49,6 +30,7 @@ class Launcher:
 
     def __init__(
         self,
+        supervisor: Spawned,
         plan: wire.Plan,
         stdout: Lines,
         stderr: Lines,
@@ -56,6 +38,7 @@ class Launcher:
     ) -> None:
         self.results: dict[int, bytes] = {}
         self.failures: dict[int, Failure] = {}
+        self._supervisor, self._socket = supervisor
         self._plan = plan
         self._lines = (stdout, stderr)
         self._on_failure = on_failure
@@ -63,53 +46,32 @@ class Launcher:
         self._running = set(range(plan.ranks))
         self._stopped: dict[int, Failure] = {}
 
-    def run(self, pass_fds: Sequence[int] = ()) -> None:
-        """Return, or raise, only when no rank is left."""
-        with ExitStack() as cleanup:
-            self._start(cleanup, pass_fds)
-            try:
-                self._follow()
-            except KeyboardInterrupt:
-                self._interrupt(signal.SIGINT)
-                raise
-            except Terminated:
-                self._interrupt(signal.SIGTERM)
-                raise
+    def run(self) -> None:
+        try:
+            self._send_plan()
+            self._follow()
+        except KeyboardInterrupt:
+            self._interrupt(signal.SIGINT)
+            raise
+        except Terminated:
+            self._interrupt(signal.SIGTERM)
+            raise
+        status = self._supervisor.wait()
         if self._running:
-            how = wire.describe_exit(self._supervisor.returncode)
+            how = wire.describe_exit(status)
             raise RoundelError(f"the ranks' parent process {how}, and the job ended with it")
         if self._plan.keep_going or not self.failures:  # someone else had them stopped
             self.failures |= self._stopped
 
-    def _start(self, cleanup: ExitStack, pass_fds: Sequence[int]) -> None:
-        with ExitStack() as handed_down:
-            segment = _above_stdio(new_segment(self._plan.ranks), handed_down)
-            orders = _above_stdio(os.memfd_create("roundel-plan"), handed_down)
-            self._socket, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            cleanup.enter_context(self._socket)
-            for end in (self._socket, far_end):
-                end.settimeout(None)  # whatever default the caller has set
-            line = _above_stdio(far_end.detach(), handed_down)
-            with open(orders, "wb", closefd=False) as file:
-                marshal.dump([str(folder) for folder in sys.path], file)
-                pickle.dump((self._plan, segment, line, os.getpid()), file)
-                file.seek(0)
-            # Ctrl-C must neither lose the new process here, nor show a traceback from its start.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, wire.PATIENCE)
-            handed_down.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            self._supervisor = _spawn(self._plan, orders, [segment, line, *pass_fds])
-            cleanup.enter_context(self._supervisor)
-            cleanup.callback(self._end_supervisor)
-
-    def _end_supervisor(self) -> None:
-        self._socket.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
-        if self._running:
-            try:
-                self._supervisor.terminate()  # in case it is still starting
-                with suppress(subprocess.TimeoutExpired):
-                    self._supervisor.wait(_LONGEST_CLEAN_UP)
-            finally:
-                self._supervisor.kill()
+    def _send_plan(self) -> None:
+        with ExitStack() as cleanup:
+            segment = new_segment(self._plan.ranks)
+            cleanup.callback(os.close, segment)
+            file = cleanup.enter_context(open(os.memfd_create("roundel-plan"), "wb"))
+            pickle.dump(self._plan, file, pickle.HIGHEST_PROTOCOL)
+            file.seek(0)
+            with suppress(ConnectionError):  # its own output will say why it has ended
+                wire.send(self._socket, b"plan", [segment, file.fileno()])
 
     def _follow(self, deadline: float = float("inf")) -> None:
         """Handle the supervisor's messages until it has no more."""
@@ -193,35 +155,4 @@ class Launcher:
 
     def _send(self, stop: wire.Stop) -> None:
         with suppress(ConnectionError):  # the job is over already
-            self._socket.send(pickle.dumps(stop), socket.MSG_NOSIGNAL)
-
-
-def _above_stdio(fd: int, cleanup: ExitStack) -> int:
-    """Move a descriptor out of the way, in case the launcher runs with a closed stdin."""
-    try:
-        moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
-    finally:
-        os.close(fd)
-    cleanup.callback(os.close, moved)
-    return moved
-
-
-def _spawn(plan: wire.Plan, orders: int, pass_fds: Sequence[int]) -> subprocess.Popen[bytes]:
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    title = plan.work.argv[:1]  # for ps
-    return subprocess.Popen(
-        [sys.executable, *flags, "-c", _BOOT, str(orders), *title],
-        stdin=subprocess.DEVNULL if isinstance(plan.work, wire.Call) else None,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        pass_fds=[orders, *pass_fds],
-        env=_environment(plan.ranks),
-    )
-
-
-def _environment(ranks: int) -> dict[str, str]:
-    variables = dict(os.environ)
-    if not any(variables.get(name) for name in _THREAD_COUNTS):
-        # Every BLAS falls back on this one, so whichever a program sets for itself still wins.
-        variables["OMP_NUM_THREADS"] = str(max(1, len(os.sched_getaffinity(0)) // ranks))
-    return variables
+            wire.send(self._socket, pickle.dumps(stop))

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import operator
-import pickle
 import sys
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
-from . import failures, pickling, wire
-from .launcher import Launcher
-from .output import Lines
+from . import spawn, wire
 
 
 def run(
     fn: Callable[..., Any],
     ranks: int,
-    args: Iterable[Any] = (),
+    args: Sequence[Any] = (),
     *,
     timeout: float | None = None,
     keep_going: bool = False,
@@ -33,15 +28,16 @@ def run(
     rank's exception as its `__cause__`. With `keep_going` the other ranks go on instead, and a
     failed rank's entry in the list is its `RankFailedError`.
     """
+    if not callable(fn):
+        raise TypeError(f"fn must be callable as fn(comm, *args), not {type(fn).__name__}")
+    if not isinstance(args, tuple | list):  # an array or a string would be taken apart
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")
     ranks, timeout = _checked_ranks(ranks), _checked_timeout(timeout)
-    plan = wire.Plan(_pack(fn, args), ranks, timeout, bool(keep_going))
-    launcher = Launcher(plan, Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr")))
-    launcher.run()
-    failed = launcher.failures
-    results = {} if failed and not keep_going else _unpack(launcher.results, failed)
-    if failed and not keep_going:
-        raise failures.first_cause(failed, ranks).error()
-    return [failed[rank].error() if rank in failed else results[rank] for rank in range(ranks)]
+    with spawn.supervisor(ranks, for_call=True, title=sys.argv[:1]) as supervisor:
+        from . import call  # only now, while the supervisor is starting
+
+        plan = wire.Plan(call.pack(fn, tuple(args)), ranks, timeout, bool(keep_going))
+        return call.results(supervisor, plan)
 
 
 def _checked_ranks(ranks: int) -> int:
@@ -60,49 +56,3 @@ def _checked_timeout(timeout: object) -> float | None:
     if not float(timeout) > 0:
         raise ValueError(f"timeout must be positive, not {timeout}")
     return None if timeout == float("inf") else float(timeout)
-
-
-def _pack(fn: Callable[..., Any], args: Iterable[Any]) -> wire.Call:
-    if not callable(fn):
-        raise TypeError(f"fn must be callable as fn(comm, *args), not {type(fn).__name__}")
-    if not isinstance(args, tuple | list):  # an array or a string would be taken apart
-        raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")
-    try:
-        pickled, sources = pickling.dump_code((fn, tuple(args)))
-    except (TypeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"the function and its arguments can't be sent to the ranks: {error}\n"
-            "Create such an object inside the function."
-        ) from error
-    return wire.Call(pickled, sources, list(sys.argv))
-
-
-def _unpack(pickled: dict[int, bytes], failed: dict[int, failures.Failure]) -> dict[int, Any]:
-    """Load the results, and add to `failed` the ranks whose result can't be loaded here."""
-    results = {}
-    for rank in sorted(pickled.keys() - failed.keys()):
-        try:
-            results[rank] = pickle.loads(pickled.pop(rank))
-        except Exception as error:
-            reason = f"returned a value that can't be unpickled: {failures.summary(error)}"
-            cause = pickling.dump_exception(error)
-            failed[rank] = failures.Failure(rank, time.monotonic(), reason, exception=cause)
-    return results
-
-
-class _TextWriter:
-    """Writes to `sys.stdout` or `sys.stderr`, which a notebook or a test may have replaced."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-
-    def __call__(self, data: bytes) -> None:
-        stream, text = getattr(sys, self._name), self._decoder.decode(data)
-        if stream is None:
-            return
-        try:
-            stream.write(text)
-        except UnicodeEncodeError as error:
-            stream.write(text.encode(error.encoding, "backslashreplace").decode(error.encoding))
-        stream.flush()

@@ -14,7 +14,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from importlib import import_module
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 from ..engine.segment import report_death
 from . import linux, rank, wire
@@ -22,32 +22,38 @@ from . import linux, rank, wire
 _BACKLOG = 64  # messages that may wait for a slow launcher before the ranks' writes block
 
 
-def main(orders: BinaryIO) -> None:
+def main(line_fd: int, launcher: int, preload: list[str]) -> None:
     """Return only in a rank, whose interpreter then shuts down like any other."""
-    with orders:
-        plan, segment, line, launcher = pickle.load(orders)
-    os.set_inheritable(segment, False)
     interrupt = signal.getsignal(signal.SIGINT)
     if interrupt != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the ranks run, end without a word
     signal.pthread_sigmask(signal.SIG_UNBLOCK, wire.PATIENCE)
-    supervisor = _Supervisor(segment, socket.socket(fileno=line), launcher)
-    _preload(plan)
-    number, reports = supervisor.fork_ranks(plan.ranks)
+    linux.signal_at_parent_death(signal.SIGKILL)
+    _preload(preload)
+    line = socket.socket(fileno=line_fd)
+    plan, segment = _receive_plan(line)
+    number, reports = _Supervisor(segment, line, launcher).fork_ranks(plan.ranks)
     signal.signal(signal.SIGINT, interrupt)
     rank.main(plan, number, segment, reports)
 
 
-def _preload(plan: wire.Plan) -> None:
+def _preload(modules: list[str]) -> None:
     """Import once what every rank needs."""
-    is_call = isinstance(plan.work, wire.Call)
-    if is_call:
-        import_module(".pickling", __package__)
-    # With a core each, ranks lose no time by importing NumPy themselves, and a program can
-    # still set up its environment first.
-    if is_call or plan.ranks > len(os.sched_getaffinity(0)):
-        import_module("..comm.job", __package__)
+    gc.disable()  # imports make many objects and next to no garbage
+    for name in modules:
+        import_module(f"..{name}", __package__)
     gc.freeze()  # a collection in a rank would otherwise copy every page of these modules
+    gc.enable()
+
+
+def _receive_plan(line: socket.socket) -> tuple[wire.Plan, int]:
+    _, fds, _, _ = socket.recv_fds(line, wire.LARGEST_MESSAGE, 2)
+    if len(fds) != 2:  # the launcher has given up
+        os._exit(1)
+    segment = fcntl.fcntl(fds[0], fcntl.F_DUPFD_CLOEXEC, 3)  # not in a closed stdin's place
+    os.close(fds[0])
+    with open(fds[1], "rb") as file:
+        return pickle.load(file), segment
 
 
 class _Supervisor:

@@ -9,7 +9,9 @@ launcher needs a handful of descriptors however many ranks there are.
 from __future__ import annotations
 
 import signal
+import socket
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 STDOUT, STDERR, REPORTS = STREAMS = range(3)
@@ -67,6 +69,12 @@ class Stop(NamedTuple):
     signum: int
     delay: float = 0.0
     rank: int | None = None
+
+
+def send(line: socket.socket, data: bytes, fds: Sequence[int] = ()) -> None:
+    """Send one message. A peer that has gone gives an exception, and never SIGPIPE."""
+    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))
+    line.sendmsg([data], [rights] if fds else [], socket.MSG_NOSIGNAL)
 
 
 def describe_exit(code: int) -> str:

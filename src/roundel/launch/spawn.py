@@ -1,0 +1,106 @@
+"""Start the supervisor's process, and make sure that it ends.
+
+This comes first and imports little, so that the supervisor loads NumPy while the launcher is
+still importing what it needs and pickling the work.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from .wire import PATIENCE
+
+_LONGEST_CLEAN_UP = 10.0  # seconds
+
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+)
+
+# The search path comes first, since it may be the only way to find Roundel.
+_BOOT = (
+    "import marshal, sys; file = open(int(sys.argv[1]), 'rb'); "
+    "sys.path[:], *arguments = marshal.load(file); file.close(); "
+    "from roundel.launch.supervisor import main; main(*arguments)"
+)
+
+
+class Spawned(NamedTuple):
+    process: subprocess.Popen[bytes]
+    line: socket.socket
+
+
+@contextmanager
+def supervisor(
+    ranks: int, *, for_call: bool, title: Sequence[str], pass_fds: Sequence[int] = ()
+) -> Iterator[Spawned]:
+    """A supervisor that awaits its plan. No rank outlives the block. `title` is shown by ps."""
+    cores = len(os.sched_getaffinity(0))
+    # With a core each, a program's ranks lose no time by importing NumPy themselves, and the
+    # program can still set up its environment first.
+    preload = ["comm.job", "launch.pickling"] if for_call else ["comm.job"] * (ranks > cores)
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    with ExitStack() as cleanup:
+        with ExitStack() as starting:
+            line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            cleanup.enter_context(line)
+            for end in (line, far_end):
+                end.settimeout(None)  # whatever default the caller has set
+            far_fd = _above_stdio(far_end.detach(), starting)
+            boot = _above_stdio(os.memfd_create("roundel-boot"), starting)
+            path = [str(folder) for folder in sys.path]
+            os.pwrite(boot, marshal.dumps((path, far_fd, os.getpid(), preload)), 0)
+            # Ctrl-C must neither lose the new process here, nor show a traceback from its start.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, PATIENCE)
+            starting.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            process = subprocess.Popen(
+                [sys.executable, *flags, "-c", _BOOT, str(boot), *title],
+                stdin=subprocess.DEVNULL if for_call else None,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[boot, far_fd, *pass_fds],
+                env=_environment(max(1, cores // ranks)),
+            )
+            cleanup.enter_context(process)
+            cleanup.callback(_end, process, line)
+        yield Spawned(process, line)
+
+
+def _end(process: subprocess.Popen[bytes], line: socket.socket) -> None:
+    try:
+        line.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
+        process.terminate()  # in case it is still starting
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_LONGEST_CLEAN_UP)
+    finally:
+        process.kill()
+
+
+def _above_stdio(fd: int, cleanup: ExitStack) -> int:
+    """Move a descriptor out of the way, in case the launcher runs with a closed stdin."""
+    try:
+        moved = fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(fd)
+    cleanup.callback(os.close, moved)
+    return moved
+
+
+def _environment(threads: int) -> dict[str, str]:
+    variables = dict(os.environ)
+    if not any(variables.get(name) for name in _THREAD_COUNTS):
+        # Every BLAS falls back on this one, so whichever a program sets for itself still wins.
+        variables["OMP_NUM_THREADS"] = str(threads)
+    return variables
