@@ -34,6 +34,7 @@ def main(args: Namespace) -> None:
     if args.max_size < SIZES[0]:
         raise ValueError(f"--max-size must be {SIZES[0]} bytes or more")
     _check_writable(path)
+    load = os.getloadavg()[0]  # from before our own ranks add to it
     text = _measured(args)
     if text is not None:
         measured = tuning.parse(text)
@@ -41,6 +42,8 @@ def main(args: Namespace) -> None:
         print(f"Machine: {describe_machine(measured.machine)}")
         tuning.save(merged(_earlier(path), measured), path)
         print(f"Saved in {path}")
+        if load > (os.cpu_count() or 1) / 2:
+            print(f"The machine was busy (load {load:.1f}). Tune again when it is idle.")
 
 
 def _measured(args: Namespace) -> str | None:
