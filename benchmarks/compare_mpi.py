@@ -88,13 +88,17 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
 
     args.out.mkdir(parents=True, exist_ok=True)
     runs: list[dict[str, Any]] = []
-    failures = []
+    failures, disturbed = [], {}
     for name in dict.fromkeys(args.rows):
         for mpi, tasks in _launches(ROWS[name], mpis, args.collectives):
+            if _busy_cores() > 0.3:
+                disturbed[name] = True
             found, failure = _launch(name, ROWS[name], mpi, tasks, args.seconds)
             runs += found
             failures += [failure] if failure else []
     notes = failures + sorted({f"skipped: {run['skipped']}." for run in runs if "skipped" in run})
+    if disturbed:
+        notes.append(f"other programs were busy, so distrust the rows {', '.join(disturbed)}.")
     if args.collectives:
         notes.append(f"the only collectives measured are {', '.join(args.collectives)}.")
     results = header() | {
@@ -110,6 +114,18 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
         (args.out / "results.svg").unlink(missing_ok=True)  # it would be an earlier run's
     print(f"Saved in {args.out}", file=sys.stderr)
     return int(bool(failures))
+
+
+def _busy_cores(seconds: float = 0.2) -> float:
+    """How many cores other programs keep busy just now."""
+
+    def ticks() -> int:
+        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
+        return int(user) + int(nice) + int(system)
+
+    before = ticks()
+    time.sleep(seconds)
+    return (ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds
 
 
 def _launches(

@@ -6,6 +6,7 @@ Each public function takes a `Job` and a task's arguments, and returns what it f
 from __future__ import annotations
 
 import json
+import os
 import re
 import runpy
 import statistics
@@ -56,10 +57,10 @@ def cell_and_copy(job: Job, **fields: Any) -> Record:
 def stand_in(job: Job, **fields: Any) -> Record:
     """The same mpi4py statement on `roundel.MPI` and on the real thing."""
     try:
-        ours = import_module("roundel.MPI").COMM_WORLD
-    except ImportError as error:
-        return {"skipped": f"roundel.MPI cannot be imported ({error})"}
-    one = Cell(**fields)
+        from roundel import MPI
+    except ImportError:
+        return {"skipped": "roundel.MPI cannot be imported"}
+    one, ours = Cell(**fields), MPI.COMM_WORLD
     arrays = Arrays(one, job.comm.rank, job.comm.size)
     contenders = {"roundel": with_mpi4py(ours, arrays), "mpi": with_mpi4py(job.mpi_comm, arrays)}
     return record(one, race(job.comm, contenders, job.seconds))
@@ -130,8 +131,10 @@ def startup(job: Job) -> Record:
         "roundel": "import roundel; roundel.run(lambda comm: None, ranks=2)",
         "numpy": "import numpy",
     }
+    # An installed package has its bytecode, so a source tree may keep its own as well.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     runs = {
-        name: partial(subprocess.run, [sys.executable, "-c", program], check=True)
+        name: partial(subprocess.run, [sys.executable, "-c", program], check=True, env=variables)
         for name, program in programs.items()
     }
     return {"times": _race_programs(job, runs)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from scoreboard import Comparison, comparisons, lines, of_row, seconds, speed_up, target_of
+from scoreboard import Comparison, comparisons, lines, of_row, seconds, target_of
 
 from roundel.cli.benchmark import plot
 from roundel.cli.benchmark.cell import Record
@@ -25,9 +25,9 @@ DETAILS = {
     "stand-in": "`roundel.MPI`",
 }
 LEGEND = (
-    "Each MPI has a run of its own, in which it alternates with Roundel. Roundel's time and the "
-    "speed-up come from the run of the fastest MPI in that cell. *Least* is the lowest speed-up "
-    "in any of the runs. A speed-up in bold is short of its target."
+    "Each MPI has a run of its own, in which it alternates with Roundel. A machine's speed drifts "
+    "between runs, so a cell's speed-up is the lowest of its runs, and Roundel's time is from that "
+    "run. A speed-up in bold is short of its target."
 )
 
 
@@ -43,7 +43,7 @@ def markdown(results: dict[str, Any]) -> str:
     if detailed:
         parts += ["## Each cell", LEGEND]
     for row, cells in detailed.items():
-        heading = ["Cell", "Roundel", *mpis, "Speed-up", "Least"]
+        heading = ["Cell", "Roundel", *mpis, "Speed-up", "Against"]
         rows = [_details(cell, mpis) for cell in cells]
         parts += [f"### {DETAILS[row]}", _table(heading, rows, "---:")]
     return "\n\n".join(parts) + "\n"
@@ -57,7 +57,7 @@ def _details(cell: Comparison, mpis: Sequence[str]) -> list[str]:
         format_seconds(seconds(cell.best, "roundel")),
         *(times.get(mpi, "-") for mpi in mpis),
         f"{mark}{cell.ratio:.2f}x{mark}",
-        f"{min(map(speed_up, cell.runs)):.2f}x",
+        cell.best["mpi"].rpartition(" ")[0],
     ]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from plan import COPIED, KIB, MIB
 
-from roundel.cli.benchmark.cell import Record
+from roundel.cli.benchmark.cell import Record, exact_size
 from roundel.cli.sizes import format_size
 
 GRID_TARGETS = {8: 3, KIB: 3, 32 * KIB: 1.5, MIB: 1.15, 16 * MIB: 1.0}
@@ -23,8 +23,11 @@ class Comparison(NamedTuple):
 
     @property
     def best(self) -> Record:
-        """The run in which MPI was fastest. Roundel's time comes from that same run."""
-        return min(self.runs, key=lambda run: seconds(run, "mpi"))
+        """The run in which MPI did best against Roundel.
+
+        The run with MPI's least time might only be the one that met the machine at its fastest.
+        """
+        return min(self.runs, key=speed_up)
 
     @property
     def ratio(self) -> float:
@@ -53,7 +56,7 @@ def speed_up(run: Record) -> float:
 def name_of(run: Record) -> str:
     if "program" in run:
         return str(run["program"])
-    words = [run["collective"], format_size(run["nbytes"])]
+    words = [run["collective"], exact_size(run["nbytes"])]
     if run["mode"] != "blocking":
         words.insert(0, run["mode"])
     if run["offsets"]:

@@ -1,6 +1,6 @@
 """How compare_mpi.py judges its measurements, and one short run of all of it."""
 
-import importlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -27,15 +27,15 @@ def measured(row, mpi, collective, nbytes, ours, theirs):
 
 
 RUNS = [
-    measured("grid", "A", "alltoall", 8, 1, 4),
-    measured("grid", "B", "alltoall", 8, 0.5, 9),
-    measured("grid", "A", "allreduce", 8, 4, 10),
-    measured("grid", "B", "allreduce", 8, 1, 2),
-    measured("grid", "A", "alltoall", 2**24, 1000, 1100),
+    measured("grid", "A 1", "alltoall", 8, 1, 4),
+    measured("grid", "B 2", "alltoall", 8, 0.5, 9),
+    measured("grid", "A 1", "allreduce", 8, 0.5, 1.5),
+    measured("grid", "B 2", "allreduce", 8, 1, 2),
+    measured("grid", "A 1", "alltoall", 2**24, 1000, 1100),
 ]
 
 
-def test_a_line_is_judged_by_its_worst_cell_against_the_fastest_mpi_s_own_run(load):
+def test_a_line_is_judged_by_its_worst_cell_in_that_cell_s_worst_run(load):
     small, large, mean = load("scoreboard").lines(RUNS)
     assert small[1:] == ("3x", "2.00x to 4.00x; 1 of 2 short, most of all allreduce 8 B", False)
     assert large == ("2 ranks, 16 MiB", "1x", "1.10x to 1.10x", True)
@@ -43,16 +43,16 @@ def test_a_line_is_judged_by_its_worst_cell_against_the_fastest_mpi_s_own_run(lo
 
 
 def test_a_size_off_the_grid_has_the_next_larger_size_s_target(load):
-    runs = [measured("between", "A", "alltoall", nbytes, 1, 2) for nbytes in (64, 1028, 2**22)]
+    runs = [measured("between", "A 1", "alltoall", nbytes, 1, 2) for nbytes in (64, 1028, 2**22)]
     assert [load("scoreboard").target_of(run) for run in runs] == [3, 1.5, 1]
 
 
 def test_the_page_shows_every_mpi_and_marks_what_falls_short(load):
     header = {"machine": "M", "roundel": "1", "python": "3", "packages": [], "notes": ["N"]}
     text = load("pages").markdown(header | {"runs": RUNS})
-    assert "| Cell | Roundel | A | B | Speed-up | Least |" in text
-    assert "| alltoall 8 B | 1 µs | 4 µs | 9 µs | 4.00x | 4.00x |" in text
-    assert "| allreduce 8 B | 1 µs | 10 µs | 2 µs | **2.00x** | 2.00x |" in text
+    assert "| Cell | Roundel | A 1 | B 2 | Speed-up | Against |" in text
+    assert "| alltoall 8 B | 1 µs | 4 µs | 9 µs | 4.00x | A |" in text
+    assert "| allreduce 8 B | 1 µs | 1.5 µs | 2 µs | **2.00x** | B |" in text
     assert "| alltoall 16 MiB | 1 ms | 1.1 ms | - |" in text
     assert "Note: N" in text
 
@@ -78,6 +78,7 @@ def test_every_row_runs(load, tmp_path):
         [*script, *options.split(), "--envs", tmp_path, "--out", tmp_path], check=True, timeout=280
     )
     results = json.loads((tmp_path / "results.json").read_text())
-    assert {run["row"] for run in results["runs"]} == set(load("plan").ROWS)
+    missing = set(load("plan").ROWS) - {run["row"] for run in results["runs"]}
+    assert missing == (set() if importlib.util.find_spec("roundel.MPI") else {"stand-in"})
     assert "| Geometric mean of that grid | 2x |" in (tmp_path / "results.md").read_text()
     assert "MPICH" in (tmp_path / "results.svg").read_text()

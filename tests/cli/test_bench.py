@@ -46,13 +46,13 @@ def output_of(*words):
 
 
 def test_it_starts_ranks_prints_a_table_and_saves_json(tmp_path):
-    text = output_of(*BENCH, "-n", "3", "--sizes", "8,32k", "--json", tmp_path / "a.json")
+    text = output_of(*BENCH, "-n", "3", "--sizes", "8,32772", "--json", tmp_path / "a.json")
     results = json.loads((tmp_path / "a.json").read_text())
     assert (results["version"], results["ranks"], results["mpi"]) == (1, 3, None)
     names = ["alltoall", "alltoallv", "allgather", "reduce_scatter", "allreduce"]
     cells = results["cells"]
     assert [(cell["collective"], cell["nbytes"]) for cell in cells] == [
-        (name, nbytes) for name in names for nbytes in (8, 32768)
+        (name, nbytes) for name in names for nbytes in (8, 32772)
     ]
     for cell in cells:
         (times,) = cell["times"].values()
@@ -61,6 +61,7 @@ def test_it_starts_ranks_prints_a_table_and_saves_json(tmp_path):
     caption, _, *rows = text.splitlines()
     assert caption == "Time per call: 3 ranks, float32, blocking"
     assert [row.split()[0] for row in rows] == [cell["collective"] for cell in cells]
+    assert "32,772 B" in rows[1]
 
 
 def test_it_plots_a_user_s_algorithm_beside_the_catalogue_s(tmp_path):

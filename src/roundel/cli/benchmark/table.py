@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from ..sizes import format_seconds, format_size
-from .cell import Cell, Record, caption, seconds_of, title_of
+from ..sizes import format_seconds
+from .cell import Cell, Record, caption, exact_size, seconds_of, title_of
 
 
 @contextmanager
@@ -21,7 +21,7 @@ def table(cells: Sequence[Cell], ranks: int, mpi: str | None) -> Iterator[Callab
     width = max(len("collective"), *(len(title_of(asdict(cell))) for cell in cells))
 
     def line(title: str, *columns: str, style: str = "") -> None:
-        text = title.ljust(width) + "".join(column.rjust(11) for column in columns)
+        text = title.ljust(width) + "".join(column.rjust(13) for column in columns)
         console.print(Text(text, style))
 
     console.print(Text(caption(cells[0], ranks, mpi)))
@@ -40,7 +40,7 @@ def table(cells: Sequence[Cell], ranks: int, mpi: str | None) -> Iterator[Callab
 
     def add(measured: Record) -> None:
         ours, theirs = measured["times"]["roundel"]["seconds"], seconds_of(measured, "mpi")
-        columns = [format_size(measured["nbytes"]), format_seconds(ours)]
+        columns = [exact_size(measured["nbytes"]), format_seconds(ours)]
         if mpi:
             columns += [format_seconds(theirs), f"{theirs / ours:.2f}x"] if theirs else ["-", "-"]
         line(title_of(measured), *columns, style="red" if theirs and theirs < ours else "")
