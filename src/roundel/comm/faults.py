@@ -13,6 +13,7 @@ from .signatures import Signature
 
 if TYPE_CHECKING:
     from .group import Group
+    from .job import Job
 
 _POINT_TO_POINT = 1 << 63
 
@@ -105,6 +106,20 @@ def _deed(fault: Fault, group: Group) -> str:
     if life == Life.ALIVE and fault.code != Code.GONE:
         return f"{'shrank' if fault.code == Code.SHRANK else 'closed'} the communicator"
     return "has failed" if life == Life.FAILED else "is gone"
+
+
+def unreported(fault: Fault, job: Job) -> RoundelError | None:
+    """The error for what a rank that only sent finds out as it ends."""
+    if fault.code != Code.CLOSED:
+        return disagreement(fault, None)
+    if max(job.engine.lives()) > Life.FINISHED:
+        return None  # after a failure, the survivors may well have stopped at different calls
+    rank, number = fault.ranks[0], fault.number + 1
+    return RankFailedError(
+        f"rank {rank} left a communicator without making collective call {number}, "
+        f"which rank {job.rank} made",
+        rank,
+    )
 
 
 def disagreement(fault: Fault, group: Group | None) -> MismatchError:

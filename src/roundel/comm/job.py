@@ -82,7 +82,7 @@ class Job:
         """End well: complete what is pending and say goodbye.
 
         With `linger`, wait for the other ranks to end too. Only then is it certain that no
-        disagreement went unnoticed; if one did, this raises MismatchError.
+        disagreement or skipped call went unnoticed; if one did, this raises its error.
         """
         if self.ended:
             return
@@ -95,8 +95,9 @@ class Job:
         while linger and self.engine.lives().count(Life.ALIVE) > 1:
             self.engine.wait_any((), TICK, True)
         self._say_last_words()
-        if fault := self.engine.unreported():
-            raise faults.disagreement(faults.Fault(*fault), None)
+        fault = self.engine.unreported()
+        if fault and (late := faults.unreported(faults.Fault(*fault), self)):
+            raise late
 
     def fail(self, reason: str) -> None:
         """End badly. `reason` follows the rank's name, as in "raised ValueError: no"."""

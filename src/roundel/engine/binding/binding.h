@@ -69,8 +69,10 @@ typedef struct {
     Plan *plan;
     PyObject *arrays[2], *result, *before, *after, *error, *weak_references;
     int waiters;
-    bool active;  /* it was started, and its end has not been dealt with */
-    bool unwraps; /* the result is a new 0-d array, which stands for a scalar */
+    bool active;             /* it was started, and its end has not been dealt with */
+    bool let_go;             /* the caller has its arrays back, so only a wait may write to them */
+    unsigned long concluder; /* the thread that is dealing with its end, or 0 */
+    bool unwraps;            /* the result is a new 0-d array, which stands for a scalar */
     int32_t source, tag;
     size_t received;
     int64_t began, waited_from; /* only while tracing */

@@ -66,6 +66,7 @@ static void conclude(Request *self)
     self->received = op->received;
     rd_op_reattach(op);
     self->waiters++; /* the Python code below must not free the operation */
+    self->concluder = PyThread_get_thread_ident();
     if (self->began)
         trace(self);
     PyObject *outcome = op->failed
@@ -76,6 +77,7 @@ static void conclude(Request *self)
         Py_XSETREF(self->result, outcome);
     else
         Py_XSETREF(self->error, outcome ? outcome : take_exception());
+    self->concluder = 0;
     if (!(op->flags & RD_PERSISTENT)) {
         drop_op(self);
         Py_CLEAR(self->arrays[0]);
@@ -88,6 +90,12 @@ PyObject *outcome_of(Request *self)
 {
     if (self->active)
         conclude(self);
+    while (self->concluder && self->concluder != PyThread_get_thread_ident() &&
+           !inherited(engine_of(self))) {
+        Py_BEGIN_ALLOW_THREADS
+        usleep(50);
+        Py_END_ALLOW_THREADS
+    }
     if (PyList_GET_SIZE(engine_of(self)->orphans))
         sweep_orphans(engine_of(self));
     if (!self->error || self->error == Py_None)
@@ -99,7 +107,7 @@ PyObject *outcome_of(Request *self)
 /* Nobody is told how an orphan failed, so a disagreement in one is still reported at exit. */
 void conclude_unseen(Request *self)
 {
-    if (!self->op->failed) {
+    if (!self->op->failed && !self->let_go) {
         conclude(self);
         return;
     }

@@ -15,6 +15,8 @@ static PyObject *give_up(Request *self)
     for (rd_op *op = self->op; is_running(self);) /* an operator or a route still has the arrays */
         if (!engine_wait(engine_of(self), &(rd_goal){&op, 1, rd_now() + RD_TICK, true}))
             PyErr_Clear();
+    Py_XDECREF(PyObject_CallMethod(engine_of(self)->supervisor, "see_to_backlog", NULL));
+    PyErr_Clear();
     PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_DECREF(error);
     return NULL;
@@ -200,6 +202,7 @@ PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
             return NULL;
     }
     Py_CLEAR(self->error);
+    self->let_go = false;
     return start_in_background(self) ? Py_NewRef(self) : NULL;
 }
 

@@ -44,7 +44,8 @@ void drop_op(Request *self)
 
 void request_abort(Request *self, int code, const char *text, int rank)
 {
-    if (!is_running(self))
+    self->let_go = true;
+    if (!is_running(self) || inherited(engine_of(self)))
         return;
     rd_engine *core = engine_of(self)->core;
     rd_fault fault = rd_fault_of(code, rank < 0 ? core->rank : rank);
@@ -93,6 +94,7 @@ static PyObject *request_cancel(Request *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *request_detach(Request *self, PyObject *Py_UNUSED(ignored))
 {
+    self->let_go = true;
     return apply_if_running(self, rd_op_detach);
 }
 

@@ -241,7 +241,7 @@ bool rd_op_detach(rd_op *op)
     if (op->homes || !op->bytes)
         return true;
     for (int32_t i = 0; i < op->task_count; i++)
-        if (op->tasks[i].state == RD_DIRECT || op->tasks[i].state == RD_CALLING)
+        if (op->tasks[i].state == RD_DIRECT)
             return false;
     size_t count = (size_t)op->block_count;
     rd_piece *homes = malloc(count * sizeof *homes), **sorted = malloc(count * sizeof *sorted);
@@ -267,7 +267,8 @@ void rd_op_reattach(rd_op *op)
 {
     if (!op->homes)
         return;
-    for (int32_t i = op->block_count - op->outputs; i < op->block_count && !op->failed; i++) {
+    bool written = !op->failed && (!op->program || op->program->writes);
+    for (int32_t i = op->block_count - op->outputs; i < op->block_count && written; i++) {
         size_t bytes =
             op->program ? op->blocks[i].bytes : rd_min(op->received, op->blocks[i].bytes);
         if (bytes)

@@ -14,12 +14,12 @@ rd_context *rd_context_find(rd_engine *engine, uint64_t id)
     for (context = *bucket; context; context = context->next)
         if (context->id == id)
             return context;
-    context = calloc(1, sizeof *context + (size_t)engine->size * sizeof(bool));
+    context = calloc(1, sizeof *context + (size_t)engine->size * sizeof(rd_farewell));
     if (!context)
         return NULL;
     context->engine = engine;
     context->id = id;
-    context->left = (bool *)(context + 1);
+    context->farewells = (rd_farewell *)(context + 1);
     context->horizon = UINT64_MAX;
     context->arrival = &engine->beacon->arrivals[id % RD_ARRIVALS];
     rd_list_init(&context->posted);
@@ -41,27 +41,48 @@ rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *membe
     return context;
 }
 
+void rd_context_drop_early(rd_context *context, uint64_t from_number)
+{
+    for (int bucket = 0; bucket < RD_BUCKETS; bucket++)
+        for (rd_message **at = &context->early[bucket], *message; (message = *at);)
+            if (rd_number_of(&message->packet) < from_number) {
+                at = &message->next;
+            } else {
+                *at = message->next;
+                rd_message_drop(message);
+            }
+}
+
 static void drop_messages(rd_context *context)
 {
     RD_EACH(rd_message, message, &context->unexpected, node)
         rd_message_drop(message);
-    for (int bucket = 0; bucket < RD_BUCKETS; bucket++)
-        for (rd_message *message; (message = context->early[bucket]);) {
-            context->early[bucket] = message->next;
-            rd_message_drop(message);
-        }
+    rd_context_drop_early(context, 0);
+}
+
+/* The last call goes with the farewell, for a member that still waits in another call. */
+static void say_farewell(const rd_context *context, rd_link *link)
+{
+    rd_packet head = {.kind = RD_CLOSE, .context = context->id, .number = context->upcoming};
+    head.signature = context->history[(context->upcoming - 1) % RD_HISTORY].signature;
+    head.extent = context->history[(context->upcoming - 1) % RD_HISTORY].extent;
+    const rd_signature *text = &link->engine->texts[head.signature % RD_BUCKETS];
+    if (head.signature && text->hash == head.signature && link->life == RD_ALIVE &&
+        !context->farewells[link->rank].given)
+        rd_link_define(link, text);
+    rd_link_note(link, &head, NULL, 0);
 }
 
 void rd_context_close(rd_context *context)
 {
     if (context->closed)
         return;
+    rd_context_retell(context);
     context->closed = true;
     drop_messages(context);
-    rd_packet head = {.kind = RD_CLOSE, .context = context->id, .number = context->upcoming};
     for (int32_t rank = 0; rank < context->size; rank++)
         if (rank != context->rank)
-            rd_link_note(&context->engine->links[context->members[rank]], &head, NULL, 0);
+            say_farewell(context, &context->engine->links[context->members[rank]]);
     rd_keep_unreported(context);
 }
 
@@ -80,7 +101,7 @@ void rd_context_collect(rd_context *context)
         return;
     for (int32_t rank = 0; rank < context->size; rank++) {
         int32_t member = context->members[rank];
-        if (rank != context->rank && !context->left[member] &&
+        if (rank != context->rank && !context->farewells[member].given &&
             context->engine->links[member].life == RD_ALIVE)
             return;
     }

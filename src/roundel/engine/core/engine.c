@@ -129,10 +129,19 @@ char *rd_engine_heap(rd_engine *engine)
     return engine->heap;
 }
 
+static void each_open_context(rd_engine *engine, void (*visit)(rd_context *))
+{
+    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS; bucket++)
+        for (rd_context *context = engine->contexts[bucket]; context; context = context->next)
+            if (context->size && !context->closed)
+                visit(context);
+}
+
 void rd_engine_leave(rd_engine *engine, enum rd_life life)
 {
     rd_lock(engine);
     rd_fault fault = rd_fault_of(RD_GONE, engine->rank);
+    each_open_context(engine, rd_context_retell);
     /* Pairs with the load in watch.c: our last packets come before this. */
     atomic_store(&engine->beacon->life, life);
     for (int peer = 0; peer < engine->size; peer++)
@@ -140,10 +149,7 @@ void rd_engine_leave(rd_engine *engine, enum rd_life life)
             rd_link_note(&engine->links[peer], &(rd_packet){.kind = RD_BYE, .address = life}, NULL,
                          0);
     rd_fail_everything(engine, &fault);
-    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS; bucket++)
-        for (rd_context *context = engine->contexts[bucket]; context; context = context->next)
-            if (context->size)
-                rd_context_close(context);
+    each_open_context(engine, rd_context_close);
     rd_unlock(engine);
 }
 

@@ -176,6 +176,13 @@ struct rd_op {
 
 /* ---- Contexts and links */
 
+/* What a member said as it closed a context. */
+typedef struct {
+    bool given;
+    uint64_t calls;             /* how many it had made */
+    uint64_t signature, extent; /* of the last */
+} rd_farewell;
+
 struct rd_context {
     rd_context *next; /* in its bucket */
     rd_engine *engine;
@@ -184,10 +191,11 @@ struct rd_context {
     int32_t *members;   /* their ranks in the world */
     int32_t users;      /* its handle and its operations */
     bool closed, reported;
+    bool told, aborted; /* we passed `cause` on to every member; a call here has failed */
     int32_t leavers;
-    bool *left;        /* by rank in the world: it closed this context */
-    uint64_t upcoming; /* the next call's number */
-    uint64_t horizon;  /* calls from this number on fail with `cause` */
+    rd_farewell *farewells; /* by rank in the world */
+    uint64_t upcoming;      /* the next call's number */
+    uint64_t horizon;       /* calls from this number on fail with `cause` */
     rd_fault cause;
     rd_arrival *arrival;
     rd_node posted, unexpected; /* point-to-point */
@@ -336,6 +344,7 @@ rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *membe
                             int32_t rank);
 void rd_context_release(rd_context *context);
 void rd_context_close(rd_context *context);
+void rd_context_drop_early(rd_context *context, uint64_t from_number);
 void rd_context_collect(rd_context *context); /* frees it if nobody can mention it again */
 void rd_context_free(rd_context *context);
 
@@ -345,6 +354,8 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 void rd_match_early(rd_op *op);
 void rd_match_receive(rd_task *task);
 void rd_message_drop(rd_message *message);
+/* For a collective that needs a peer which has made the same call, and left. */
+rd_fault rd_disagreement_with_leaver(const rd_op *op, const rd_link *link);
 
 /* ---- link.c */
 
@@ -399,6 +410,8 @@ rd_fault rd_fault_of(enum rd_fault_code code, int32_t rank);
 /* Aborts one operation, and tells the peers that it would leave waiting. */
 void rd_op_fail(rd_op *op, const rd_fault *fault);
 void rd_context_break(rd_context *context, uint64_t number, const rd_fault *fault, bool tell);
+/* Call before leaving, so that no member blames us for a failure that we only suffered. */
+void rd_context_retell(rd_context *context);
 void rd_handle_fault(rd_link *link, const rd_packet *packet, const char *payload);
 void rd_fail_everything(rd_engine *engine, const rd_fault *fault);
 void rd_keep_unreported(rd_context *context);

@@ -32,6 +32,7 @@ static void abort_op(rd_op *op, const rd_fault *fault)
     if (!rd_op_running(op) || op->failed)
         return;
     op->failed = true;
+    op->context->aborted |= op->program != NULL;
     if ((op->fault = malloc(sizeof *fault)))
         *op->fault = *fault;
     for (int32_t i = 0; i < op->task_count; i++)
@@ -44,10 +45,35 @@ static bool is_disagreement(const rd_fault *fault)
     return fault->code == RD_DIFFERENT_CALLS || fault->code == RD_DIFFERENT_LENGTHS;
 }
 
+/* A rank that only sends finishes its call even if a member never makes it. */
+static bool was_skipped(const rd_context *context)
+{
+    return context->cause.code == RD_CLOSED && context->horizon < context->upcoming &&
+           !context->aborted;
+}
+
 void rd_keep_unreported(rd_context *context)
 {
-    if (is_disagreement(&context->cause) && !context->reported && !context->engine->unreported.code)
-        context->engine->unreported = context->cause;
+    rd_fault *kept = &context->engine->unreported;
+    if (!context->reported && !is_disagreement(kept) &&
+        (is_disagreement(&context->cause) || was_skipped(context)))
+        *kept = context->cause;
+}
+
+static void tell_members(rd_context *context)
+{
+    rd_packet head = {.kind = RD_BREAK, .context = context->id, .number = context->horizon};
+    for (int32_t rank = 0; rank < context->size; rank++)
+        if (rank != context->rank)
+            rd_link_note(&context->engine->links[context->members[rank]], &head, &context->cause,
+                         sizeof context->cause);
+    context->told = true;
+}
+
+void rd_context_retell(rd_context *context)
+{
+    if (context->horizon < context->upcoming && !context->told)
+        tell_members(context);
 }
 
 void rd_context_break(rd_context *context, uint64_t number, const rd_fault *fault, bool tell)
@@ -57,14 +83,14 @@ void rd_context_break(rd_context *context, uint64_t number, const rd_fault *faul
     rd_engine *engine = context->engine;
     context->horizon = number;
     context->cause = *fault;
+    context->told = false;
     if (context->closed) {
         rd_keep_unreported(context);
         return;
     }
-    rd_packet head = {.kind = RD_BREAK, .context = context->id, .number = number};
-    for (int32_t rank = 0; tell && rank < context->size; rank++)
-        if (rank != context->rank)
-            rd_link_note(&engine->links[context->members[rank]], &head, fault, sizeof *fault);
+    if (tell)
+        tell_members(context);
+    rd_context_drop_early(context, number); /* or their senders would never get the credit back */
     RD_EACH(rd_op, op, &engine->running, node)
         if (op->context == context && op->program && op->number >= number)
             abort_op(op, &context->cause);
@@ -121,6 +147,7 @@ static void end_message(rd_link *link, const rd_packet *packet, const rd_fault *
 void rd_handle_fault(rd_link *link, const rd_packet *packet, const char *payload)
 {
     rd_fault fault = rd_fault_of(RD_CLOSED, link->rank);
+    fault.number = packet->number;
     if (packet->kind != RD_CLOSE)
         memcpy(&fault, payload, sizeof fault);
     if (packet->kind == RD_REVOKE || packet->kind == RD_REFUSE) {
@@ -134,7 +161,8 @@ void rd_handle_fault(rd_link *link, const rd_packet *packet, const char *payload
     }
     rd_context_break(context, packet->number, &fault, false);
     if (packet->kind == RD_CLOSE) {
-        context->left[link->rank] = true;
+        context->farewells[link->rank] =
+            (rd_farewell){true, packet->number, packet->signature, packet->extent};
         context->leavers++;
         rd_check_all_peers(link->engine);
         rd_context_collect(context);

@@ -7,8 +7,6 @@
 
 #include "engine.h"
 
-static uint64_t number_of(const rd_packet *packet) { return packet->number >> 16; }
-
 static rd_message *store(rd_link *link, const rd_packet *packet, const char *payload)
 {
     size_t size = rd_payload_size(packet);
@@ -46,9 +44,21 @@ static rd_fault disagreement(const rd_link *link, const rd_packet *packet, uint6
     fault.ranks[1] = engine->rank;
     fault.extents[0] = packet->extent;
     fault.extents[1] = extent;
+    /* A peer's text may not have come, but we know it if we have made such a call. */
+    copy_text(fault.texts[0], &engine->texts[packet->signature % RD_BUCKETS], packet->signature);
     copy_text(fault.texts[0], link->texts ? &link->texts[packet->signature % RD_TEXTS] : NULL,
               packet->signature);
     copy_text(fault.texts[1], &engine->texts[signature % RD_BUCKETS], signature);
+    return fault;
+}
+
+rd_fault rd_disagreement_with_leaver(const rd_op *op, const rd_link *link)
+{
+    const rd_farewell *farewell = &op->context->farewells[link->rank];
+    rd_packet theirs = {.extent = farewell->extent};
+    theirs.signature = farewell->calls == op->number + 1 ? farewell->signature : 0;
+    rd_fault fault = disagreement(link, &theirs, op->signature->hash, op->extent);
+    fault.number = op->number;
     return fault;
 }
 
@@ -99,7 +109,7 @@ static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet
  * A probe may simply have crossed our messages. */
 static void judge_stray(rd_context *context, const rd_link *link, const rd_packet *packet)
 {
-    uint64_t number = number_of(packet);
+    uint64_t number = rd_number_of(packet);
     bool remembered = context->upcoming - number <= RD_HISTORY;
     uint64_t signature = remembered ? context->history[number % RD_HISTORY].signature : 0;
     uint64_t extent = remembered ? context->history[number % RD_HISTORY].extent : 0;
@@ -111,7 +121,7 @@ static void judge_stray(rd_context *context, const rd_link *link, const rd_packe
 static bool hold_early(rd_context *context, rd_link *link, const rd_packet *packet,
                        const char *payload)
 {
-    rd_message **bucket = &context->early[number_of(packet) % RD_BUCKETS];
+    rd_message **bucket = &context->early[rd_number_of(packet) % RD_BUCKETS];
     rd_message *message = context->closed ? NULL : store(link, packet, payload);
     if (message) {
         message->next = *bucket;
@@ -124,14 +134,14 @@ static bool hold_early(rd_context *context, rd_link *link, const rd_packet *pack
 static bool collective_arrival(rd_context *context, rd_link *link, const rd_packet *packet,
                                const char *payload)
 {
-    uint64_t number = number_of(packet);
+    uint64_t number = rd_number_of(packet);
+    if (number >= context->horizon)
+        return false;
     if (number >= context->upcoming)
         return hold_early(context, link, packet, payload);
     rd_op *op = context->ops[number % RD_BUCKETS];
     while (op && op->number != number)
         op = op->next;
-    if (number >= context->horizon)
-        return false;
     if (!op) {
         judge_stray(context, link, packet);
         return false;
@@ -148,13 +158,16 @@ static bool collective_arrival(rd_context *context, rd_link *link, const rd_pack
     return false;
 }
 
+/* Breaking the context drops early messages, so the walk ends there. */
 void rd_match_early(rd_op *op)
 {
     rd_message **at = &op->context->early[op->number % RD_BUCKETS];
-    for (rd_message *message; (message = *at);) {
+    for (rd_message *message; op->number < op->context->horizon && (message = *at);) {
         const rd_packet *packet = &message->packet;
-        bool ours = number_of(packet) == op->number;
-        bool counts = ours && agrees(op, message->link, packet) && packet->kind != RD_PROBE;
+        bool ours = rd_number_of(packet) == op->number;
+        if (ours && !agrees(op, message->link, packet))
+            return;
+        bool counts = ours && packet->kind != RD_PROBE;
         if (!ours || (counts && !is_for_this_run(op, packet))) {
             at = &message->next;
             continue;

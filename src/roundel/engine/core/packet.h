@@ -81,6 +81,8 @@ typedef struct {
     char texts[2][RD_TEXT];
 } rd_fault;
 
+static inline uint64_t rd_number_of(const rd_packet *packet) { return packet->number >> 16; }
+
 static inline size_t rd_payload_size(const rd_packet *packet)
 {
     return packet->inline_size == RD_OUT_OF_LINE ? packet->size : packet->inline_size;

@@ -7,7 +7,7 @@ enum { GRACE = 4 };
 
 static bool has_left(const rd_context *context, const rd_link *link)
 {
-    return link->life != RD_ALIVE || context->left[link->rank];
+    return link->life != RD_ALIVE || context->farewells[link->rank].given;
 }
 
 static rd_link *member(const rd_context *context, int32_t rank)
@@ -41,8 +41,12 @@ static rd_link *lost_sender(const rd_op *op)
 
 static bool is_lost(const rd_task *task)
 {
-    if (!task->link || task->state == RD_OVER || !has_left(task->op->context, task->link))
+    const rd_op *op = task->op;
+    if (!task->link || task->state == RD_OVER || !has_left(op->context, task->link))
         return false;
+    if (op->program && task->link->life == RD_FINISHED && op->age <= GRACE &&
+        !op->context->farewells[task->link->rank].given)
+        return false;             /* the farewell follows, and says whether it made this call */
     if (task->state == RD_DIRECT) /* its bytes may be slower than the goodbye */
         return task->link->life > RD_FINISHED;
     return !task->early || task->early->packet.kind != RD_EAGER;
@@ -58,11 +62,20 @@ static rd_link *lost_peer(const rd_op *op)
     return op->program && op->age > GRACE ? dead_member(op->context) : NULL;
 }
 
+/* A peer that finished this call without serving us made another call than we did. */
+static rd_fault fault_for(const rd_op *op, const rd_link *link)
+{
+    if (op->program && !(op->flags & RD_PERSISTENT) && link->life <= RD_FINISHED &&
+        op->context->farewells[link->rank].calls > op->number)
+        return rd_disagreement_with_leaver(op, link);
+    return rd_fault_of(link->life == RD_ALIVE ? RD_CLOSED : RD_GONE, link->rank);
+}
+
 bool rd_check_peers(rd_op *op)
 {
     rd_link *link = rd_op_running(op) && !op->failed ? lost_peer(op) : NULL;
     if (link) {
-        rd_fault fault = rd_fault_of(link->life == RD_ALIVE ? RD_CLOSED : RD_GONE, link->rank);
+        rd_fault fault = fault_for(op, link);
         rd_op_fail(op, &fault);
     }
     return link;
