@@ -1,16 +1,17 @@
 """Find ranks that wait for each other, among those on this machine.
 
-A rank whose threads are all blocked in Roundel posts what it waits for, and beats a pulse on
-each tick after reading all its packets. The pulse also holds the engine's count of everything
-that has happened. A rank is *still* between two readings if it beat twice and that count stayed
-the same. Nothing is in flight between still ranks, so their posts are true at one moment.
-Every other rank, whether busy, slow, stopped or on another machine, is assumed to help.
+A rank whose threads are all blocked in Roundel posts what it waits for. On each tick it reads all
+its packets, and renews a pulse that says from when until when nothing has happened to it. It is
+*still* at any moment in between. Nothing is in flight between ranks that are still at one moment,
+so their posts are true together. Every other rank, whether busy, slow, stopped or on another
+machine, is assumed to help.
 """
 
 from __future__ import annotations
 
 import itertools
 import marshal
+import math
 import struct
 import sys
 import threading
@@ -28,8 +29,11 @@ if TYPE_CHECKING:
     from .job import Job
 
 _POST_AFTER = 0.25
-_READ_EVERY = 0.35
-_PULSE = struct.Struct("QQQ")  # beats, activity, the latest wait's serial number
+_JUDGE_EVERY = 0.35
+_LOOK_BACK = 0.25
+"""How long ago the moment lies that is judged. Every blocked rank should have beaten since."""
+_MEET_WITHIN = 0.5
+_PULSE = struct.Struct("ddQ")  # since, until, the latest wait's serial number
 _ANY, _NO_PEER = -1, -2
 _MOST_LINES = 12
 
@@ -51,6 +55,12 @@ class Post(NamedTuple):
     """For each running operation: what it needs next, each from any one of some ranks."""
 
 
+class Verdict(NamedTuple):
+    text: str
+    serials: dict[int, list[int]]
+    """The waits that can never end, by rank."""
+
+
 class Detector:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -59,10 +69,10 @@ class Detector:
         self._waits: dict[int, Wait] = {}
         self._serials = itertools.count(1)
         self._lock = threading.Lock()
-        self._beats = 0
         self._posted: tuple[int, int] | None = None
-        self._pulses: dict[int, tuple[int, ...]] = {}
-        self._read_at = 0.0
+        self._since = self._judged_at = 0.0
+        self._finished_by: dict[int, float] = {}
+        self._acquitted: dict[int, float] = {}
 
     @contextmanager
     def waiting(self, requests: tuple[Operation, ...], endless: bool) -> Iterator[Wait]:
@@ -76,34 +86,47 @@ class Detector:
         finally:
             self._waits.pop(thread, None)
 
-    def check(self, wait: Wait, waited: float) -> str | None:
-        """Do a tick's work. Returns the description of a deadlock that `wait` is part of."""
+    def check(self, wait: Wait, waited: float) -> Verdict | None:
+        """Do a tick's work. Returns the deadlock that `wait` is part of, if any."""
         if waited < _POST_AFTER:
             return None
         with self._lock, suppress(OSError):  # with no memory for a notice, nothing is detected
-            if self._beat() and time.monotonic() >= self._read_at + _READ_EVERY:
-                self._read_at = time.monotonic()
-                self._judge(self._still_ranks())
+            if self._beat() and time.monotonic() >= self._judged_at + _JUDGE_EVERY:
+                self._judge()
         return self.verdict(wait)
 
-    def verdict(self, wait: Wait) -> str | None:
-        notice = self._job.read(self._job.rank, Notice.VERDICT)
-        serials, text = marshal.loads(notice) if notice else ((), "")
-        return text if wait.serial in serials else None
+    def verdict(self, wait: Wait) -> Verdict | None:
+        rank = self._job.rank
+        notice = self._job.read(rank, Notice.VERDICT)
+        verdict = Verdict(*marshal.loads(notice)) if notice else None
+        return verdict if verdict and wait.serial in verdict.serials[rank] else None
+
+    def leave(self, verdict: Verdict) -> None:
+        """Having given up, let the others do so too. Our next message would else end their waits,
+        and some ranks would get the error and some not."""
+        with self._lock, suppress(OSError):
+            self._posted = None
+            self._job.post(Notice.PULSE, b"")
+        deadline = time.monotonic() + _MEET_WITHIN
+        for rank, serials in verdict.serials.items():
+            while self._pulse(rank)[2] in serials and time.monotonic() < deadline:
+                time.sleep(0.01)
 
     def _beat(self) -> bool:
+        until = time.monotonic()
         waits = dict(self._waits)
         activity, busy, rows = self._job.engine.snapshot()
         blocked = all(request._running for wait in waits.values() for request in wait.requests)
         if busy or not waits or not blocked or self._another_thread_works(waits):
+            self._posted = None
             return False
-        state = activity, max(wait.serial for wait in waits.values())
-        if state != self._posted:
-            self._job.post(Notice.PULSE, b"")
-            self._job.post(Notice.WAITS, marshal.dumps(tuple(_post(list(waits.values()), rows))))
-            self._posted = state
-        self._beats += 1
-        self._job.post(Notice.PULSE, _PULSE.pack(self._beats, *state))
+        serial = max(wait.serial for wait in waits.values())
+        if (activity, serial) != self._posted:
+            self._since = time.monotonic()
+            post = _post(list(waits.values()), rows)
+            self._job.post(Notice.WAITS, marshal.dumps((self._since, tuple(post))))
+            self._posted = activity, serial
+        self._job.post(Notice.PULSE, _PULSE.pack(self._since, until, serial))
         return True
 
     def _another_thread_works(self, waits: dict[int, Wait]) -> bool:
@@ -112,28 +135,50 @@ class Detector:
             for thread, frame in sys._current_frames().items()
         )
 
-    def _still_ranks(self) -> dict[int, Post]:
-        job, before = self._job, self._pulses
-        self._pulses, still = {}, {}
-        for rank, life in enumerate(job.engine.lives()):
+    def _pulse(self, rank: int) -> tuple[float, float, int]:
+        notice = self._job.read(rank, Notice.PULSE)
+        return _PULSE.unpack(notice) if notice else (0.0, 0.0, 0)
+
+    def _still_since(self, moment: float) -> dict[int, float]:
+        """The ranks that were still at `moment`. One that has finished stays so for ever."""
+        still = {}
+        for rank, life in enumerate(self._job.engine.lives()):
             if life == Life.FINISHED:
-                still[rank] = Post([], {})
-            elif pulse := job.read(rank, Notice.PULSE):
-                beats, *state = self._pulses[rank] = _PULSE.unpack(pulse)
-                if rank in before and beats >= before[rank][0] + 2 and state == [*before[rank][1:]]:
-                    post = job.read(rank, Notice.WAITS)
-                    # The post belongs to this pulse only if the rank hasn't moved on meanwhile.
-                    if post and job.read(rank, Notice.PULSE)[8:] == pulse[8:]:
-                        still[rank] = Post(*marshal.loads(post))
+                since, until = self._finished_by.setdefault(rank, time.monotonic()), math.inf
+            else:
+                since, until, _ = self._pulse(rank)
+            if since <= moment <= until and life <= Life.FINISHED:
+                still[rank] = since
         return still
 
-    def _judge(self, still: dict[int, Post]) -> None:
-        stuck = stuck_ranks(still)
-        if self._job.rank in stuck:
-            text = _describe(stuck, still, self._job.rank)
-            for rank in stuck:
-                if serials := [serial for serial, _, _ in still[rank].threads]:
-                    self._job.post(Notice.VERDICT, marshal.dumps((serials, text)), rank)
+    def _posts(self, still: dict[int, float]) -> dict[int, Post]:
+        posts = {}
+        for rank, since in still.items():
+            if rank in self._finished_by:
+                posts[rank] = Post([], {})
+            elif notice := self._job.read(rank, Notice.WAITS):
+                posted_at, post = marshal.loads(notice)
+                if posted_at == since:  # else the rank has moved on meanwhile
+                    posts[rank] = Post(*post)
+        return posts
+
+    def _judge(self) -> None:
+        moment = time.monotonic() - _LOOK_BACK
+        if self._since > moment:
+            return
+        self._judged_at = time.monotonic()
+        still = self._still_since(moment)
+        if still == self._acquitted:
+            return
+        posts = self._posts(still)
+        stuck = stuck_ranks(posts)
+        if self._job.rank not in stuck:
+            self._acquitted = {rank: still[rank] for rank in posts}
+            return
+        serials = {rank: [serial for serial, _, _ in posts[rank].threads] for rank in stuck}
+        verdict = marshal.dumps((_describe(stuck, posts, self._job.rank), serials))
+        for rank in stuck:
+            self._job.post(Notice.VERDICT, verdict, rank)
 
 
 def stuck_ranks(still: dict[int, Post]) -> set[int]:

@@ -31,10 +31,15 @@ def survivors(group: Group) -> Group:
     meeting = group.derive("shrink()", group.members, salt=("meeting", group.shrinks))
     try:
         present = np.ones(size, bool)
-        for other in range(size):
-            _tell(meeting, other, _HELLO, present[:0])
+        # Even an empty send may wait for its receive, so all must be under way at once.
+        hellos = [
+            messages.send(meeting, Mode.NONBLOCKING, (), other, _HELLO) for other in range(size)
+        ]
         for other in range(size):
             present[other] = _hear(meeting, other, _HELLO, 0) is not None
+        for hello in hellos:
+            with suppress(RankFailedError):
+                hello.wait()
         lives = job.engine.lives()
         present &= [lives[rank] == Life.ALIVE for rank in group.members]
         for lower in range(me):
@@ -44,7 +49,8 @@ def survivors(group: Group) -> Group:
             else:
                 present = proposal
         for higher in range(me + 1, size):
-            _tell(meeting, higher, _PROPOSAL, present)
+            with suppress(RankFailedError):
+                messages.send(meeting, Mode.BLOCKING, (present,), higher, _PROPOSAL)
     finally:
         meeting.close()
     members = [rank for rank, stays in zip(group.members, present, strict=True) if stays]
@@ -54,11 +60,6 @@ def survivors(group: Group) -> Group:
             "all the ranks of the other group have ended", ended[0] if ended else -1
         )
     return group.derive("shrink()", members, first_group, salt=group.shrinks)
-
-
-def _tell(meeting: Group, rank: int, tag: int, flags: Array) -> None:
-    with suppress(RankFailedError):
-        messages.send(meeting, Mode.BLOCKING, (flags,), rank, tag)
 
 
 def _hear(meeting: Group, rank: int, tag: int, count: int) -> Array | None:

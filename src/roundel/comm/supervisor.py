@@ -11,7 +11,7 @@ from ..engine.native import Operation
 from ..errors import DeadlockError, RoundelError
 from . import faults
 from .arrays import Array
-from .deadlock import Detector
+from .deadlock import Detector, Verdict
 from .faults import Code
 
 if TYPE_CHECKING:
@@ -45,14 +45,14 @@ class Supervisor:
                 if limit is not None and waited >= limit:
                     return self._time_out(requests, limit, for_good=timeout is None)
                 if verdict := self._detector.check(wait, waited):
-                    raise self._end(requests, Code.DEADLOCKED, DeadlockError(verdict))
+                    raise self._deadlock(requests, verdict)
                 left = TICK if limit is None else min(TICK, limit - waited)
                 self._job.engine.wait_any(requests, left, waited > 0)
             # Another rank may have found the deadlock first, and left.
             if any(request._fault() for request in requests) and (
                 verdict := self._detector.verdict(wait)
             ):
-                raise self._end(requests, Code.DEADLOCKED, DeadlockError(verdict))
+                raise self._deadlock(requests, verdict)
         return None
 
     def overdue(self, request: Operation, waited: float) -> None:
@@ -60,12 +60,22 @@ class Supervisor:
         if self._job.timeout is not None and waited >= self._job.timeout:
             self._time_out((request,), self._job.timeout, for_good=True)
 
+    def lateness(self, request: Operation, limit: float) -> str:
+        """Say what has not ended within `limit` seconds, and for want of whom."""
+        late = self._late_ranks(request)
+        text = f"waited {limit:g} s in {faults.name_call(request)}"
+        if late:
+            text += f": {faults.name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
+        return text
+
     def failure(self, request: Operation) -> BaseException:
         """The exception for a request that the engine has aborted."""
         fault = request._fault()
         assert fault is not None
         self.see_to_backlog()
-        return request._error or faults.error_for(faults.Fault(*fault), request)
+        if request._error is not None:
+            return request._error
+        return faults.error_for(faults.Fault(*fault), request)
 
     def reduce(
         self, request: Operation, function: Callable[[Array, Array], Array], a: Array, b: Array
@@ -104,15 +114,20 @@ class Supervisor:
             except BaseException:  # from an operator, whose request has failed with it
                 continue
 
+    def _deadlock(self, requests: tuple[Operation, ...], verdict: Verdict) -> Exception:
+        error = self._end(requests, Code.DEADLOCKED, DeadlockError(verdict.text))
+        self._detector.leave(verdict)
+        return error
+
     def _time_out(
         self, requests: tuple[Operation, ...], limit: float, for_good: bool
     ) -> TimeoutError | None:
-        late = self._late_ranks(requests[0])
-        text = f"waited {limit:g} s in {faults.name_call(requests[0])}"
-        if late:
-            text += f": {faults.name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
+        text = self.lateness(requests[0], limit)
         if for_good:
-            raise self._end(requests, Code.TIMED_OUT, TimeoutError(text))
+            error = self._end(requests, Code.TIMED_OUT, TimeoutError(text))
+            if any(request._fault() for request in requests):
+                raise error
+            return None  # it finished at the last moment, so no peer has been told otherwise
         for request in requests:
             detach(request)
         return TimeoutError(text) if all(request._running for request in requests) else None
@@ -137,6 +152,8 @@ class Supervisor:
     def _end(self, requests: tuple[Operation, ...], code: Code, error: Exception) -> Exception:
         for request in requests:
             request._abort(code, _fault_text(str(error)))
+            while request._running:  # an operator or MPI still has its arrays
+                self._job.engine.wait_any((request,), TICK, True)
         self.see_to_backlog()
         return error
 
@@ -150,12 +167,17 @@ class Retired:
     def wait(self, requests: tuple[Operation, ...], timeout: float | None, waited: float) -> None:
         raise self.failure(requests[0])
 
+    def see_to_backlog(self) -> None:
+        pass
+
 
 def detach(request: Operation) -> None:
     """Let a request go on in memory of its own. Its result reaches `out` at the next wait."""
     deadline = time.monotonic() + 5 * TICK
-    while request._running and not request._detach() and time.monotonic() < deadline:
-        request._group.job.engine.wait_any((request,), 0.001, False)  # an operator or MPI has it
+    while not request._detach() and request._running:  # MPI has its arrays, or memory is short
+        if time.monotonic() >= deadline:
+            request._abort(Code.GAVE_UP, b"TimeoutError")
+        request._group.job.engine.wait_any((request,), 0.001, False)
 
 
 def _fault_text(text: str) -> bytes:
