@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
+from contextlib import suppress
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from . import failures, linux
 
@@ -36,20 +39,61 @@ class _Last:
             self._action()
 
 
+class Others(Protocol):
+    """Jobs beside the world. They leave before it and wait after it, so no two waits can cross."""
+
+    def leave(self) -> None: ...
+    def drain(self) -> None: ...
+    def fail(self, reason: str) -> None: ...
+    def is_shared(self) -> bool: ...
+
+
+def exit_if_nothing_to_finalise() -> None:
+    """Spare a forked rank the taking apart of its modules, which copies most of their pages.
+
+    An open file, or anything else with a finaliser, makes it shut down in the usual way.
+    """
+    gc.collect()
+    for kind in set(map(type, gc.get_objects())):  # not those frozen before the fork
+        if hasattr(kind, "__del__") and not str(kind.__module__).startswith("roundel."):
+            return
+    with suppress(AttributeError, ValueError, OSError):  # a replaced or closed stream
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            stream.flush()  # type: ignore[union-attr]
+        linux.exit_from_c(0)
+
+
 def end_with_process(job: Job) -> None:
     """Fail the job at an uncaught exception, and finish it at exit."""
-    _Ending(job)
+    ending = _ending_of(os.getpid())
+    ending.job = job
+    if job.world.size > 1:
+        ending.hook()
+
+
+def end_around_world(others: Others) -> None:
+    ending = _ending_of(os.getpid())
+    ending.others = others
+    ending.hook()
+
+
+@cache
+def _ending_of(pid: int) -> _Ending:
+    return _Ending(pid)
 
 
 class _Ending:
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._pid = os.getpid()
-        self._failed = False
+    def __init__(self, pid: int) -> None:
+        self.job: Job | None = None
+        self.others: Others | None = None
+        self._pid = pid
+        self._failed = self._hooked = False
         self._next_hook = sys.excepthook
-        if job.world.size > 1:
-            sys.excepthook = self._uncaught
         after_exit_handlers(self._finish)
+
+    def hook(self) -> None:
+        if not self._hooked:
+            self._hooked, self._next_hook, sys.excepthook = True, sys.excepthook, self._uncaught
 
     def _uncaught(
         self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
@@ -66,16 +110,26 @@ class _Ending:
             self._fail(error)
         try:
             if not self._failed:
-                self._job.finish()
+                self._finish_all()
         except BaseException as late:
             self._next_hook(type(late), late.with_traceback(None), None)
             self._fail(late)
             linux.force_exit_status(failures.exit_status(late) or 1)
 
+    def _finish_all(self) -> None:
+        if self.others:
+            self.others.leave()
+        if self.job:
+            self.job.finish()
+        if self.others:
+            self.others.drain()
+
     def _fail(self, error: BaseException) -> None:
         self._failed = True
-        self._job.fail(failures.reason_for(error))
-        if "mpi4py.MPI" in sys.modules and self._job.world.size > 1:
+        for party in filter(None, (self.job, self.others)):
+            party.fail(failures.reason_for(error))
+        shared = (self.job and self.job.world.size > 1) or (self.others and self.others.is_shared())
+        if "mpi4py.MPI" in sys.modules and shared:
             # MPI_Finalize would wait for ranks that wait for this one inside an MPI call.
             from mpi4py.run import set_abort_status
 
