@@ -1,5 +1,6 @@
 """Every algorithm, on real processes, against NumPy."""
 
+import dataclasses
 import itertools
 import time
 
@@ -60,7 +61,34 @@ def run_large(comm, collective, mib):
 @pytest.mark.parametrize("collective", [name for name in COLLECTIVES if name != "barrier"])
 @pytest.mark.parametrize("size", sizes(2, 3))
 def test_large_arrays(ranks, size, collective):
-    ranks(size, run_large, collective, 3 if size < 16 else 2)
+    ranks(size, run_large, collective, 3 if size <= 3 else 2)
+
+
+def placed(algorithm, hosts):
+    """`algorithm` as it would run on these hosts, but among the ranks at hand."""
+
+    def write(s):
+        s.schedule.setting = s.schedule.setting._replace(hosts=hosts)
+        algorithm(s)
+
+    return dataclasses.replace(algorithm, write=write)
+
+
+def run_two_level(comm, hosts):
+    for collective in COLLECTIVES:
+        for found in usable(comm, collective):
+            if not found.name.startswith("two_level"):
+                continue
+            algorithm = placed(found, hosts)
+            for turn, rows in enumerate([0, 37, 1, 20_000]):
+                op, root = operator_for(algorithm, turn), 3 * turn % comm.size
+                trial = Trial(comm, collective, rows, op=op, root=root, in_place=turn > 1)
+                trial.run(MODES[turn % 3], algorithm=algorithm)
+
+
+@pytest.mark.parametrize("hosts", [(0, 1, 0, 1), (0, 0, 0, 1, 1), (0, 0, 1, 1, 2, 2, 0)], ids=str)
+def test_two_level_algorithms_in_uneven_and_interleaved_placements(ranks, hosts):
+    ranks(len(hosts), run_two_level, hosts)
 
 
 def run_between_groups(comm, first):
