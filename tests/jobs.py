@@ -24,6 +24,7 @@ class Jobs:
         self._mark = uuid.uuid4().hex
         self._started = []
         self.environment = {**os.environ, "TEST_JOB_MARK": self._mark}
+        self.environment.pop("PYTHONUNBUFFERED", None)  # it would hide a missing flush
 
     def script(self, source, name="app.py"):
         path = self.folder / name

@@ -80,6 +80,23 @@ def test_prints_are_whole_lines_on_the_callers_streams(capsys):
     assert sorted(err.splitlines()) == ["note 0", "note 1"]
 
 
+def test_nothing_that_a_rank_leaves_unflushed_is_lost(tmp_path, capsys):
+    def main(comm):
+        import ctypes
+
+        if comm.rank == 0:
+            sys.log = open(tmp_path / "log", "w")  # noqa: SIM115
+            sys.log.write("kept")
+        elif comm.rank == 1:
+            ctypes.CDLL(None).printf(b"from C")
+        else:
+            print("from Python", end="")
+
+    roundel.run(main, ranks=3)
+    assert (tmp_path / "log").read_text() == "kept"
+    assert sorted(capsys.readouterr().out.splitlines()) == ["from C", "from Python"]
+
+
 def test_a_script_needs_no_guard_and_its_own_side_no_numpy(jobs):
     script = jobs.script("""
         class Point:

@@ -44,6 +44,13 @@ def force_exit_status(status: int) -> None:
     libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
+def exit_from_c(status: int) -> None:
+    """Exit without shutting Python down. C's exit handlers run, and its streams are flushed."""
+    import ctypes
+
+    ctypes.PyDLL(None).exit(status)
+
+
 def process(pid: int) -> Process | None:
     """Describe a process or a thread, or give None if it has ended."""
     head, _, tail = _read(f"/proc/{pid}/stat").rpartition(b")")

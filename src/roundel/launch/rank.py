@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import io
 import os
 import pickle
@@ -11,7 +12,7 @@ from contextlib import redirect_stderr, suppress
 from importlib import import_module, machinery
 from types import ModuleType
 
-from . import ending, failures, wire, world
+from . import ending, failures, linux, wire, world
 from .failures import Failure
 
 
@@ -59,6 +60,8 @@ class _Rank:
                 job.finish()
         except BaseException as error:
             self._fail(error)
+        if isinstance(self._work, wire.Call) and not self._failed:
+            _exit_if_nothing_to_finalise()
 
     def _call(self, call: wire.Call) -> None:
         import linecache
@@ -97,6 +100,23 @@ class _Rank:
         with open(self._reports, "wb", closefd=False) as pipe:
             pipe.write(wire.REPORT_LENGTH.pack(len(data)))
             pipe.write(data)
+
+
+def _exit_if_nothing_to_finalise() -> None:
+    """Spare a forked rank the taking apart of its modules, which copies most of their pages.
+
+    An open file, or anything else with a finaliser, makes it shut down in the usual way.
+    """
+    if "mpi4py.MPI" in sys.modules:  # it finalises MPI as Python's very last act
+        return
+    gc.collect()
+    for kind in set(map(type, gc.get_objects())):  # not those frozen before the fork
+        if hasattr(kind, "__del__") and not str(kind.__module__).startswith("roundel."):
+            return
+    with suppress(AttributeError, ValueError, OSError):  # a replaced or closed stream
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            stream.flush()  # type: ignore[union-attr]
+        linux.exit_from_c(0)
 
 
 def _ask_hook(error: BaseException) -> str:
