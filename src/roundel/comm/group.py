@@ -59,6 +59,7 @@ class Group(Context):
         self.plans: dict[tuple[Any, ...], Plan] = {}
         self.helpers: dict[tuple[Any, ...], Any] = {}
         self.shrinks = 0
+        self.timeout = job.timeout
         super().__init__(job.engine, identity, array("i", members).tobytes(), self.index)
 
     def derive(

@@ -37,7 +37,7 @@ class Supervisor:
         What this raises ends the requests. The caller's own `timeout` only ends the wait, and
         that error is returned.
         """
-        limit = self._job.timeout if timeout is None else timeout
+        limit = requests[0]._group.timeout if timeout is None else timeout
         began = time.monotonic() - waited
         with self._detector.waiting(requests, endless=timeout is None) as wait:
             while all(request._running for request in requests):
@@ -56,9 +56,10 @@ class Supervisor:
         return None
 
     def overdue(self, request: Operation, waited: float) -> None:
-        """End a request that is being polled, if the job's time limit has passed."""
-        if self._job.timeout is not None and waited >= self._job.timeout:
-            self._time_out((request,), self._job.timeout, for_good=True)
+        """End a request that is being polled, if its group's time limit has passed."""
+        limit = request._group.timeout
+        if limit is not None and waited >= limit:
+            self._time_out((request,), limit, for_good=True)
 
     def lateness(self, request: Operation, limit: float) -> str:
         """Say what has not ended within `limit` seconds, and for want of whom."""
