@@ -79,6 +79,11 @@ def error_for(fault: Fault, request: Operation) -> BaseException:
             return DeadlockError(fault.text)
         case Code.CANCELLED:
             return RoundelError(f"{call} was cancelled")
+        case Code.ROUTE_FAILED if not fault.lengths[0]:  # MPI's error code
+            return RoundelError(
+                f"{who} used Roundel in a thread that may not call MPI, so {call} can't finish.\n"
+                "Initialise MPI with THREAD_SERIALIZED or THREAD_MULTIPLE."
+            )
         case Code.ROUTE_FAILED:
             return RoundelError(f"MPI failed on {who} in {call}: {fault.text}")
         case Code.EXHAUSTED if rank == group.job.rank:

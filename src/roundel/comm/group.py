@@ -77,6 +77,8 @@ class Group(Context):
         self.plans.clear()
         self.helpers.clear()
         self.job.supervisor.see_to_backlog()
+        if self.job.after_close:
+            self.job.after_close()
 
     def partner(self, rank: object, what: str) -> int:
         """The index of the rank that a caller names as a destination, a source or a root."""

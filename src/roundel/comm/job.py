@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 import weakref
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -44,11 +45,17 @@ class Job:
     """Attaches to the segment `fd` as `rank`, and takes over the descriptor.
 
     A record lock on it shows that the rank lives. Closing any descriptor of the same file would
-    drop that lock.
+    drop that lock. Without `background`, the job never gets a thread of its own.
     """
 
     def __init__(
-        self, fd: int, rank: int, *, timeout: float | None = None, cluster: Cluster | None = None
+        self,
+        fd: int,
+        rank: int,
+        *,
+        timeout: float | None = None,
+        cluster: Cluster | None = None,
+        background: bool = True,
     ) -> None:
         self.segment = Segment(fd)
         settings = Settings.parse(self.segment.settings)
@@ -58,6 +65,9 @@ class Job:
         )
         self.rank = rank
         self.timeout = timeout
+        self.background = background
+        self.after_close: Callable[[], None] | None = None
+        """Is called whenever one of its communicators has been closed."""
         self.selector = Selector(
             self.cluster.crowding, tuning.parse(settings.tuning) if settings.tuning else None
         )
@@ -74,7 +84,7 @@ class Job:
         self.supervisor = Supervisor(self)
         self.engine.supervise(self.supervisor, TICK if timeout is None else timeout)
         self.heap = Heap(self.engine, self.segment.layout.heap_bytes)
-        self.ended = False
+        self.ended = self.failed = False
         self.world = Communicator(Group(self, 1, range(len(self.cluster.places)), "world"))
         _jobs.add(self)
 
@@ -95,9 +105,22 @@ class Job:
         while linger and self.engine.lives().count(Life.ALIVE) > 1:
             self.engine.wait_any((), TICK, True)
         self._say_last_words()
-        fault = self.engine.unreported()
-        if fault and (late := faults.unreported(faults.Fault(*fault), self)):
+        if late := self.unreported():
             raise late
+
+    def unreported(self) -> RoundelError | None:
+        """What went wrong without any call of this rank raising it."""
+        fault = self.engine.unreported()
+        return faults.unreported(faults.Fault(*fault), self) if fault else None
+
+    def serve_others(self) -> bool:
+        """Poll the other jobs that have no thread to do so. True if they have work left."""
+        if threading.current_thread() is not threading.main_thread():
+            return False  # MPI may forbid it
+        others = [job for job in list(_jobs) if not (job is self or job.background or job.ended)]
+        for job in others:
+            job.engine.wait_any((), 0, True)
+        return any(job.engine.snapshot()[2] for job in others)
 
     def fail(self, reason: str) -> None:
         """End badly. `reason` follows the rank's name, as in "raised ValueError: no"."""
@@ -130,7 +153,7 @@ class Job:
                 pass  # nobody wants this result, and whoever caused the failure reports it
 
     def _leave(self, well: bool) -> None:
-        self.ended = True
+        self.ended, self.failed = True, not well
         self.engine.leave(well)
         self.supervisor.stop_background(wait=well)
         # The supervisor refers to the engine, which would keep both alive for ever.

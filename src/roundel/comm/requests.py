@@ -80,7 +80,9 @@ def wait_any(requests: Iterable[Request]) -> int:
         while all(request._running for request in pending):
             if len(jobs) == 1:
                 pending[0]._group.job.supervisor.wait(pending, None, 0)
-            else:  # from `from_mpi`; each job's background thread moves its own
+            else:  # from `from_mpi`
+                for job in jobs:
+                    job.engine.wait_any((), 0, True)
                 time.sleep(0.0001)
     except KeyboardInterrupt:
         for request in pending:

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 TICK = 0.1
 """Seconds between looks at signals, time limits and the other ranks."""
 
+_STALLED_AFTER = 2.0
+"""Seconds without progress that end a request which can't let go of the caller's arrays."""
+
 
 class Supervisor:
     def __init__(self, job: Job) -> None:
@@ -46,7 +49,8 @@ class Supervisor:
                     return self._time_out(requests, limit, for_good=timeout is None)
                 if verdict := self._detector.check(wait, waited):
                     raise self._deadlock(requests, verdict)
-                left = TICK if limit is None else min(TICK, limit - waited)
+                pause = TICK / 100 if self._job.serve_others() else TICK
+                left = pause if limit is None else min(pause, limit - waited)
                 self._job.engine.wait_any(requests, left, waited > 0)
             # Another rank may have found the deadlock first, and left.
             if any(request._fault() for request in requests) and (
@@ -92,7 +96,7 @@ class Supervisor:
 
     def start_background(self) -> None:
         with self._thread_lock:
-            if self._thread is None:
+            if self._thread is None and self._job.background:
                 thread = threading.Thread(target=self._serve, name="roundel", daemon=True)
                 thread.start()
                 self._thread = thread
@@ -174,11 +178,13 @@ class Retired:
 
 def detach(request: Operation) -> None:
     """Let a request go on in memory of its own. Its result reaches `out` at the next wait."""
-    deadline = time.monotonic() + 5 * TICK
+    engine, activity, deadline = request._group.job.engine, -1, 0.0
     while not request._detach() and request._running:  # MPI has its arrays, or memory is short
-        if time.monotonic() >= deadline:
+        if activity != (activity := engine.snapshot()[0]):
+            deadline = time.monotonic() + _STALLED_AFTER
+        elif time.monotonic() >= deadline:
             request._abort(Code.GAVE_UP, b"TimeoutError")
-        request._group.job.engine.wait_any((request,), 0.001, False)
+        engine.wait_any((request,), 0.001, False)
 
 
 def _fault_text(text: str) -> bytes:

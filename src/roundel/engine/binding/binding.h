@@ -79,7 +79,7 @@ typedef struct {
 } Request;
 
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RequestType, RepeatableType,
-    CallerType, EntryType;
+    CallerType, EntryType, RouteType;
 
 /* module.c */
 extern unsigned forks;

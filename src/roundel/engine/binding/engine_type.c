@@ -285,13 +285,19 @@ static PyObject *engine_trace(Engine *self, PyObject *tracer)
     Py_RETURN_NONE;
 }
 
-static PyObject *engine_use_route(Engine *self, PyObject *capsule)
+/* Whether a communicator is open, or has requests left. */
+static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 {
-    rd_route *route = capsule == Py_None ? NULL : PyCapsule_GetPointer(capsule, "roundel.route");
-    if (PyErr_Occurred())
+    if (!engine_usable(self))
         return NULL;
-    rd_engine_add_route(self->core, route);
-    Py_RETURN_NONE;
+    sweep_orphans(self);
+    bool used = false;
+    rd_lock(self->core);
+    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS && !used; bucket++)
+        for (rd_context *context = self->core->contexts[bucket]; context; context = context->next)
+            used |= context->users > 0;
+    rd_unlock(self->core);
+    return PyBool_FromLong(used);
 }
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -348,7 +354,7 @@ static PyMethodDef engine_methods[] = {
     {"leave", METHOD(engine_leave), METH_O, NULL},
     {"supervise", METHOD(engine_supervise), METH_VARARGS, NULL},
     {"trace", METHOD(engine_trace), METH_O, NULL},
-    {"use_route", METHOD(engine_use_route), METH_O, NULL},
+    {"in_use", METHOD(engine_in_use), METH_NOARGS, NULL},
     {0},
 };
 

@@ -92,8 +92,8 @@ PyMODINIT_FUNC PyInit__native(void)
     if (PyArray_ImportNumPyAPI() < 0)
         return NULL;
     PyObject *module = PyModule_Create(&definition);
-    PyTypeObject *types[] = {&EngineType,  &ContextType,    &ProgramType, &PlanType,
-                             &RequestType, &RepeatableType, &CallerType,  &EntryType};
+    PyTypeObject *types[] = {&EngineType,     &ContextType, &ProgramType, &PlanType, &RequestType,
+                             &RepeatableType, &CallerType,  &EntryType,   &RouteType};
     for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
             Py_CLEAR(module);

@@ -97,6 +97,7 @@ enum rd_task_state {
     RD_READY,     /* in one of the engine's queues */
     RD_POSTED,    /* a receive that waits for its message */
     RD_UNSENT,    /* a send whose first packet waits for room */
+    RD_LEAVING,   /* a send whose last packet the route has yet to get out */
     RD_ANNOUNCED, /* a send that waits for an answer */
     RD_STREAMING, /* a send that writes DATA packets */
     RD_PULLING,   /* a receive that reads the sender's memory */
@@ -231,18 +232,21 @@ struct rd_link {
 typedef struct rd_route rd_route;
 struct rd_route {
     size_t cell;
-    size_t direct_from; /* shorter messages always travel in packets, and can be fused */
+    size_t direct_from;   /* shorter messages always travel in packets, and can be fused */
+    int64_t urgent_until; /* polling is what moves its bytes, so nobody should sleep before this */
     /* As rd_ring_reserve and rd_ring_commit. Only receive_direct ever comes between the two. */
     rd_packet *(*reserve)(rd_route *route, rd_link *link, size_t size, char **payload);
     void (*commit)(rd_route *route, rd_link *link, rd_packet *packet);
-    /* Hands what has come to rd_handle_packet, and direct tasks that ended to rd_task_finish. */
-    void (*poll)(rd_route *route, rd_engine *engine);
+    /* Finishes a send once the packets committed so far are out. It is RD_LEAVING until then. */
+    void (*finish_send)(rd_route *route, rd_task *task);
+    /* Hands what has come to rd_handle_packet, and tasks that ended to rd_task_finish. */
+    void (*poll)(rd_route *route, bool thorough);
     /* Whether packets that it took still need polling to get out. */
     bool (*busy)(rd_route *route);
-    /* Take over an announced message. `task->id` names it on both sides. A receive may be
-     * declined, and then travels in packets. The two agree through RD_ASK_DIRECT. */
+    /* Take over an announced message. A receive may be declined, and then travels in packets.
+     * Otherwise RD_ASK_DIRECT brings its `task->place` to the sender, whose task may be gone. */
     bool (*receive_direct)(rd_route *route, rd_task *task);
-    void (*send_direct)(rd_route *route, rd_task *task);
+    void (*send_direct)(rd_route *route, rd_link *link, rd_task *task, uint64_t place);
     /* Let go of a direct task whose operation was aborted. A route that still needs the memory
      * pins the operation, and calls rd_op_unpin later. */
     void (*abandon)(rd_route *route, rd_task *task);

@@ -190,7 +190,7 @@ void rd_progress(rd_engine *engine, bool thorough)
     uint64_t activity = engine->activity;
     engine->backlogged = false;
     if (engine->route) {
-        engine->route->poll(engine->route, engine);
+        engine->route->poll(engine->route, thorough);
         rd_run_ready(engine);
     }
     if (thorough || engine->wildcards)

@@ -67,6 +67,15 @@ static bool has_credit(const rd_task *task)
     return task->link->credit >= (int64_t)(task->length + HELD_MESSAGE);
 }
 
+static void finish_send(rd_task *task)
+{
+    rd_route *route = task->link->engine->route;
+    if (task->link->place < 0)
+        route->finish_send(route, task);
+    else
+        rd_task_finish(task);
+}
+
 static bool send_eagerly(rd_task *task)
 {
     char *payload;
@@ -77,7 +86,7 @@ static bool send_eagerly(rd_task *task)
     rd_sign(packet, task);
     rd_link_commit(task->link, packet, RD_EAGER, task->length);
     task->link->credit -= (int64_t)(task->length + HELD_MESSAGE);
-    rd_task_finish(task);
+    finish_send(task);
     return true;
 }
 
@@ -128,20 +137,23 @@ static bool stream(rd_task *task)
     rd_link_commit(link, packet, RD_DATA, size);
     rd_wake_peers(link->engine);
     if ((task->done += size) == task->length)
-        rd_task_finish(task);
+        finish_send(task);
     return true;
 }
 
 static void handle_ask(rd_link *link, const rd_packet *packet)
 {
     rd_task *task = rd_find_task(&link->announced, packet->id);
+    if (packet->kind == RD_ASK_DIRECT) {
+        if (task)
+            task->state = RD_DIRECT;
+        link->engine->route->send_direct(link->engine->route, link, task, packet->place);
+        return;
+    }
     if (!task || packet->length > task->length)
         return; /* it was aborted, and the peer hears of that */
     if (packet->kind == RD_DONE) {
         rd_task_finish(task);
-    } else if (packet->kind == RD_ASK_DIRECT) {
-        task->state = RD_DIRECT;
-        link->engine->route->send_direct(link->engine->route, task);
     } else {
         rd_cursor *cursor = &task->cursors[RD_LEFT];
         for (size_t run; task->done < packet->length; task->done += run)
@@ -186,6 +198,7 @@ static bool try_answer(rd_task *task)
         kind = RD_ASK_DIRECT;
     packet->id = task->id;
     packet->length = task->done;
+    packet->place = task->place;
     rd_link_commit(link, packet, kind, 0);
     if (kind == RD_DONE)
         rd_task_finish(task);

@@ -159,7 +159,7 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
         if (busy)
             busy_at = now;
         int64_t idle = now - busy_at;
-        if (busy || idle < yield_for)
+        if (busy || idle < yield_for || (engine->route && now < engine->route->urgent_until))
             step_aside(engine, !busy && idle >= spin_for);
         else if (!doze(engine, sleep_length(engine, idle, deadline - now)) && goal)
             return RD_PAUSED;

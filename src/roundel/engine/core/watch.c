@@ -46,8 +46,8 @@ static bool is_lost(const rd_task *task)
         return false;
     if (op->program && task->link->life == RD_FINISHED && op->age <= GRACE &&
         !op->context->farewells[task->link->rank].given)
-        return false;             /* the farewell follows, and says whether it made this call */
-    if (task->state == RD_DIRECT) /* its bytes may be slower than the goodbye */
+        return false; /* the farewell follows, and says whether it made this call */
+    if (task->state == RD_DIRECT || task->state == RD_LEAVING) /* the goodbye may overtake these */
         return task->link->life > RD_FINISHED;
     return !task->early || task->early->packet.kind != RD_EAGER;
 }

@@ -1,0 +1,58 @@
+"""Meet the other ranks through MPI, which then carries the bytes between machines."""
+
+from __future__ import annotations
+
+from ...comm.communicator import Communicator
+from ...comm.job import Job
+from . import library
+from .jobs import Lease, leases
+from .library import MPI
+
+
+def join_world() -> Job:
+    """The job of all ranks of `MPI.COMM_WORLD`."""
+    library.check_usable()
+    lease = Lease(_private(MPI.COMM_WORLD), guest=False)
+    leases().add(lease)
+    return lease.job
+
+
+def from_mpi(comm: object) -> Communicator:
+    """A communicator with a job of its own, which ends with the last one that derives from it."""
+    if not isinstance(comm, MPI.Comm):
+        raise TypeError(f"from_mpi needs an mpi4py communicator, not {type(comm).__name__}")
+    library.check_usable()
+    if comm == MPI.COMM_NULL:
+        raise ValueError("from_mpi got MPI.COMM_NULL: this rank is not in that communicator")
+    leases().tidy()
+    if not comm.Is_inter():
+        return _guest(_private(comm))
+    line, side = _both_groups(MPI.Intercomm(comm))
+    with _guest(line) as whole:
+        return whole.intercomm(side)
+
+
+def _guest(line: MPI.Intracomm) -> Communicator:
+    lease = Lease(line, guest=True)
+    communicator = lease.job.world
+    del lease.job.world  # only the caller keeps it open
+    communicator._group.name = "from_mpi()"
+    lease.job.after_close = leases().tidy
+    leases().add(lease)
+    return communicator
+
+
+def _private(comm: MPI.Comm) -> MPI.Intracomm:
+    """A duplicate. Unlike `Dup`, this runs none of the program's callbacks for attributes."""
+    return MPI.Intracomm(comm.Split(0, comm.rank))
+
+
+def _both_groups(comm: MPI.Intercomm) -> tuple[MPI.Intracomm, bool]:
+    """A private communicator with one group after the other, and whether ours is the second."""
+    merged = comm.Merge()
+    everyone, ours = merged.Get_group(), comm.Get_group()
+    side = MPI.Group.Translate_ranks(everyone, [0], ours) == [MPI.UNDEFINED]
+    line = merged.Split(0, side * merged.size + comm.rank)
+    for used in (everyone, ours, merged):
+        used.Free()
+    return MPI.Intracomm(line), side
