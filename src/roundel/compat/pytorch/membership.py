@@ -1,0 +1,151 @@
+"""This process's part in a job, which its process groups share, from the first to the last."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch.distributed as dist
+
+from ...comm.faults import Code
+from ...comm.group import Group
+from ...comm.job import Job
+from ...comm.signatures import digest
+from ...engine.segment import Life, Notice
+from ...errors import RoundelError
+from ...launch import failures, world
+from . import rendezvous
+from .meeting import Meeting
+from .watcher import Watcher
+from .work import Work
+
+_LAST_CALLBACKS = 5.0
+"""Seconds for the callbacks of futures to end, once the last group has."""
+_STORE_GRACE = 2.0
+
+_memberships: list[Membership] = []
+_made: Counter[tuple[str, tuple[int, ...]]] = Counter()
+"""How often each group has been made in `roundel.world()`, which outlives process groups."""
+
+
+class Membership:
+    def __init__(self, job: Job, places: dict[int, int], store: dist.Store) -> None:
+        """`places` maps PyTorch's global ranks to the job's."""
+        self.job = job
+        self.places = places
+        self.watcher = Watcher(job.engine)
+        self._owns_job = job is not world.current_job()
+        self._made = Counter() if self._owns_job else _made
+        self.is_default = not dist.is_initialized()
+        self._rank_0_has_store = (
+            self.is_default
+            and isinstance(rendezvous.root_of(store), dist.TCPStore)
+            and not dist.is_torchelastic_launched()
+        )
+        self._groups: set[Group] = set()
+        self._pending: dict[Work, None] = {}
+        self._sweep_in = 0
+        _memberships.append(self)
+
+    def open(self, name: str, ranks: Sequence[int], timeout: float) -> Group:
+        """A group of some of the ranks. This needs no word from them."""
+        key = name, tuple(self.places[rank] for rank in ranks)
+        self._made[key] += 1
+        title = f"process group {name}" if dist.is_initialized() else "the default process group"
+        group = Group(self.job, digest(repr(("torch", key, self._made[key]))), key[1], title)
+        group.timeout = min(timeout, self.job.timeout or timeout)
+        self._groups.add(group)
+        return group
+
+    def track(self, work: Work) -> None:
+        """Keep a work, and so its tensors, until it has ended, even if the caller drops it."""
+        self._sweep_in -= 1
+        if self._sweep_in <= 0:
+            for old in list(self._pending):
+                if not old.running and not old.is_watched:
+                    self.forget(old)
+            self._sweep_in = len(self._pending)
+        self._pending[work] = None
+
+    def forget(self, work: Work) -> None:
+        self._pending.pop(work, None)
+        self._sweep_in -= 1
+
+    def pending(self, group: Group) -> list[Work]:
+        return [work for work in list(self._pending) if work.group is group]
+
+    def close(self, group: Group, failure: str | None = None) -> None:
+        """Complete a group's works and leave it. With a `failure`, abort them instead."""
+        if group not in self._groups or self.job.ended:
+            return
+        while works := self.pending(group):  # a future's callback may start more
+            for work in works:
+                if failure:
+                    work.abort(Code.GAVE_UP, failure)
+                for request in work.running:
+                    request._cancel()  # a receive that nothing has matched
+                work.settle()
+                self.forget(work)
+        self._groups.remove(group)
+        if not self._groups:
+            self._leave()
+        group.close()
+
+    def end(self, error: BaseException | None) -> None:
+        """Leave at exit, which `error` has brought about."""
+        if error and self._owns_job:
+            self.job.post(Notice.REASON, failures.reason_for(error).encode(errors="replace")[:1000])
+        self._rank_0_has_store = False
+        for group in list(self._groups):
+            self.close(group, type(error).__name__ if error else None)
+
+    def _leave(self) -> None:
+        _memberships.remove(self)
+        self.watcher.stop(_LAST_CALLBACKS)
+        if not self._owns_job:
+            return
+        try:
+            # Lingering could hang a rank that is leaving because of an exception.
+            self.job.finish(linger=False)
+        except RoundelError as error:  # raising it would leave PyTorch half destroyed
+            warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        if self._rank_0_has_store and self.job.rank:
+            self._outlast_store()
+
+    def _outlast_store(self) -> None:
+        """Let rank 0 close its store, or this rank's next `init_process_group` would join that."""
+        deadline = time.monotonic() + _STORE_GRACE
+        while self.job.engine.lives()[0] == Life.ALIVE and time.monotonic() < deadline:
+            self.job.engine.wait_any((), 0.01, True)
+        time.sleep(0.05)
+
+
+def join(options: Any) -> tuple[Membership, Group]:
+    """Take part in the process group that PyTorch's `_DistributedBackendOptions` describe."""
+    store, timeout = options.store, options.timeout.total_seconds()
+    ranks = options.global_ranks_in_group or range(options.group_size)
+    membership = next((each for each in _memberships if each.is_default), None)
+    if membership is None or not dist.is_initialized():
+        if rendezvous.is_of_world(store):
+            met: Job | Sequence[int] = ranks
+        else:
+            met = Meeting(store, options.group_rank, len(ranks), timeout).hold()
+        if isinstance(met, Job):
+            job, places = met, range(len(ranks))
+        else:
+            job, places = world.world()._group.job, met
+        membership = Membership(job, dict(zip(ranks, places, strict=True)), store)
+    return membership, membership.open(options.group_id, ranks, timeout)
+
+
+def end_all() -> None:
+    for membership in list(_memberships):
+        membership.end(getattr(sys, "last_value", None))
+
+
+os.register_at_fork(after_in_child=_memberships.clear)

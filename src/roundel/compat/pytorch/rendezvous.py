@@ -1,0 +1,100 @@
+"""Let `init_process_group` start under `roundel run`, mpiexec and srun with no variables set.
+
+PyTorch's `env://` refuses to go on without its four variables. Only then does this step in, with
+the rank and the size of `roundel.world()`.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import partial
+from importlib import import_module
+from typing import Any, NoReturn
+from urllib.parse import parse_qsl, urlparse
+
+import torch.distributed as dist
+
+from ...comm.communicator import Communicator
+from ...launch import environment, world
+
+Handler = Callable[..., Iterator[tuple[dist.Store, int, int]]]
+
+_LOOPBACK = "127.0.0.1"
+_MARK = "roundel/world"
+
+
+def install() -> None:
+    # PyTorch's public function can add a scheme, but not extend one.
+    handlers = import_module("torch.distributed.rendezvous")._rendezvous_handlers
+    handlers["env"] = partial(_meet, handlers["env"])
+
+
+def root_of(store: dist.Store) -> dist.Store:
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    return store
+
+
+def is_of_world(store: dist.Store) -> bool:
+    """Whether PyTorch's global ranks are those of `roundel.world()`."""
+    root = root_of(store)
+    return root is _NO_STORE or (world.current_job() is not None and root.check([_MARK]))
+
+
+def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
+    given = dict(parse_qsl(urlparse(url).query))
+    rank, size = (
+        given.get(name) or os.environ.get(name.upper()) for name in ("rank", "world_size")
+    )
+    has_master = os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")
+    comm = None if rank and size and has_master else _launched_world()
+    if not comm or rank not in (None, str(comm.rank)) or size not in (None, str(comm.size)):
+        yield from usual(url, **options)
+        return
+    if has_master:
+        store, _, _ = next(usual(f"env://?rank={comm.rank}&world_size={comm.size}", **options))
+    elif comm._group.setting.hosts:
+        store = _NO_STORE
+    else:
+        store = _local_store(comm, options.get("timeout", dist.default_pg_timeout))
+    if store is not _NO_STORE:
+        store.set(_MARK, "")
+    yield store, comm.rank, comm.size
+
+
+def _launched_world() -> Communicator | None:
+    if world.current_seat() or world.current_job():
+        return world.world()
+    start = environment.detect()
+    return world.world() if start and start.serves_mpi else None
+
+
+def _local_store(comm: Communicator, timeout: timedelta) -> dist.Store:
+    """A store on a free port, which only this machine can reach."""
+    if comm.rank:
+        return dist.TCPStore(_LOOPBACK, comm.objects.bcast(None), comm.size, False, timeout)
+    listener = socket.create_server((_LOOPBACK, 0), backlog=socket.SOMAXCONN)
+    port = listener.getsockname()[1]
+    comm.objects.bcast(port)
+    # It waits for the others to connect, since it would be gone if this rank ended first.
+    return dist.TCPStore(
+        _LOOPBACK, port, comm.size, True, timeout, master_listen_fd=listener.detach()
+    )
+
+
+class _NoStore(dist.Store):
+    """For ranks on several machines that were given no address. Roundel needs no store there."""
+
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
+        raise RuntimeError(
+            "this needs PyTorch's store, and ranks on several machines have none "
+            "unless MASTER_ADDR and MASTER_PORT are set"
+        )
+
+    set = get = add = wait = check = compare_set = delete_key = num_keys = _refuse
+
+
+_NO_STORE = _NoStore()

@@ -1,0 +1,48 @@
+"""One call of PyTorch's while it is under way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from ...comm.arrays import Array
+from ...comm.collectives import Collectives
+from .tensors import array_of, copy, is_direct, stand_in
+
+
+class Transfer:
+    """Turns tensors into arrays, keeps them alive, and knows what is left to do at the end."""
+
+    __slots__ = ("after", "caller", "kept", "last", "requests")
+
+    def __init__(self, caller: Collectives[Any]) -> None:
+        self.caller = caller
+        self.requests: list[Any] = []
+        """What `caller` returned. That is of no use if it blocks."""
+        self.kept: list[Tensor] = []
+        self.after: list[Callable[[], object]] = []
+        """Copies of staged results into their tensors."""
+        self.last: tuple[Callable[[], object], ...] = ()
+        """Steps that need the results in their tensors."""
+
+    def read(self, tensor: Tensor) -> Array:
+        if not is_direct(tensor):
+            tensor = copy(stand_in(tensor), tensor)
+        self.kept.append(tensor)
+        return array_of(tensor)
+
+    def write(self, tensor: Tensor, *, reads: bool = False, staged: bool = False) -> Array:
+        if staged or not is_direct(tensor):
+            original, tensor = tensor, stand_in(tensor)
+            if reads:
+                copy(tensor, original)
+            self.after.append(partial(copy, original, tensor))
+        self.kept.append(tensor)
+        return array_of(tensor)
+
+    def finish(self) -> None:
+        for step in (*self.after, *self.last):
+            step()

@@ -1,0 +1,7 @@
+"""Importing this registers the `torch.distributed` backend "roundel"."""
+
+from .compat.pytorch import register as _register
+
+__all__: list[str] = []
+
+_register()
