@@ -37,8 +37,8 @@ def dump_code(
     Also gives the source lines that only this process has, for the ranks' tracebacks.
     """
     file = io.BytesIO()
-    pickler = _CodePickler(file, also_copy)
     with _registry_lock:
+        pickler = _CodePickler(file, also_copy)
         try:
             pickler.dump(value)
         finally:
