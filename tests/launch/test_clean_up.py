@@ -161,6 +161,7 @@ def test_exhausted_descriptors_give_an_exception(jobs):
     assert jobs.leftovers(0) == []
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
     pytest.importorskip("ipykernel")
     from jupyter_client import KernelManager

@@ -243,6 +243,7 @@ def test_a_mismatch_that_only_shows_at_the_end_fails_the_job():
     assert type(failure_of(main).__cause__) is roundel.MismatchError
 
 
+@pytest.mark.slow
 def test_a_nested_job_is_its_own_and_so_is_its_failure():
     def inner(comm):
         if comm.rank == 1:

@@ -113,6 +113,7 @@ def test_a_mismatch_at_exit_fails_the_job_and_loses_no_file(jobs, two_ranks):
 
 
 @needs_mpiexec
+@pytest.mark.slow
 def test_two_jobs_at_once_with_a_slow_rank(jobs):
     script = jobs.script(f"{RANK}\ntime.sleep(1.2 * (rank == int(sys.argv[2])))\n{SUM}")
     first, second = jobs.start(*mpiexec(2), script, 1, 0), jobs.start(*mpiexec(2), script, 10, 1)
@@ -165,6 +166,7 @@ def test_an_uncaught_exception_reaches_the_peers(jobs, hook):
 
 @needs_mpiexec
 @needs_mpi4py
+@pytest.mark.slow
 def test_beside_mpi4py_and_an_exception_ends_ranks_that_are_inside_mpi(jobs):
     script = jobs.script("""
         comm = roundel.world()
@@ -181,6 +183,7 @@ def test_beside_mpi4py_and_an_exception_ends_ranks_that_are_inside_mpi(jobs):
 
 
 @needs_mpiexec
+@pytest.mark.slow
 def test_a_rank_may_run_mpiexec_itself(jobs):
     inner = [*map(str, mpiexec(2)), jobs.script(SUM, "inner.py"), "1"]
     script = jobs.script(f"if roundel.world().rank == 0: subprocess.run({inner}, check=True)")
