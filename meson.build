@@ -24,6 +24,7 @@ python.extension_module(
     engine / 'binding/request_type.c',
     engine / 'binding/route_type.c',
     engine / 'core/bind.c',
+    engine / 'core/choices.c',
     engine / 'core/context.c',
     engine / 'core/engine.c',
     engine / 'core/faults.c',

@@ -99,6 +99,7 @@ static enum rd_status finish_binding(Request *request)
     rd_op *op = request->op;
     const Plan *plan = request->plan;
     cuts lead = plan->lead < 0 ? (cuts){0} : cuts_of(op, plan->lead);
+    op->extent = 0;
     if (lead.count && !plan->uneven[plan->lead]) {
         op->extent = lead.blocks->bytes;
     } else if (lead.count) {
@@ -210,11 +211,33 @@ static bool in_size_class(const Plan *plan, const cuts sides[2])
     return plan->size_class == (each ? 64 - __builtin_clzll(each) : 0);
 }
 
-enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN])
+/* Whether the plan's spare operation is bound to just this memory already. */
+static bool is_bound(Request *request, PyObject *const given[GIVEN])
 {
     const Plan *plan = request->plan;
+    const rd_program *program = request->op->program;
+    for (int side = 0; side < 2; side++) {
+        rd_piece *piece = &request->pieces[side];
+        if ((side ? program->outputs : program->inputs) &&
+            (plan->uneven[side] || !piece_of_array(given[side * PER_SIDE], false, piece) ||
+             piece->address != plan->spare_arrays[side].address ||
+             piece->bytes != plan->spare_arrays[side].bytes))
+            return false;
+    }
+    request->arrays[0] = Py_NewRef(given[ARRAY]);
+    request->arrays[1] = Py_NewRef(given[PER_SIDE + ARRAY]);
+    request->result = Py_NewRef(plan->returns ? request->arrays[1] : Py_None);
+    return true;
+}
+
+enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN], bool is_spare)
+{
+    request->reusable = true;
+    if (is_spare && is_bound(request, given))
+        return RD_OK;
+    const Plan *plan = request->plan;
     cuts sides[2] = {cuts_of(request->op, 0), cuts_of(request->op, 1)};
-    rd_piece arrays[2] = {{0}};
+    rd_piece *arrays = request->pieces;
     PyObject *input = given[ARRAY], *output = given[PER_SIDE + ARRAY];
     if (sides[0].count) {
         if (!piece_of_array(input, false, &arrays[0]) ||

@@ -60,6 +60,9 @@ typedef struct {
     int sources[GIVEN];
     int own, shift, size_class;
     bool in_place, keeps_shape, returns;
+    rd_op *spare;             /* from the last such call, still bound */
+    rd_piece spare_arrays[2]; /* to these */
+    rd_experience experience[RD_SIZE_CLASSES];
 } Plan;
 
 typedef struct {
@@ -68,6 +71,8 @@ typedef struct {
     Context *context;
     Plan *plan;
     PyObject *arrays[2], *result, *before, *after, *error, *weak_references;
+    rd_piece pieces[2]; /* the arrays' memory, if `reusable` */
+    bool reusable;      /* bind_repeat bound the operation, so it can serve as the plan's spare */
     int waiters;
     bool active;             /* it was started, and its end has not been dealt with */
     bool let_go;             /* the caller has its arrays back, so only a wait may write to them */
@@ -100,7 +105,7 @@ bool context_usable(Context *context);
 
 /* arrays.c: these return RD_OK, RD_BAD_BLOCKS or RD_NO_MEMORY, and set no exception. */
 enum rd_status bind_given(Request *request, PyObject *const given[GIVEN]);
-enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN]);
+enum rd_status bind_repeat(Request *request, PyObject *const given[GIVEN], bool is_spare);
 bool piece_of_array(PyObject *array, bool writable, rd_piece *piece);
 
 /* request_*.c */

@@ -199,13 +199,18 @@ static Request *recall(Caller *caller, const Entry *entry, PyObject *const *sort
     for (int way = 0; way < WAYS && set[way]; way++) {
         if (!same_key(&set[way]->key, key))
             continue;
-        Request *request = request_for(caller, set[way]->plan);
+        Plan *plan = set[way]->plan;
+        rd_op *spare = caller->mode == PERSISTENT ? NULL : plan->spare;
+        if (spare)
+            plan->spare = NULL;
+        Request *request = spare ? request_new(caller->context, plan, spare, caller->mode)
+                                 : request_for(caller, plan);
         if (!request)
             return PyErr_Clear(), NULL;
         PyObject *given[GIVEN];
         for (int i = 0; i < GIVEN; i++)
             given[i] = by_role[1 + request->plan->sources[i]];
-        if (bind_repeat(request, given) == RD_OK)
+        if (bind_repeat(request, given, spare) == RD_OK)
             return request;
         Py_DECREF(request);
     }

@@ -121,6 +121,8 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
 
 static void plan_dealloc(Plan *self)
 {
+    if (self->spare)
+        rd_op_discard(self->spare);
     Py_XDECREF(self->program);
     Py_XDECREF(self->operator);
     Py_TYPE(self)->tp_free(self);

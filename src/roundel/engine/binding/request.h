@@ -12,7 +12,9 @@ static inline bool is_running(const Request *request)
 }
 
 /* request_type.c */
+void retire_op(Request *self); /* needs the lock */
 void drop_op(Request *self);
+void request_recycle(Request *self);
 
 /* request_end.c */
 PyObject *take_exception(void);

@@ -155,8 +155,7 @@ static PyObject *run_blocking(Request *self)
     hurry(op, true);
     bool simple = op->program && !self->after && !self->unwraps && !self->began;
     if (simple && !rd_op_running(op) && !op->failed) { /* saves locking again */
-        rd_op_free(op);
-        self->op = NULL;
+        retire_op(self);
         self->active = false;
     }
     rd_unlock(core);
@@ -165,10 +164,12 @@ static PyObject *run_blocking(Request *self)
 
 PyObject *request_launch(Request *self, enum mode mode)
 {
-    PyObject *result = NULL;
     if (mode == BLOCKING) {
-        result = run_blocking(self);
-    } else if (prepare_background(engine_of(self)) && context_usable(self->context)) {
+        PyObject *result = run_blocking(self);
+        request_recycle(self);
+        return result;
+    }
+    if (prepare_background(engine_of(self)) && context_usable(self->context)) {
         if (mode == PERSISTENT) {
             rd_lock(engine_of(self)->core);
             rd_op_enter(self->op);
@@ -178,7 +179,7 @@ PyObject *request_launch(Request *self, enum mode mode)
             return (PyObject *)self;
     }
     Py_DECREF(self);
-    return result;
+    return NULL;
 }
 
 /* Raises why a persistent request can't be started or closed now. */

@@ -3,12 +3,40 @@
 
 #include <structmember.h>
 
+enum { MOST_SPARE_TASKS = 128, MOST_SPARE_SCRATCH = 16 << 10 };
+
+/* A blank request for the next blocking call, which saves allocating one. */
+static Request *reserve;
+
+static Request *allocate(enum mode mode)
+{
+    Request *self = mode == BLOCKING ? reserve : NULL;
+    if (!self)
+        return (Request *)request_types[mode]->tp_alloc(request_types[mode], 0);
+    reserve = NULL;
+    return self;
+}
+
+void request_recycle(Request *self)
+{
+    if (reserve || Py_REFCNT(self) > 1 || self->op || self->before || self->after || self->error) {
+        Py_DECREF(self);
+        return;
+    }
+    PyObject *held[] = {self->arrays[0], self->arrays[1], self->result, (PyObject *)self->plan,
+                        (PyObject *)self->context};
+    *self = (Request){.ob_base = self->ob_base};
+    reserve = self;
+    for (size_t i = 0; i < sizeof held / sizeof *held; i++)
+        Py_XDECREF(held[i]);
+}
+
 Request *request_new(Context *context, Plan *plan, rd_op *op, enum mode mode)
 {
     if (!op)
         return (Request *)PyErr_NoMemory();
     Py_INCREF(plan); /* first, as allocating can run the collector, and so any code */
-    Request *self = (Request *)request_types[mode]->tp_alloc(request_types[mode], 0);
+    Request *self = allocate(mode);
     if (!self || !context_usable(context)) {
         rd_op_discard(op);
         Py_DECREF(plan);
@@ -23,23 +51,38 @@ Request *request_new(Context *context, Plan *plan, rd_op *op, enum mode mode)
     op->signature = &plan->signature;
     op->reducer = plan->reducer;
     op->grain = plan->grain;
+    op->experience = plan->experience;
     op->flags = (mode == PERSISTENT ? RD_PERSISTENT : 0) | (mode == BLOCKING ? 0 : RD_BACKGROUND);
     return self;
 }
 
-void drop_op(Request *self)
+void retire_op(Request *self)
 {
     rd_op *op = self->op;
-    if (!op || self->waiters)
-        return;
+    Plan *plan = self->plan;
     self->op = NULL;
-    if (!op->entered) {
-        rd_op_discard(op);
+    if (!self->reusable || plan->spare || op->failed || op->homes || op->flags & RD_PERSISTENT ||
+        op->task_count > MOST_SPARE_TASKS || op->scratch.bytes > MOST_SPARE_SCRATCH) {
+        rd_op_free(op);
+        return;
+    }
+    rd_op_leave(op);
+    plan->spare = op;
+    memcpy(plan->spare_arrays, self->pieces, sizeof self->pieces);
+}
+
+void drop_op(Request *self)
+{
+    if (!self->op || self->waiters)
+        return;
+    if (!self->op->entered) {
+        rd_op_discard(self->op);
     } else if (!inherited(engine_of(self))) {
         rd_lock(engine_of(self)->core);
-        rd_op_free(op);
+        retire_op(self);
         rd_unlock(engine_of(self)->core);
     }
+    self->op = NULL;
 }
 
 void request_abort(Request *self, int code, const char *text, int rank)

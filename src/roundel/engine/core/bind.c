@@ -62,6 +62,10 @@ static size_t byte_at(const rd_op *op, size_t bytes, int64_t position)
 
 static bool take_scratch(rd_op *op, size_t bytes)
 {
+    if (op->scratch.bytes >= bytes) /* from an earlier binding */
+        return true;
+    free(op->scratch.address);
+    op->scratch = (rd_piece){0};
     if (bytes >= KEPT_FROM) {
         rd_engine *engine = op->context->engine;
         rd_lock(engine);
@@ -175,6 +179,7 @@ enum rd_status rd_op_bind(rd_op *op)
     const rd_program *program = op->program;
     if (program ? program->ranks != op->context->size : op->message.peer >= op->context->size)
         return RD_BAD_STEP;
+    op->bytes = 0;
     for (int32_t i = 0; i < op->block_count; i++)
         op->bytes += op->blocks[i].bytes;
     if (program && program->scratch_count && !place_scratch(op))

@@ -81,7 +81,7 @@ rd_engine *rd_engine_open(int fd, const rd_layout *layout, int rank, int size,
     engine->crowded = crowded;
     engine->cookie = cookie;
     engine->window = window_for(size);
-    rd_node *lists[] = {&engine->sends,   &engine->receives,  &engine->chores,
+    rd_node *lists[] = {&engine->sends,   &engine->receives,  &engine->chores, &engine->pulls,
                         &engine->labours, &engine->callbacks, &engine->running};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         rd_list_init(lists[i]);

@@ -53,6 +53,7 @@ typedef struct {
     _Atomic uint32_t starved;   /* it waits for room in a ring */
     _Atomic uint32_t attention; /* counts news that it should read before its next call */
     uint64_t cookie, cookie_place;
+    _Atomic int32_t core; /* where it last waited, counted from 1 */
     _Alignas(256) rd_arrival arrivals[RD_ARRIVALS];
 } rd_beacon;
 
@@ -121,7 +122,6 @@ typedef struct rd_task {
     uint32_t id;
     size_t length, done;
     uint64_t place;
-    int64_t began;
     rd_message *early;
     struct rd_task *fused; /* the copy or reduce that consumes the bytes as they come */
     void *route_state;
@@ -141,6 +141,12 @@ enum rd_op_flag {
 };
 
 enum { RD_ANY = -1 };
+
+/* How long a kind of call has taken with each way of receiving long messages. */
+typedef struct {
+    float cost[2]; /* streamed, pulled; nanoseconds per byte */
+    uint32_t count;
+} rd_experience;
 
 struct rd_op {
     rd_node node; /* in engine->running */
@@ -168,6 +174,10 @@ struct rd_op {
     rd_piece scratch;
     rd_piece *homes; /* the caller's blocks, while the operation runs on copies of them */
     char *copies;
+
+    rd_experience *experience; /* by the bit length of `bytes`; optional */
+    int64_t chose_at;
+    bool pulls;
 
     rd_step message; /* the one step of a point-to-point operation */
     int32_t source, tag;
@@ -217,7 +227,8 @@ struct rd_link {
     size_t cell;    /* the longest payload */
     int64_t credit; /* for eager messages to it */
     int64_t owed;   /* credit to hand back */
-    uint32_t next_id;
+    uint32_t next_id, fills;
+    int votes; /* for writing its ring past the cache */
     rd_ring out, in;
     rd_beacon *beacon;
     rd_counters *ours, *theirs;
@@ -252,17 +263,12 @@ struct rd_route {
     void (*abandon)(rd_route *route, rd_task *task);
 };
 
-/* How long each way of receiving a long message has taken, for one class of sizes. */
-typedef struct {
-    float cost[2]; /* streamed, pulled; nanoseconds per byte */
-    uint32_t count;
-} rd_experience;
-
 struct rd_engine {
     pthread_mutex_t lock;
     _Atomic int contenders;
     int32_t rank, size;
     bool crowded; /* there are more ranks than cores */
+    bool cramped; /* a peer that we wait for was last seen on our own core */
     rd_link *links;
     uint64_t *active; /* a bit per link that may have something to do */
     rd_link **to_wake;
@@ -274,7 +280,7 @@ struct rd_engine {
     uint32_t attention;
     int64_t next_watch, window;
     rd_beacon *beacon;
-    rd_node sends, receives, chores, labours, callbacks; /* ready tasks; labours are long */
+    rd_node sends, receives, chores, pulls, labours, callbacks; /* ready tasks; labours are long */
     rd_node running;
     rd_route *route;
     rd_fault unreported; /* a disagreement that no call has raised */
@@ -289,8 +295,7 @@ struct rd_engine {
     rd_layout layout;
     char *segment, *heap, *bounce;
     uint64_t cookie;
-    rd_piece spare;                               /* scratch kept for the next operation */
-    rd_experience experience[2][RD_SIZE_CLASSES]; /* plain and reducing receives */
+    rd_piece spare; /* scratch kept for the next operation */
     rd_signature texts[RD_BUCKETS];
     rd_context *contexts[RD_CONTEXT_BUCKETS];
 };
@@ -329,7 +334,8 @@ void rd_op_reattach(rd_op *op);
 /* Gives a bound operation its place in the order of calls. */
 void rd_op_enter(rd_op *op);
 void rd_op_start(rd_op *op);
-/* Undoes rd_op_enter, and frees an operation that isn't running. */
+/* Undoes rd_op_enter for an operation that isn't running. rd_op_free frees it as well. */
+void rd_op_leave(rd_op *op);
 void rd_op_free(rd_op *op);
 /* Ends an operation that has finished or failed, unless it is pinned. */
 void rd_op_settle(rd_op *op);
@@ -404,9 +410,14 @@ enum { RD_BOUNCE = 256 * 1024 };
 uint64_t rd_place_of(const rd_task *task);
 bool rd_can_read(rd_link *link);
 bool rd_choose_pull(rd_task *task);
-void rd_learn(const rd_task *task, bool pulled);
 void rd_pull(rd_task *task);
 void rd_withdraw(rd_link *link);
+
+/* ---- choices.c */
+
+void rd_fill_ring(rd_link *link, rd_cursor *cursor, char *into, size_t count);
+bool rd_prefers_pull(rd_op *op);
+void rd_learn(rd_op *op);
 
 /* ---- faults.c */
 

@@ -1,6 +1,8 @@
 /* Copies and 16-bit float arithmetic: portable, and with AVX2 where the processor has it. */
 #include "kernels.h"
 
+#include "system.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <immintrin.h>
@@ -10,6 +12,7 @@
 static void copy_portably(char *into, const char *from, size_t bytes) { memcpy(into, from, bytes); }
 
 void (*rd_copy_long)(char *, const char *, size_t) = copy_portably;
+void (*rd_copy_to_peer)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_past_cache)(char *, const char *, size_t) = copy_portably;
 size_t rd_cache_bytes = 24 << 20;
 
@@ -77,14 +80,19 @@ VECTOR static inline void store(char *into, __m256i value)
     _mm256_storeu_si256((__m256i *)into, value);
 }
 
+enum writing { PLAINLY, CLAIMING, PAST_CACHE };
+enum { CLAIM_AHEAD = 2048 };
+
 /* Whole cache lines of the destination, with the two ragged ends copied apart. The C library's
  * `rep movsb` is several times slower on some processors and alignments. */
-VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes, bool past_cache)
+VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes, enum writing how)
 {
     memcpy(into, from, 64);
     for (size_t at = -(uintptr_t)into % 64; at + 64 <= bytes; at += 64) {
         __m256i low = load(from + at), high = load(from + at + 32);
-        if (past_cache) {
+        if (how == CLAIMING && at + CLAIM_AHEAD < bytes)
+            rd_prefetch_to_write(into + at + CLAIM_AHEAD);
+        if (how == PAST_CACHE) {
             _mm256_stream_si256((__m256i *)(into + at), low);
             _mm256_stream_si256((__m256i *)(into + at + 32), high);
         } else {
@@ -98,12 +106,18 @@ VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes,
 
 VECTOR static void copy_with_avx2(char *into, const char *from, size_t bytes)
 {
-    copy_lines(into, from, bytes, false);
+    copy_lines(into, from, bytes, PLAINLY);
+}
+
+/* For lines that another core holds. */
+VECTOR static void claim_with_avx2(char *into, const char *from, size_t bytes)
+{
+    copy_lines(into, from, bytes, CLAIMING);
 }
 
 VECTOR static void stream_with_avx2(char *into, const char *from, size_t bytes)
 {
-    copy_lines(into, from, bytes, true);
+    copy_lines(into, from, bytes, PAST_CACHE);
     _mm_sfence(); /* a later release store must order these too */
 }
 
@@ -172,6 +186,7 @@ static bool choose_avx2(void)
     if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C))
         return false;
     rd_copy_long = copy_with_avx2;
+    rd_copy_to_peer = claim_with_avx2;
     rd_copy_past_cache = stream_with_avx2;
     half_loops[RD_FLOAT16][RD_ADD] = add_float16_avx2;
     half_loops[RD_FLOAT16][RD_MULTIPLY] = multiply_float16_avx2;
@@ -186,7 +201,7 @@ static bool choose_avx2(void) { return false; }
 
 const char *rd_choose_kernels(bool portable)
 {
-    rd_copy_long = rd_copy_past_cache = copy_portably;
+    rd_copy_long = rd_copy_to_peer = rd_copy_past_cache = copy_portably;
     half_loops[RD_FLOAT16][RD_ADD] = half_loops[RD_FLOAT16][RD_MULTIPLY] = NULL;
     half_loops[RD_BFLOAT16][RD_ADD] = add_bfloat16;
     half_loops[RD_BFLOAT16][RD_MULTIPLY] = multiply_bfloat16;

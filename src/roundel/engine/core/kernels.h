@@ -34,6 +34,7 @@ rd_loop rd_half_loop(enum rd_half_type type, enum rd_half_operator operator);
 enum { RD_LONG_COPY = 512 };
 
 extern void (*rd_copy_long)(char *into, const char *from, size_t bytes);
+extern void (*rd_copy_to_peer)(char *into, const char *from, size_t bytes);
 extern void (*rd_copy_past_cache)(char *into, const char *from, size_t bytes);
 extern size_t rd_cache_bytes;
 

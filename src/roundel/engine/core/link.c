@@ -156,6 +156,8 @@ void rd_link_poll(rd_link *link, bool thorough)
          (packet = rd_ring_peek(&link->in, &payload));
          left--) {
         bool bulk = packet->kind == RD_DATA;
+        if (packet->inline_size != RD_OUT_OF_LINE)
+            rd_ring_prepare(&link->out);
         rd_handle_packet(link, packet, payload);
         rd_ring_release(&link->in);
         wake_later(link);

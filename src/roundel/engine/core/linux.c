@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -29,6 +30,14 @@ bool rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
 }
 
 void rd_wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX); }
+
+int rd_core(void) { return sched_getcpu(); }
+
+void rd_defer_to_others(void)
+{
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
 
 /* A record lock ends with its process, is not inherited by a fork, and reports its holder's id
  * as the asker's namespace knows it. */

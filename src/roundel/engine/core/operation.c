@@ -92,8 +92,10 @@ void rd_op_start(rd_op *op)
 {
     rd_context *context = op->context;
     rd_engine *engine = context->engine;
-    free(op->fault);
-    op->fault = NULL;
+    if (op->fault) {
+        free(op->fault);
+        op->fault = NULL;
+    }
     op->failed = false;
     op->run += op->flags & RD_PERSISTENT;
     op->age = 0;
@@ -127,6 +129,8 @@ void rd_op_settle(rd_op *op)
 {
     if (op->pins)
         return;
+    if (op->chose_at)
+        rd_learn(op);
     rd_list_remove(&op->node);
     if (!(op->flags & RD_PERSISTENT))
         forget_number(op);
@@ -141,11 +145,17 @@ void rd_op_unpin(rd_op *op)
         rd_op_settle(op);
 }
 
-void rd_op_free(rd_op *op)
+void rd_op_leave(rd_op *op)
 {
     forget_number(op);
     rd_op_keep_scratch(op);
     rd_context_release(op->context);
+    op->entered = false;
+}
+
+void rd_op_free(rd_op *op)
+{
+    rd_op_leave(op);
     rd_op_discard(op);
 }
 
@@ -201,7 +211,8 @@ void rd_run_ready(rd_engine *engine)
 
 void rd_run_labour(rd_engine *engine)
 {
-    rd_task *task = first(&engine->labours);
+    /* A pull goes first, because its sender waits for it. */
+    rd_task *task = first(rd_list_empty(&engine->pulls) ? &engine->labours : &engine->pulls);
     if (!task)
         return;
     rd_wake_peers(engine);

@@ -7,7 +7,6 @@
 enum {
     SLICE = 1 << 20,
     PATIENCE = 200 * 1000 * 1000, /* nanoseconds for a peer to end one read */
-    TRIAL_EVERY = 64,
 };
 
 uint64_t rd_place_of(const rd_task *task)
@@ -46,45 +45,12 @@ bool rd_can_read(rd_link *link)
     return link->can_pull;
 }
 
-static rd_experience *experience_of(const rd_task *task)
-{
-    bool reduces = task->fused && task->fused->step->kind == RD_REDUCE;
-    return &task->link->engine->experience[reduces][63 - __builtin_clzll(task->length)];
-}
-
-/* Which of streaming and the kernel's copy is faster depends on the processor, and on where the
- * two ranks happen to run. So use the one that has been faster, and try the other now and then. */
 bool rd_choose_pull(rd_task *task)
 {
-    const rd_engine *engine = task->link->engine;
-    task->began = 0;
     if (!task->place)
         return false;
-    if (within_reach(task))
-        return true;
-    if (task->place & RD_IN_HEAP || !rd_can_read(task->link))
-        return false;
-    /* Streaming needs both ranks on a core at the same time. */
-    if (engine->crowded || engine->serving)
-        return true;
-    rd_experience *experience = experience_of(task);
-    uint32_t count = experience->count++;
-    task->began = rd_now();
-    bool pull_is_faster = experience->cost[true] < experience->cost[false];
-    return count < 6 ? count / 3 : pull_is_faster != (count % TRIAL_EVERY < 2);
-}
-
-/* Delays only ever add time, so a low figure is believed at once and a high one slowly. */
-void rd_learn(const rd_task *task, bool pulled)
-{
-    if (!task->began)
-        return;
-    float *known = &experience_of(task)->cost[pulled];
-    float cost = (float)(rd_now() - task->began) / (float)task->length;
-    if (*known == 0 || cost < *known)
-        *known = cost;
-    else
-        *known += ((cost < 2 * *known ? cost : 2 * *known) - *known) / 4;
+    return within_reach(task) ||
+           (!(task->place & RD_IN_HEAP) && rd_can_read(task->link) && rd_prefers_pull(task->op));
 }
 
 static bool read_slice(rd_task *task)
@@ -129,10 +95,8 @@ void rd_pull(rd_task *task)
         rd_fault fault = rd_fault_of(RD_GAVE_UP, link->rank);
         rd_op_fail(task->op, &fault);
     } else if (!read) {
-        task->began = 0;
         rd_answer(task, RD_ASKING);
     } else if (task->done == task->length) {
-        rd_learn(task, true);
         rd_answer(task, RD_ANSWERING);
     }
 }

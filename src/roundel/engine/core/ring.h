@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "packet.h"
+#include "system.h"
 
 /* What the reader has consumed. It lies in the writer's part of the segment. */
 typedef struct {
@@ -28,11 +29,13 @@ typedef struct {
 
 static inline uint64_t rd_lines(uint64_t size) { return (size + 63) & ~(uint64_t)63; }
 
-/* A payload is never cut in two: one that would wrap starts at the front. */
+/* A payload is never cut in two: one that would wrap starts at the front. Payloads of many lines
+ * start a page apart in a large ring, or the reader's prefetcher takes the next one's lines too. */
 static inline uint64_t rd_ring_start(const rd_ring *ring, size_t size)
 {
-    uint64_t left = ring->byte_capacity - (ring->byte & (ring->byte_capacity - 1));
-    return size <= left ? ring->byte : ring->byte + left;
+    uint64_t start = ring->byte + (size > 256 ? -ring->byte & (ring->byte_capacity / 64 - 1) : 0);
+    uint64_t left = ring->byte_capacity - (start & (ring->byte_capacity - 1));
+    return size <= left ? start : start + left;
 }
 
 /* The next slot, and room for `size` bytes of payload behind it; NULL if the ring is full. */
@@ -58,6 +61,12 @@ static inline void rd_ring_commit(rd_ring *ring, rd_packet *slot)
 {
     /* Release: pairs with rd_ring_peek, so the packet and its payload come before the flag. */
     atomic_store_explicit(&slot->flag, (uint16_t)++ring->slot, memory_order_release);
+}
+
+/* Claims the next slot's line ahead of time, which takes half the latency off a short message. */
+static inline void rd_ring_prepare(const rd_ring *ring)
+{
+    rd_prefetch_to_write(&ring->slots[ring->slot & (ring->slot_capacity - 1)]);
 }
 
 /* The next packet and its payload, valid until rd_ring_release; NULL if there is none. */

@@ -14,6 +14,10 @@ int64_t rd_now(void); /* nanoseconds */
 bool rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds);
 void rd_wake(_Atomic uint32_t *word);
 
+int rd_core(void); /* the one that this thread is on */
+/* Keeps this thread from pushing another off its core when it wakes. */
+void rd_defer_to_others(void);
+
 /* A rank holds a lock on byte `place` of the segment while it lives. */
 bool rd_claim(int fd, int place);
 /* The process that holds it: its id, 0 if that is hidden from us, or -1 if there is none. */
@@ -46,6 +50,15 @@ static inline void rd_fence(void)
     atomic_fetch_add(&common, 1);
 #else
     atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+static inline void rd_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
 #endif
 }
 

@@ -5,7 +5,8 @@
 #include "cursor.h"
 
 enum {
-    HELD_MESSAGE = 128,      /* what holding a message costs its receiver, beside the payload */
+    HELD_MESSAGE = 128, /* what holding a message costs its receiver, beside the payload */
+    WORTH_A_CHOICE = 4 << 10,
     READ_IN_PLACE = 8 << 10, /* from here on, reading a shared array beats copying it twice */
 };
 
@@ -76,13 +77,21 @@ static void finish_send(rd_task *task)
         rd_task_finish(task);
 }
 
+static void fill(rd_task *task, char *payload, size_t size)
+{
+    if (size >= WORTH_A_CHOICE && task->link->place >= 0)
+        rd_fill_ring(task->link, &task->cursors[RD_LEFT], payload, size);
+    else
+        rd_cursor_gather(&task->cursors[RD_LEFT], payload, size);
+}
+
 static bool send_eagerly(rd_task *task)
 {
     char *payload;
     rd_packet *packet = rd_link_reserve(task->link, RD_EAGER, task->length, &payload);
     if (!packet)
         return false;
-    rd_cursor_gather(&task->cursors[RD_LEFT], payload, task->length);
+    fill(task, payload, task->length);
     rd_sign(packet, task);
     rd_link_commit(task->link, packet, RD_EAGER, task->length);
     task->link->credit -= (int64_t)(task->length + HELD_MESSAGE);
@@ -132,7 +141,7 @@ static bool stream(rd_task *task)
     rd_packet *packet = rd_link_reserve(link, RD_DATA, size, &payload);
     if (!packet)
         return false;
-    rd_cursor_gather(&task->cursors[RD_LEFT], payload, size);
+    fill(task, payload, size);
     packet->id = task->id;
     rd_link_commit(link, packet, RD_DATA, size);
     rd_wake_peers(link->engine);
@@ -240,7 +249,7 @@ void rd_accept(rd_task *task, const rd_packet *packet, const char *payload)
     if (!task->length)
         rd_answer(task, RD_ANSWERING);
     else if (rd_choose_pull(task))
-        queue(task, RD_PULLING, &engine->labours);
+        queue(task, RD_PULLING, &engine->pulls);
     else
         rd_answer(task, RD_ASKING);
 }
@@ -251,10 +260,8 @@ static void handle_data(rd_link *link, const rd_packet *packet, const char *payl
     if (!task || packet->size > task->length - task->done)
         return; /* it was aborted */
     rd_deliver(task, payload, packet->size);
-    if (task->done == task->length) {
-        rd_learn(task, false);
+    if (task->done == task->length)
         rd_task_finish(task);
-    }
 }
 
 /* ---- Both */

@@ -9,7 +9,7 @@
 
 enum {
     MICROSECOND = 1000,
-    SPIN_FOR = 30 * MICROSECOND,
+    SPIN_FOR = 100 * MICROSECOND,
     YIELD_FOR = 2000 * MICROSECOND,
     NAP = 1000 * MICROSECOND,
     NAPS_BEFORE_PARKING = 20,
@@ -67,8 +67,10 @@ void rd_hurry(rd_op *op)
     engine->visits++;
     if (op->bytes > SHORT_OPERATION)
         return;
-    for (int polls = engine->crowded ? 1 : POLLS_IN_A_HURRY; polls-- && rd_op_running(op);) {
-        if (!rd_list_empty(&engine->labours) || !rd_list_empty(&engine->callbacks))
+    int polls = engine->crowded || engine->cramped ? 1 : POLLS_IN_A_HURRY;
+    while (polls-- && rd_op_running(op)) {
+        if (!rd_list_empty(&engine->pulls) || !rd_list_empty(&engine->labours) ||
+            !rd_list_empty(&engine->callbacks))
             return;
         rd_progress(engine, false);
     }
@@ -135,10 +137,27 @@ static void poll_a_while(rd_engine *engine, const rd_goal *goal, bool spinning)
     }
 }
 
+/* Even with cores to spare, the kernel may put two ranks on one. Spinning then only keeps the
+ * peer from running. Relaxed: a stale core costs time and nothing else. */
+static bool shares_core(rd_engine *engine)
+{
+    int32_t core = rd_core() + 1;
+    if (atomic_load_explicit(&engine->beacon->core, memory_order_relaxed) != core)
+        atomic_store_explicit(&engine->beacon->core, core, memory_order_relaxed);
+    for (rd_link *link = engine->links; link < engine->links + engine->size; link++)
+        if (link->expected && link->beacon && link->rank != engine->rank &&
+            atomic_load_explicit(&link->beacon->core, memory_order_relaxed) == core)
+            return true;
+    return false;
+}
+
 /* With no goal, this is the background thread. It spins only, and leaves the core to the caller. */
 static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
 {
-    int64_t spin_for = engine->crowded ? 0 : SPIN_FOR, yield_for = goal ? YIELD_FOR : spin_for;
+    if (goal && !engine->crowded)
+        engine->cramped = shares_core(engine);
+    int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR,
+            yield_for = goal ? YIELD_FOR : spin_for;
     int64_t deadline = goal ? goal->deadline : INT64_MAX, now = rd_now();
     int64_t busy_at = goal && goal->patient ? now - RD_TICK : now;
     for (uint64_t activity = engine->activity;;) {
@@ -181,6 +200,7 @@ enum rd_outcome rd_wait(rd_engine *engine, const rd_goal *goal)
 enum rd_outcome rd_serve(rd_engine *engine)
 {
     enum rd_outcome outcome = RD_REACHED;
+    rd_defer_to_others();
     rd_lock(engine);
     uint32_t visits = engine->visits, handed = engine->handed, nudge = atomic_load(&engine->nudge);
     for (int naps = 0; !engine->stopping;) {
