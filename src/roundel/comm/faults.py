@@ -102,6 +102,8 @@ def _deed(fault: Fault, group: Group) -> str:
         case Code.OPERATOR_FAILED:
             return f"raised {fault.text} in its operator"
     life = job.engine.lives()[rank]
+    if life == Life.ALIVE and (place := job.cluster.places[rank]) >= 0:
+        life = job.segment.life(place) or life  # a third rank's word may outrun its goodbye
     if reason := job.read(rank, Notice.REASON):
         return reason.decode()
     if life == Life.FINISHED:

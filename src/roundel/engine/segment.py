@@ -146,6 +146,10 @@ class Segment:
         named, count = struct.unpack("QQ", os.pread(self.fd, 16, at))
         return int(count) if named == context else None
 
+    def life(self, place: int) -> Life:
+        """What a rank last said of itself."""
+        return Life(struct.unpack("I", os.pread(self.fd, 4, self._beacon_at(place)))[0])
+
     def mark_reaped(self, place: int) -> None:
         os.pwrite(self.fd, struct.pack("I", 1), self._beacon_at(place) + _REAPED_AT)
 
