@@ -1,0 +1,245 @@
+"""After an error, a time-out or Ctrl-C, no peer and no thread touches the caller's arrays."""
+
+import gc
+import itertools
+import mmap
+import os
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+from scenarios import MODES, call, is_stopped, raises, run, run_each, until
+
+import roundel
+from roundel import RankFailedError
+
+LONG = 300_000
+MINE = -7.0
+
+
+def kinds_of_arrays(comm):
+    """Makers of a short, a long, a shared and a strided array."""
+    return [
+        lambda: np.empty(4),
+        lambda: np.empty(LONG),
+        lambda: comm.empty(LONG),
+        lambda: np.empty(2 * LONG)[::2],
+    ]
+
+
+def filled(make, value):
+    array = make()
+    array[:] = value
+    return array
+
+
+def press_ctrl_c_once_blocked():
+    """Waits until the main thread has gone from the engine's short wait to the long one."""
+
+    def watch():
+        main = threading.main_thread().ident
+        until(lambda: sys._current_frames()[main].f_code.co_filename.endswith("supervisor.py"))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=watch).start()
+
+
+def test_after_ctrl_c():
+    def main(world, mode):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for make in kinds_of_arrays(world):
+            comm = world.dup()
+            x, out = filled(make, 1 + comm.rank), make()
+            if comm.rank == 0:
+                press_ctrl_c_once_blocked()
+                with raises(KeyboardInterrupt):
+                    call(comm, mode, "alltoall", x, out)
+                x[:] = out[:] = MINE
+            world.barrier()
+            if comm.rank == 1:
+                out[:] = 0
+                with raises(RankFailedError, "rank 0 was interrupted by KeyboardInterrupt"):
+                    call(comm, mode, "alltoall", x, out)
+                assert MINE not in out
+            world.barrier()
+            gc.collect()
+            assert comm.rank == 1 or np.all(out == MINE)
+
+    run_each(main, 2, zip(MODES))
+
+
+def test_after_the_jobs_time_limit(tmp_path):
+    def main(comm, mode, kind):
+        make, done = kinds_of_arrays(comm)[kind], tmp_path / mode
+        x, out = filled(make, 1 + comm.rank), filled(make, 0)
+        if comm.rank == 0:
+            with raises(TimeoutError):
+                call(comm, mode, "alltoall", x, out)
+            x[:] = out[:] = MINE
+            done.touch()
+            until(lambda: not done.exists())
+            assert np.all(out == MINE)
+        else:
+            until(done.exists)
+            with raises(TimeoutError, "rank 0 waited"):
+                call(comm, mode, "alltoall", x, out)
+            assert MINE not in out
+            done.unlink()
+
+    run_each(main, 2, zip(MODES, [1, 2, 3], strict=True), timeout=0.2)
+
+
+def test_after_an_error_while_a_peer_is_stopped():
+    """Rank 1 has begun, and is stopped. It wakes up to messages whose senders have given up."""
+
+    def main(world):
+        pid = world.allgather(os.getpid())[1]
+        others = world.split(world.rank == 1)
+        for make in kinds_of_arrays(world):
+            comm = world.dup()
+            x, out = filled(make, 1 + comm.rank), filled(make, 0)
+            if comm.rank == 1:
+                request = comm.nonblocking.alltoall(x, out)
+                os.kill(pid, signal.SIGSTOP)
+                with raises(roundel.MismatchError):
+                    request.wait()
+                assert MINE not in out
+            else:
+                until(lambda: is_stopped(pid))
+                with raises(roundel.MismatchError):
+                    comm.alltoall(x, out) if comm.rank else comm.allgather(x)
+                x[:] = out[:] = MINE
+                others.barrier()
+                os.kill(pid, signal.SIGCONT)
+            world.barrier()
+            assert comm.rank == 1 or np.all(out == MINE)
+
+    run(main, 4)
+
+
+def test_a_request_that_timed_out_delivers_at_the_next_wait_and_no_sooner():
+    def main(comm):
+        kinds = itertools.product(kinds_of_arrays(comm), MODES[1:], [False, True])
+        for make, mode, in_place in kinds:
+            x = filled(make, 1 + comm.rank)
+            out = x if in_place else make()
+            if comm.rank == 1:
+                comm.recv(np.zeros(1), 0)
+                assert np.all(call(comm, mode, "allreduce", x, out) == 3)
+            else:
+                request = getattr(comm, mode).allreduce(x, out)
+                with raises(TimeoutError, "rank 1 has not arrived"):
+                    (request.start() if mode == "persistent" else request).wait(0.001)
+                x[:] = out[:] = MINE
+                comm.send(np.zeros(1), 1)
+            comm.barrier()
+            if comm.rank == 0:
+                assert np.all(out == MINE)
+                assert request.wait() is out and np.all(out == 3)
+
+    run(main, 2)
+
+
+def test_a_request_that_timed_out_and_was_dropped_never_delivers():
+    def main(comm):
+        for make in kinds_of_arrays(comm):
+            x, out = filled(make, 1), make()
+            if comm.rank == 0:
+                with raises(TimeoutError):
+                    comm.nonblocking.allreduce(x, out).wait(0)
+                out[:] = MINE
+                gc.collect()
+                comm.send(np.zeros(1), 1)
+            else:
+                comm.recv(np.zeros(1), 0)
+                assert np.all(comm.allreduce(x) == 2)
+            for _ in range(5):
+                comm.allreduce(x)
+            assert comm.rank == 1 or np.all(out == MINE)
+
+    run(main, 2)
+
+
+def test_a_root_that_timed_out_keeps_what_it_wrote_since():
+    def main(comm):
+        private = np.ones(LONG)
+        read_only = np.frombuffer(mmap.mmap(-1, 8 * LONG, prot=mmap.PROT_READ))
+        for x, value in [(private, 1), (read_only, 0)]:
+            if comm.rank == 0:
+                request = comm.nonblocking.bcast(x)
+                with raises(TimeoutError):
+                    request.wait(0)
+                private[:] = MINE
+                comm.send(np.zeros(1), 1)
+                request.wait()
+                assert np.all(private == MINE)
+            else:
+                comm.recv(np.zeros(1), 0)
+                assert np.all(comm.bcast(np.full(LONG, 5.0)) == value)
+
+    run(main, 2)
+
+
+def test_a_time_out_in_mid_transfer_loses_nothing():
+    def main(comm):
+        timeouts = 0
+        for turn, make in enumerate([np.empty, comm.empty] * 6):
+            x, out = make(3 << 19), make(3 << 19)
+            x[:] = np.arange(len(x)) + comm.rank
+            comm.barrier()
+            request = comm.nonblocking.allreduce(x, out)
+            try:
+                request.wait(0.0005 * turn if comm.rank == turn % 3 else None)
+            except TimeoutError:
+                x[:] = out[:] = MINE
+                timeouts += 1
+            assert np.array_equal(request.wait(), 3 * np.arange(len(x)) + 3)
+        return timeouts
+
+    assert sum(run(main, 3))
+
+
+def test_a_time_out_while_the_background_thread_is_inside_an_operator():
+    def main(comm):
+        inside, may_leave = threading.Event(), threading.Event()
+
+        def add(a, b):
+            inside.set()
+            may_leave.wait()
+            return a + b
+
+        out = np.zeros(3)
+        if comm.rank == 1:
+            may_leave.set()
+        request = comm.nonblocking.reduce(np.ones(3), out, op=add)
+        if comm.rank == 0:
+            inside.wait()
+            with raises(TimeoutError):
+                request.wait(0.01)
+            out[:] = MINE
+            may_leave.set()
+            time.sleep(0.1)
+            assert np.all(out == MINE)
+            assert np.all(request.wait() == 2)
+
+    run(main, 2)
+
+
+def test_wait_all_lets_go_of_the_others_when_one_fails():
+    def main(world):
+        bad, good = world.dup(), world.dup()
+        for make in kinds_of_arrays(world):
+            x, out = filled(make, 1), make()
+            requests = [bad.nonblocking.allreduce(np.ones(1 + world.rank))]
+            requests.append(good.nonblocking.allreduce(x, out))
+            with raises(roundel.MismatchError):
+                roundel.wait_all(requests)
+            x[:] = out[:] = MINE
+            del requests
+            gc.collect()
+            world.barrier()
+            assert np.all(out == MINE)
+
+    run(main, 2)

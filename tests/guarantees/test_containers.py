@@ -1,0 +1,78 @@
+import ctypes
+import errno
+import platform
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from jobs import ROUNDEL_RUN
+from scenarios import MODES, call, run_each
+
+PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
+
+
+def refuse_process_vm_readv(code):
+    """Install a seccomp filter on this thread and its later ones, as container runtimes do."""
+    load_number, jump_if_equal, leave = 0x20, 0x15, 0x06
+    rules = [
+        (load_number, 0, 0, 0),
+        (jump_if_equal, 0, 1, PROCESS_VM_READV),
+        (leave, 0, 0, 0x00050000 | code),  # SECCOMP_RET_ERRNO
+        (leave, 0, 0, 0x7FFF0000),  # SECCOMP_RET_ALLOW
+    ]
+    table = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    program = struct.pack("HP", len(rules), ctypes.addressof(table))
+    libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
+    assert libc.prctl(38, word(1), word(0), word(0), word(0)) == 0  # PR_SET_NO_NEW_PRIVS
+    assert libc.prctl(22, word(2), program, word(0), word(0)) == 0  # PR_SET_SECCOMP, a filter
+    assert libc.syscall(PROCESS_VM_READV, *[word(0)] * 6) == -1 and ctypes.get_errno() == code
+
+
+def exchange(comm, modes):
+    for mode in modes:
+        for make in (np.empty, comm.empty):
+            for rows in (1, 5000, 200_000):
+                x = make(comm.size * rows)
+                x[:] = np.arange(len(x)) + 0.25 * comm.rank
+                mine = np.arange(rows) + comm.rank * rows
+                right = np.concatenate([mine + 0.25 * rank for rank in range(comm.size)])
+                assert np.array_equal(call(comm, mode, "alltoall", x), right)
+                total = comm.size * np.arange(len(x)) + 0.25 * sum(range(comm.size))
+                assert np.array_equal(call(comm, mode, "allreduce", x), total)
+
+
+@pytest.mark.skipif(not PROCESS_VM_READV, reason="the call's number is unknown on this processor")
+def test_process_vm_readv_is_refused(capfd):
+    def main(comm, code, refusers, from_the_start):
+        if not from_the_start:
+            exchange(comm, ["blocking"])
+        if comm.rank in refusers:
+            refuse_process_vm_readv(code)
+        exchange(comm, MODES)
+
+    cases = [
+        (errno.EPERM, {0, 1, 2}, True),
+        (errno.ENOSYS, {1}, True),
+        (errno.EPERM, {0, 2}, False),
+    ]
+    run_each(main, 3, cases)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_small_dev_shm(jobs):
+    small = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m x /dev/shm && "$@"', "sh"
+    try:
+        subprocess.run([*small, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("a mount namespace needs root")
+    script = jobs.script("""
+        comm = roundel.world()
+        x, out = comm.empty(10 << 20), comm.empty(10 << 20)
+        x[:] = comm.rank + 1
+        assert (comm.allreduce(x, out) == 3).all() and (comm.allreduce(x.copy()) == 3).all()
+        space = os.statvfs("/dev/shm")
+        print(space.f_bfree * space.f_frsize >> 20, os.listdir("/dev/shm"))
+    """)
+    done = jobs.run(*small, *ROUNDEL_RUN, "-n", 2, script)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "64 []\n64 []\n", "")
