@@ -25,12 +25,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, metavar="SECONDS", help="the longest that a rank may wait")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--mpi4py", action="store_true", help="make `import mpi4py` give Roundel's stand-in")
+    add("--trace", metavar="FILE.json", help="record every call, for viewing in Perfetto")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
 
 
 def main(args: argparse.Namespace) -> int:
     plan = _plan(args)
+    if args.trace is None:
+        return _run(plan, args)
+    from .tracing import traced
+
+    with traced(args.trace, plan.ranks) as recording:
+        assert isinstance(plan.work, wire.Program)
+        return _run(plan._replace(work=plan.work._replace(recording=recording)), args)
+
+
+def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
     stdout, stderr = (
         Lines(partial(_write, fd), labels=args.label, interactive=os.isatty(fd) or args.ranks == 1)
         for fd in (1, 2)

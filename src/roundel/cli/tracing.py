@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TextIO
 
-from ..comm.trace import Event
+from ..comm.trace import Event, read
 
 VERSION = 1
 _MOST_LINES = 8
+
+
+@contextmanager
+def traced(path: str, ranks: int) -> Iterator[int]:
+    """Gives the descriptor for the ranks to record to, and writes the trace however they end."""
+    open(path, "a").close()  # a path that can't be written is refused before the job runs
+    with open(os.memfd_create("roundel-trace", 0), "rb") as recording:
+        fcntl.fcntl(recording, fcntl.F_SETFL, os.O_APPEND)
+        try:
+            yield recording.fileno()
+        finally:
+            recording.seek(0)
+            events = list(read(recording))
+            with open(path, "w", encoding="utf-8") as file:
+                write_chrome_trace(events, ranks, file)
+            print(f"roundel run: {path} has {summarise(events, ranks)}", end="", file=sys.stderr)
 
 
 def write_chrome_trace(events: Sequence[Event], ranks: int, file: TextIO) -> None:

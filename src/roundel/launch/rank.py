@@ -20,7 +20,8 @@ def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
     _prepare_streams(plan.work, number)
     if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
         sys.modules["numpy.random"].seed()
-    world.take_seat(world.Seat(segment, number, plan.timeout))
+    recording = plan.work.recording if isinstance(plan.work, wire.Program) else None
+    world.take_seat(world.Seat(segment, number, plan.timeout, recording))
     rank = _Rank(plan.work, number, reports)
     ending.after_exit_handlers(rank.finish)
     rank.run()

@@ -37,6 +37,7 @@ class Program(NamedTuple):
     argv: list[str]
     is_module: bool = False
     mpi4py: bool = False
+    recording: int | None = None  # an inherited descriptor, for a trace
 
 
 class Plan(NamedTuple):

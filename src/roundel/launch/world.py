@@ -23,6 +23,7 @@ class Seat(NamedTuple):
     segment: int
     rank: int
     timeout: float | None
+    recording: int | None = None
 
 
 _lock = threading.RLock()
@@ -78,7 +79,12 @@ def fail(reason: str) -> None:
 def _attach(seat: Seat) -> Job:
     from ..comm.job import Job
 
-    return Job(seat.segment, seat.rank, timeout=seat.timeout)
+    job = Job(seat.segment, seat.rank, timeout=seat.timeout)
+    if seat.recording is not None:
+        from ..comm.trace import Recorder
+
+        Recorder(job, seat.recording)
+    return job
 
 
 def _join() -> Job:

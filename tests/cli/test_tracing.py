@@ -1,0 +1,56 @@
+import json
+
+from jobs import ROUNDEL_RUN
+
+LATE_RANK = """
+    import numpy as np
+    comm = roundel.world()
+    x = np.ones(4, np.float32)
+    comm.barrier()
+    for _ in range(3):
+        if comm.rank == 1:
+            time.sleep(0.3)
+        comm.allreduce(x)
+    comm.nonblocking.allgather(x).wait()
+    if comm.rank == 0:
+        comm.send(x, 2)
+    elif comm.rank == 2:
+        comm.recv(x)
+"""
+
+
+def traced(jobs, source):
+    done = jobs.run(*ROUNDEL_RUN, "-n", 3, "--trace", "trace.json", jobs.script(source))
+    return done, json.loads((jobs.folder / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_trace_has_every_call_and_names_the_late_rank(jobs):
+    done, events = traced(jobs, LATE_RANK)
+    assert done.returncode == 0, done.stderr
+    assert "17 calls; rank 1 kept the others waiting longest" in done.stderr
+    for rank in range(3):
+        own = [event for event in events if event["pid"] == rank]
+        calls = [event for event in own if event["name"] == "allreduce"]
+        assert [call["args"]["call"] for call in calls] == [
+            "allreduce(float32[4], op=add) on world"
+        ] * 3
+        assert [event["ph"] for event in own if event["name"] == "allgather"] == ["b", "e"]
+        if rank != 1:
+            assert sum(event["dur"] for event in own if event["name"] == "rank 1 is late") > 0.5e6
+    assert {(e["pid"], e["name"]) for e in events if e["name"] in ("send", "recv")} == {
+        (0, "send"),
+        (2, "recv"),
+    }
+
+
+def test_a_job_that_fails_still_leaves_its_trace(jobs):
+    done, events = traced(jobs, "comm = roundel.world()\ncomm.barrier()\n1 / (comm.rank - 1)")
+    assert done.returncode == 1
+    assert "ZeroDivisionError" in done.stderr
+    assert 1 in {event["pid"] for event in events if event["name"] == "barrier"}
+
+
+def test_a_trace_that_cannot_be_written_is_refused_before_the_job_runs(jobs):
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--trace", "no/trace.json", jobs.script("print('ran')"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "no/trace.json" in done.stderr
