@@ -71,8 +71,8 @@ class Job:
         self.selector = Selector(
             self.cluster.crowding, tuning.parse(settings.tuning) if settings.tuning else None
         )
-        if settings.creator != os.getpid():
-            allow_readers(settings.creator)
+        if settings.ancestor != os.getpid():
+            allow_readers(settings.ancestor)
         self.engine = Engine(
             fd,
             self.segment.layout.for_engine(),

@@ -19,8 +19,8 @@ class Settings(NamedTuple):
     version: str
     tuning: str | None
     cores: int
-    creator: int
-    """A process id."""
+    ancestor: int
+    """The process that all the ranks descend from."""
 
     @classmethod
     def parse(cls, text: bytes) -> Settings:
@@ -43,5 +43,7 @@ def usable_cores() -> int:
 
 def new_segment(ranks: int) -> int:
     """The descriptor of the shared memory for a job with this many ranks on this machine."""
-    settings = Settings(__version__, tuning.read_text(), usable_cores(), os.getpid())
+    is_rank = any(name in os.environ for name in (*_BINDERS, "TORCHELASTIC_RUN_ID"))
+    ancestor = os.getppid() if is_rank and os.getppid() > 1 else os.getpid()
+    settings = Settings(__version__, tuning.read_text(), usable_cores(), ancestor)
     return segment.create(ranks, json.dumps(settings).encode())
