@@ -1,12 +1,12 @@
-/* Send packets through buffers of our own, and receive them into slots posted in advance. */
+/* Send and receive packets, in buffers of our own. */
 #include <stdlib.h>
 
 #include "route.h"
 
 enum {
-    PARCELS_PER_PEER = 4, /* fewer than its slots, so a stalled rank can't take them all */
+    PARCELS_PER_PEER = 8,
     MOST_SPARES = 32,
-    SWEEP_EVERY = 128,
+    MOST_PER_POLL = 256,
     LAST_PACKET = 255, /* a kind that the engine never sees */
     HEAD = offsetof(rd_parcel, payload) - offsetof(rd_parcel, sender),
 };
@@ -18,30 +18,22 @@ static rd_parcel *first(const rd_node *list)
     return rd_list_empty(list) ? NULL : RD_OWNER(list->next, rd_parcel, node);
 }
 
-static rd_parcel *new_parcel(void)
-{
-    rd_parcel *parcel = aligned_alloc(64, sizeof *parcel);
-    if (parcel) {
-        rd_list_init(&parcel->node);
-        parcel->pending = parcel->full = false;
-        parcel->packet = (rd_packet){0};
-    }
-    return parcel;
-}
-
 static void free_parcel(rd_parcel *parcel)
 {
     rd_list_remove(&parcel->node);
     free(parcel);
 }
 
-/* ---- Sending */
-
 static rd_parcel *take_spare(rd_mpi_route *route)
 {
     if (!route->spare_count) {
-        rd_parcel *parcel = new_parcel();
-        route->engine->exhausted |= !parcel;
+        rd_parcel *parcel = aligned_alloc(64, sizeof *parcel);
+        if (!parcel) {
+            rd_mpi_exhaust(route);
+            return NULL;
+        }
+        rd_list_init(&parcel->node);
+        parcel->packet = (rd_packet){0};
         return parcel;
     }
     rd_parcel *parcel = RD_OWNER(route->spares.previous, rd_parcel, node); /* the warmest */
@@ -59,6 +51,8 @@ static void recycle(rd_mpi_route *route, rd_parcel *parcel)
         route->spare_count++;
     }
 }
+
+/* ---- Sending */
 
 rd_packet *rd_mpi_reserve(rd_route *seam, rd_link *link, size_t size, char **payload)
 {
@@ -136,11 +130,8 @@ void rd_mpi_fall_silent(rd_mpi_route *route)
         if (link->place >= 0)
             continue;
         rd_parcel *parcel = take_spare(route);
-        if (!parcel) {
-            rd_fault fault = rd_fault_of(RD_EXHAUSTED, engine->rank);
-            rd_mpi_break(route, &fault);
+        if (!parcel)
             return;
-        }
         parcel->packet = (rd_packet){.kind = LAST_PACKET};
         rd_mpi_commit(&route->seam, link, &parcel->packet);
     }
@@ -149,75 +140,56 @@ void rd_mpi_fall_silent(rd_mpi_route *route)
 
 /* ---- Receiving */
 
-static void post(rd_mpi_route *route, rd_parcel *slot)
+/* Handles a parcel's packet, if that is whole and its sender's next. So a long packet from a
+ * stalled rank holds up no other rank's. */
+static bool deliver(rd_mpi_route *route, rd_parcel *parcel)
 {
-    slot->full = false;
-    slot->pending = rd_mpi_receive(route, &slot->sender, HEAD + RD_MPI_CELL,
-                                   (int)route->mpi.any_source, 0, &slot->request);
-    rd_list_move(&route->slots, &slot->node);
-}
-
-bool rd_mpi_open_slots(rd_mpi_route *route)
-{
-    for (int i = 0; i < RD_MPI_SLOTS; i++) {
-        rd_parcel *slot = new_parcel();
-        if (!slot)
-            return false;
-        post(route, slot);
-    }
-    return true;
-}
-
-/* Handles a slot's packet, if that has come and is its sender's next. */
-static bool receive(rd_mpi_route *route, rd_parcel *slot)
-{
-    if (slot->pending && !rd_mpi_pending(route, &slot->request, NULL)) {
-        slot->pending = false;
-        slot->full = !route->fault.code;
-    }
-    if (!slot->full || slot->serial != route->peers[slot->sender].received)
+    if (parcel->pending && (parcel->pending = rd_mpi_pending(route, &parcel->request, NULL)))
         return false;
-    route->peers[slot->sender].received++;
-    const rd_packet *packet = &slot->packet;
+    if (route->fault.code || parcel->serial != route->peers[parcel->sender].received)
+        return false;
+    route->peers[parcel->sender].received++;
+    const rd_packet *packet = &parcel->packet;
     if (packet->kind == LAST_PACKET)
         route->silent_peers++;
     else
-        rd_handle_packet(&route->engine->links[slot->sender], packet,
-                         packet->inline_size == RD_OUT_OF_LINE ? slot->payload : packet->bytes);
+        rd_handle_packet(&route->engine->links[parcel->sender], packet,
+                         packet->inline_size == RD_OUT_OF_LINE ? parcel->payload : packet->bytes);
+    recycle(route, parcel);
     rd_run_ready(route->engine);
-    post(route, slot);
     return true;
 }
 
-/* Slots are matched in order, so the first is the one to watch. But a long packet from a stalled
- * rank can stay half there, and now and then a sweep lets the other ranks' packets pass it. */
-void rd_mpi_poll_slots(rd_mpi_route *route, bool thorough)
+/* Packets are probed for, since receives from any source are not to be trusted: in MPICH 5.0
+ * over UCX, one that finds its message waiting never ends. */
+static rd_parcel *fetch(rd_mpi_route *route)
 {
-    for (int left = thorough ? 16 * RD_MPI_SLOTS : 1; receive(route, first(&route->slots));)
-        if (!--left)
-            return;
-    if (++route->idle_polls % SWEEP_EVERY)
-        return;
-    rd_node *at = route->slots.next;
-    for (int left = RD_MPI_SLOTS; left--;) {
-        rd_parcel *slot = RD_OWNER(at, rd_parcel, node);
-        at = at->next;
-        if (receive(route, slot))
-            route->idle_polls = SWEEP_EVERY - 1; /* more may be held up */
-    }
+    rd_handle message = 0;
+    if (route->fault.code || !rd_mpi_probe(route, &message))
+        return NULL;
+    rd_parcel *parcel = take_spare(route);
+    if (!parcel)
+        return NULL;
+    parcel->pending = rd_mpi_receive_probed(route, &parcel->sender, HEAD + RD_MPI_CELL, &message,
+                                            &parcel->request);
+    rd_list_append(&route->arriving, &parcel->node);
+    route->engine->activity++;
+    return parcel;
 }
 
-/* No packet can come any more, so each cancellation succeeds without a peer's help. */
+/* Unless `thorough`, one packet is enough. It may end the call, and a further look takes time. */
+void rd_mpi_poll_arrivals(rd_mpi_route *route, bool thorough)
+{
+    bool delivered = false;
+    RD_EACH(rd_parcel, parcel, &route->arriving, node)
+        delivered |= deliver(route, parcel);
+    rd_parcel *parcel;
+    for (int left = thorough ? MOST_PER_POLL : !delivered; left-- && (parcel = fetch(route));)
+        deliver(route, parcel);
+}
+
 void rd_mpi_free_parcels(rd_mpi_route *route)
 {
-    RD_EACH(rd_parcel, slot, &route->slots, node) {
-        if (slot->pending)
-            rd_mpi_cancel(route, &slot->request);
-        while (slot->pending && !route->fault.code)
-            slot->pending = rd_mpi_pending(route, &slot->request, NULL);
-        if (!slot->pending)
-            free_parcel(slot);
-    }
     RD_EACH(rd_parcel, spare, &route->spares, node)
         free_parcel(spare);
 }

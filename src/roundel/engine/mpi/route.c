@@ -19,13 +19,12 @@ static const rd_mpi_library *enter(const rd_mpi_route *route)
 /* Ends what enter() began. True if the call between the two went well. */
 static bool leave(rd_mpi_route *route, int error)
 {
-    if (error) {
-        rd_fault fault = rd_fault_of(RD_ROUTE_FAILED, route->engine->rank);
+    if (error && !route->fault.code) {
+        route->fault = rd_fault_of(RD_ROUTE_FAILED, route->engine->rank);
         char text[LONGEST_ERROR] = {0};
         route->mpi.error_string(error, text, &(int){0});
-        memcpy(fault.texts, text, sizeof fault.texts);
-        fault.lengths[0] = (uint64_t)error;
-        rd_mpi_break(route, &fault);
+        memcpy(route->fault.texts, text, sizeof route->fault.texts);
+        route->fault.lengths[0] = (uint64_t)error;
     }
     if (route->mpi.threads == RD_ONE_AT_A_TIME)
         pthread_mutex_unlock(&turn);
@@ -37,11 +36,10 @@ bool rd_mpi_allowed(const rd_mpi_route *route)
     return route->mpi.threads != RD_ONE_THREAD || pthread_equal(pthread_self(), route->owner);
 }
 
-/* The next poll fails the operations. Here the engine may be in the middle of one. */
-void rd_mpi_break(rd_mpi_route *route, const rd_fault *fault)
+void rd_mpi_exhaust(rd_mpi_route *route)
 {
     if (!route->fault.code)
-        route->fault = *fault;
+        route->fault = rd_fault_of(RD_EXHAUSTED, route->engine->rank);
 }
 
 bool rd_mpi_send(rd_mpi_route *route, const void *from, size_t bytes, int peer, int tag,
@@ -56,6 +54,22 @@ bool rd_mpi_receive(rd_mpi_route *route, void *into, size_t bytes, int peer, int
 {
     const rd_mpi_library *mpi = enter(route);
     return leave(route, mpi->irecv(into, (int)bytes, mpi->byte, peer, tag, mpi->comm, request));
+}
+
+bool rd_mpi_probe(rd_mpi_route *route, rd_handle *message)
+{
+    int found = 0;
+    rd_mpi_status unread;
+    const rd_mpi_library *mpi = enter(route);
+    int error = mpi->improbe((int)mpi->any_source, 0, mpi->comm, &found, message, &unread);
+    return leave(route, error) && found;
+}
+
+bool rd_mpi_receive_probed(rd_mpi_route *route, void *into, size_t bytes, rd_handle *message,
+                           rd_handle *request)
+{
+    const rd_mpi_library *mpi = enter(route);
+    return leave(route, mpi->imrecv(into, (int)bytes, mpi->byte, message, request));
 }
 
 bool rd_mpi_pending(rd_mpi_route *route, rd_handle *request, rd_mpi_status *status)
@@ -86,7 +100,7 @@ static void poll(rd_route *seam, bool thorough)
     bool allowed = rd_mpi_allowed(route);
     if (allowed) {
         rd_mpi_poll_parcels(route);
-        rd_mpi_poll_slots(route, thorough);
+        rd_mpi_poll_arrivals(route, thorough);
     } else {
         rd_fault fault = rd_fault_of(RD_ROUTE_FAILED, route->engine->rank);
         rd_fail_everything(route->engine, &fault);
@@ -100,7 +114,8 @@ static void poll(rd_route *seam, bool thorough)
 static bool busy(rd_route *seam)
 {
     rd_mpi_route *route = rd_mpi_of(seam);
-    return !rd_list_empty(&route->unsettled) || !rd_list_empty(&route->transfers);
+    return !rd_list_empty(&route->unsettled) || !rd_list_empty(&route->arriving) ||
+           !rd_list_empty(&route->transfers);
 }
 
 static void release(rd_mpi_route *route)
@@ -131,20 +146,18 @@ rd_mpi_route *rd_mpi_open(rd_engine *engine, const rd_mpi_library *mpi)
         .owner = pthread_self(),
         .peers = calloc((size_t)engine->size, sizeof *route->peers),
     };
-    rd_node *lists[] = {&route->unsettled, &route->spares, &route->slots, &route->transfers};
+    rd_node *lists[] = {&route->unsettled, &route->spares, &route->arriving, &route->transfers};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         rd_list_init(lists[i]);
-    while (route->free_tag_count < RD_MPI_TAGS) {
-        route->free_tags[route->free_tag_count] = (int16_t)(route->free_tag_count + 1);
-        route->free_tag_count++;
-    }
+    for (int16_t tag = RD_MPI_TAGS; tag; tag--)
+        route->free_tags[route->free_tag_count++] = tag;
     for (int32_t rank = 0; route->peers && rank < engine->size; rank++) {
         rd_list_init(&route->peers[rank].node);
         rd_list_init(&route->peers[rank].parcels);
         rd_list_init(&route->peers[rank].tasks);
         route->silent_peers += engine->links[rank].place >= 0;
     }
-    if (!route->peers || !rd_mpi_open_slots(route)) {
+    if (!route->peers) {
         release(route);
         return NULL;
     }

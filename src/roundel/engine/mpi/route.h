@@ -2,8 +2,7 @@
  * communicator. launch/mpi/library.py finds the functions and handles, so one build serves every
  * MPI.
  *
- * parcel    a packet on its way out, in a buffer of ours
- * slot      a buffer that waits for a packet from any peer
+ * parcel    a packet on its way out or in, in a buffer of ours
  * transfer  a long message that MPI moves between the arrays themselves, piece by piece
  *
  * Everything here needs the engine's lock, unless its comment says otherwise. */
@@ -24,6 +23,8 @@ typedef struct {
 typedef struct {
     int (*isend)(const void *, int, rd_handle, int, int, rd_handle, rd_handle *);
     int (*irecv)(void *, int, rd_handle, int, int, rd_handle, rd_handle *);
+    int (*improbe)(int, int, rd_handle, int *, rd_handle *, rd_mpi_status *);
+    int (*imrecv)(void *, int, rd_handle, rd_handle *, rd_handle *);
     int (*test)(rd_handle *, int *, rd_mpi_status *);
     int (*cancel)(rd_handle *);
     int (*test_cancelled)(const rd_mpi_status *, int *);
@@ -41,7 +42,6 @@ enum rd_mpi_threads { RD_ONE_THREAD, RD_ONE_AT_A_TIME, RD_ANY_THREAD };
 
 enum {
     RD_MPI_CELL = 64 << 10,
-    RD_MPI_SLOTS = 16,
     RD_MPI_TAGS = 1024, /* for transfers, from 1 on; packets have the tag 0 */
 };
 
@@ -49,8 +49,7 @@ enum {
 typedef struct {
     _Alignas(64) rd_node node;
     rd_handle request;
-    bool pending; /* the request is live */
-    bool full;    /* a slot whose packet has not been handled */
+    bool pending; /* it is still coming in */
     _Alignas(32) char unsent[24];
     int32_t sender;
     uint32_t serial; /* counts the packets between two ranks */
@@ -71,12 +70,11 @@ typedef struct {
     rd_mpi_library mpi;
     rd_engine *engine;
     pthread_t owner;
-    rd_fault fault; /* once MPI has failed, nothing is sent any more */
+    rd_fault fault; /* once set, nothing is sent, and each poll fails all operations */
 
     rd_mpi_peer *peers;
-    rd_node unsettled, spares, slots; /* slots are in the order of posting */
+    rd_node unsettled, spares, arriving;
     int32_t spare_count, silent_peers;
-    uint32_t idle_polls;
     bool silent; /* it has sent its last packet */
 
     rd_node transfers;
@@ -96,12 +94,15 @@ enum rd_mpi_closing { RD_MPI_OPEN, RD_MPI_CLOSED, RD_MPI_BROKEN };
 enum rd_mpi_closing rd_mpi_close(rd_mpi_route *route);
 
 bool rd_mpi_allowed(const rd_mpi_route *route); /* whether this thread may call MPI */
-void rd_mpi_break(rd_mpi_route *route, const rd_fault *fault);
+void rd_mpi_exhaust(rd_mpi_route *route);
+bool rd_mpi_probe(rd_mpi_route *route, rd_handle *message); /* for a packet */
 /* These return whether a request is live. A failure ends it, and breaks the route. */
 bool rd_mpi_send(rd_mpi_route *route, const void *from, size_t bytes, int peer, int tag,
                  rd_handle *request);
 bool rd_mpi_receive(rd_mpi_route *route, void *into, size_t bytes, int peer, int tag,
                     rd_handle *request);
+bool rd_mpi_receive_probed(rd_mpi_route *route, void *into, size_t bytes, rd_handle *message,
+                           rd_handle *request);
 bool rd_mpi_pending(rd_mpi_route *route, rd_handle *request, rd_mpi_status *status);
 void rd_mpi_cancel(rd_mpi_route *route, rd_handle *request);
 /* The bytes that a receive got, or -1 if it was cancelled in time. */
@@ -109,13 +110,12 @@ int64_t rd_mpi_count(rd_mpi_route *route, const rd_mpi_status *status);
 
 /* ---- parcels.c */
 
-bool rd_mpi_open_slots(rd_mpi_route *route);
 void rd_mpi_free_parcels(rd_mpi_route *route);
 rd_packet *rd_mpi_reserve(rd_route *seam, rd_link *link, size_t size, char **payload);
 void rd_mpi_commit(rd_route *seam, rd_link *link, rd_packet *packet);
 void rd_mpi_finish_send(rd_route *seam, rd_task *task);
 void rd_mpi_poll_parcels(rd_mpi_route *route);
-void rd_mpi_poll_slots(rd_mpi_route *route, bool thorough);
+void rd_mpi_poll_arrivals(rd_mpi_route *route, bool thorough);
 void rd_mpi_fall_silent(rd_mpi_route *route);
 
 /* ---- transfers.c */

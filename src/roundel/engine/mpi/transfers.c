@@ -59,16 +59,10 @@ static void end(rd_mpi_route *route, transfer *self)
     free(self);
 }
 
-static void exhaust(rd_mpi_route *route)
-{
-    rd_fault fault = rd_fault_of(RD_EXHAUSTED, route->engine->rank);
-    rd_mpi_break(route, &fault);
-}
-
 static bool has_own(rd_mpi_route *route, transfer *self, size_t bytes)
 {
     if (!self->own && !(self->own = malloc(bytes)))
-        exhaust(route);
+        rd_mpi_exhaust(route);
     return self->own;
 }
 
@@ -162,7 +156,7 @@ void rd_mpi_send_direct(rd_route *seam, rd_link *link, rd_task *task, uint64_t t
     }
     if (task)
         task->route_state = NULL;
-    exhaust(route);
+    rd_mpi_exhaust(route);
 }
 
 void rd_mpi_abandon(rd_route *seam, rd_task *task)

@@ -7,13 +7,14 @@ from ...comm.job import Job
 from . import library
 from .jobs import Lease, leases
 from .library import MPI
+from .talk import duplicate
 
 
 def join_world() -> Job:
     """The job of all ranks of `MPI.COMM_WORLD`."""
     library.check_usable()
-    lease = Lease(_private(MPI.COMM_WORLD), guest=False)
-    leases().add(lease)
+    kept = leases()  # first, so that an exception from here on ends the whole job
+    kept.add(lease := Lease(duplicate(MPI.COMM_WORLD), guest=False))
     return lease.job
 
 
@@ -26,7 +27,7 @@ def from_mpi(comm: object) -> Communicator:
         raise ValueError("from_mpi got MPI.COMM_NULL: this rank is not in that communicator")
     leases().tidy()
     if not comm.Is_inter():
-        return _guest(_private(comm))
+        return _guest(duplicate(comm))
     line, side = _both_groups(MPI.Intercomm(comm))
     with _guest(line) as whole:
         return whole.intercomm(side)
@@ -42,17 +43,13 @@ def _guest(line: MPI.Intracomm) -> Communicator:
     return communicator
 
 
-def _private(comm: MPI.Comm) -> MPI.Intracomm:
-    """A duplicate. Unlike `Dup`, this runs none of the program's callbacks for attributes."""
-    return MPI.Intracomm(comm.Split(0, comm.rank))
-
-
 def _both_groups(comm: MPI.Intercomm) -> tuple[MPI.Intracomm, bool]:
     """A private communicator with one group after the other, and whether ours is the second."""
     merged = comm.Merge()
     everyone, ours = merged.Get_group(), comm.Get_group()
     side = MPI.Group.Translate_ranks(everyone, [0], ours) == [MPI.UNDEFINED]
     line = merged.Split(0, side * merged.size + comm.rank)
+    line.Set_errhandler(MPI.ERRORS_RETURN)
     for used in (everyone, ours, merged):
         used.Free()
     return MPI.Intracomm(line), side

@@ -24,8 +24,7 @@ from .. import ending, environment
 from . import library
 from .library import MPI
 from .placement import attach
-
-_LONGEST_PAUSE = 0.01
+from .talk import pause
 
 
 class _Closing(IntEnum):
@@ -44,10 +43,9 @@ class Lease:
         """It came from `from_mpi`, and ends with its last communicator."""
         self._line = line
         self._route: Route | None = None
-        line.Set_errhandler(MPI.ERRORS_RETURN)
         try:
             self.job = attach(line, self._make_job)
-        except Exception:
+        except (RoundelError, ValueError):  # all ranks raise these, and nothing is pending
             line.Free()
             raise
         if _needs_route(self.job.cluster):
@@ -85,6 +83,7 @@ class Leases:
         self._leases: list[Lease] = []
         self._lock = threading.RLock()
         self._pid = os.getpid()
+        self._is_shared = MPI.COMM_WORLD.size > 1
         self._unreported: RoundelError | None = None  # raised at exit
         # MPI_Finalize begins by deleting the attributes of COMM_SELF.
         self._key: int | None = MPI.Comm.Create_keyval(delete_fn=self._before_finalize)
@@ -120,7 +119,7 @@ class Leases:
             lease.job.fail(reason)
 
     def is_shared(self) -> bool:
-        return any(len(lease.job.cluster.places) > 1 for lease in self._leases)
+        return not MPI.Is_finalized() and self._is_shared
 
     def _before_finalize(self, *attribute: object) -> None:
         if self._key is None or os.getpid() != self._pid:
@@ -156,7 +155,7 @@ class Leases:
         began = time.monotonic()
         with self._lock:
             while (sound := self._drain_once()) and self._leases:
-                time.sleep(min((time.monotonic() - began) / 8, _LONGEST_PAUSE))
+                pause(time.monotonic() - began)
         if not sound:
             set_abort_status(1)
         return sound

@@ -21,7 +21,18 @@ PATIENCE = 20.0
 """Seconds that MPI may keep the arrays of a call that has failed."""
 
 # As in `rd_mpi_library`.
-_FUNCTIONS = "Isend Irecv Test Cancel Test_cancelled Get_count Error_string Abort".split()  # noqa: SIM905
+_FUNCTIONS = (
+    "Isend",
+    "Irecv",
+    "Improbe",
+    "Imrecv",
+    "Test",
+    "Cancel",
+    "Test_cancelled",
+    "Get_count",
+    "Error_string",
+    "Abort",
+)
 _LAYOUT = struct.Struct(f"{len(_FUNCTIONS)}P2n3q255sx")
 
 

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ... import __version__
 from ...comm import tuning
@@ -23,9 +23,8 @@ from ...errors import RoundelError
 from .. import environment
 from ..handover import Host, Taker, UnreachableError
 from ..join import JOIN_LIMIT
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from .library import MPI
+from .talk import allgather
 
 T = TypeVar("T")
 
@@ -120,9 +119,9 @@ def _ask_all(line: MPI.Intracomm, step: Callable[[], T]) -> list[T]:
     try:
         result = step()
     except Exception as error:
-        line.allgather((None, f"{type(error).__name__}: {error}"))
+        allgather(line, (None, f"{type(error).__name__}: {error}"))
         raise
-    answers = line.allgather((result, None))
+    answers = allgather(line, (result, None))
     for rank, (_, problem) in enumerate(answers):
         if problem:
             raise RoundelError(f"rank {rank} could not join the job: {problem}")
