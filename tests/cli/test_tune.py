@@ -75,6 +75,7 @@ def test_a_winner_counts_from_halfway_and_not_far_past_small_sizes():
         2048: "c",
         8192: None,
     }
+    assert tuner.thresholds([8, 2**19, 2**20], "aab") == {0: "a", 2**20: "b"}
     assert tuner.thresholds([2**18, 2**20], "aa") == tuner.thresholds([0], "a") == {0: "a"}
 
 

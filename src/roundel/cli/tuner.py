@@ -20,7 +20,8 @@ from .benchmark.cell import Cell
 from .benchmark.contenders import SPELLINGS, Contender
 from .benchmark.timing import slowest
 
-SIZES = (8, *(1 << power for power in (7, 10, 12, 14, 16, 18, 20, 22, 24)))
+# Closer together where routes change how they move a message, since winners change fast there.
+SIZES = (8, *(1 << power for power in (7, 10, 12, 14, 15, 16, 17, 18, 20, 22, 24)))
 TUNED = (
     *("barrier", "bcast", "gather", "scatter", "reduce", "scan", "exscan"),
     *("alltoall", "allgather", "reduce_scatter", "allreduce"),
@@ -131,7 +132,8 @@ def thresholds(sizes: Sequence[int], names: Sequence[str]) -> dict[int, str | No
     starts: dict[int, str | None] = {0: names[0]}
     for at in range(1, len(sizes)):
         if names[at] != names[at - 1]:
-            starts[1 << (sizes[at - 1].bit_length() + sizes[at].bit_length()) // 2 - 1] = names[at]
+            halfway = (sizes[at - 1].bit_length() + sizes[at].bit_length() - 1) // 2
+            starts[1 << halfway] = names[at]
     if 0 < sizes[-1] < _SETTLED:
         starts[2 * sizes[-1]] = None
     return starts
