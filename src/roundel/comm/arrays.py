@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ Array: TypeAlias = NDArray[Any]
 Counts: TypeAlias = "Iterable[int] | Array"
 
 _DLPACK_CPU = (1, 3)  # ordinary and pinned memory
+_WITHOUT_MEMORY = (np.generic, int, float, complex, str, list, tuple)
 
 
 def check_dtype(dtype: np.dtype[Any], name: str) -> None:
@@ -25,8 +27,31 @@ def check_dtype(dtype: np.dtype[Any], name: str) -> None:
         )
 
 
+@lru_cache(maxsize=256)
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype` in this machine's byte order. `isnative` overlooks the subarrays of a record."""
+    return dtype.newbyteorder("=")
+
+
+@lru_cache(maxsize=256)
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """A text that equal dtypes share, however a record's was made."""
+    if dtype.subdtype:
+        return f"{dtype_name(dtype.base)}{list(dtype.shape)}"
+    if dtype.names is None:
+        return str(dtype)
+    fields, end = [], 0
+    for name in dtype.names:
+        field, offset = (dtype.fields or {})[name][:2]
+        fields.append(f"{name}: {dtype_name(field)}" + f" at byte {offset}" * (offset != end))
+        end = offset + field.itemsize
+    return f"({', '.join(fields)}" + f"; {dtype.itemsize} bytes" * (end != dtype.itemsize) + ")"
+
+
 def as_input(value: object, name: str = "x") -> Array:
     """`value` as an array, which shares its memory if it has any."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value
     array = view_of(value, name)
     if array is None:
         if value is None:
@@ -38,6 +63,8 @@ def as_input(value: object, name: str = "x") -> Array:
 
 def as_output(value: object, name: str = "out") -> Array:
     """An array over the memory of `value`."""
+    if type(value) is np.ndarray and value.flags.carray and not value.dtype.hasobject:
+        return value
     array = view_of(value, name)
     if array is None:
         raise TypeError(f"{name} must be an array or a writable buffer, not {type(value).__name__}")
@@ -54,12 +81,10 @@ def view_of(value: Any, name: str) -> Array | None:
     if type(value) is np.ndarray:
         array = value
     elif isinstance(value, np.ndarray):
-        if hasattr(value, "mask"):
+        if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array; pass its data and its mask separately")
         array = np.asarray(value)
-    elif value is None or isinstance(
-        value, np.generic | int | float | complex | str | list | tuple
-    ):
+    elif value is None or isinstance(value, _WITHOUT_MEMORY):
         return None
     elif hasattr(value, "__dlpack__"):
         array = _from_dlpack(value, name)
@@ -89,10 +114,7 @@ class Cut(NamedTuple):
     counts: list[int]
     displs: list[int]
     packed: bool
-
-    @property
-    def end(self) -> int:
-        return max((start + count for start, count in self.blocks() if count), default=0)
+    end: int
 
     def blocks(self) -> Iterable[tuple[int, int]]:
         return zip(self.displs, self.counts, strict=True)
@@ -107,15 +129,20 @@ class Cut(NamedTuple):
 def cut(counts: Counts, displs: Counts | None, ranks: int, names: tuple[str, str]) -> Cut:
     lengths = integers(counts, ranks, names[0])
     if displs is None:
-        return Cut(lengths, [*accumulate(lengths[:-1], initial=0)], True)
-    return Cut(lengths, integers(displs, ranks, names[1]), False)
+        *starts, end = accumulate(lengths, initial=0)
+        return Cut(lengths, starts, True, end)
+    starts = integers(displs, ranks, names[1])
+    ends = [start + length for start, length in zip(starts, lengths, strict=True) if length]
+    return Cut(lengths, starts, False, max(ends, default=0))
 
 
 def integers(values: Counts, ranks: int, name: str) -> list[int]:
     """One whole number, zero or more, for each rank."""
     try:
         items = values.tolist() if hasattr(values, "tolist") else values
-        numbers = [operator.index(item) for item in items]
+        if isinstance(items, dict | set | frozenset):  # these would give keys, or no order
+            raise TypeError
+        numbers = [*map(operator.index, items)]
     except TypeError:
         raise TypeError(f"{name} must hold a whole number for each rank, not {values!r}") from None
     if len(numbers) != ranks:
@@ -134,23 +161,27 @@ def _device_error(name: str) -> TypeError:
 
 
 def _from_dlpack(value: Any, name: str) -> Array:
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(value, torch.Tensor)
     try:
-        on_cpu = value.__dlpack_device__()[0] in _DLPACK_CPU
+        on_cpu = value.is_cpu if is_tensor else value.__dlpack_device__()[0] in _DLPACK_CPU
     except ValueError:  # a device that DLPack has no name for
         on_cpu = False
     if not on_cpu:
         raise _device_error(name)
-    torch = sys.modules.get("torch")
     try:
-        if torch and isinstance(value, torch.Tensor):
-            value = value.detach()
-            if value.is_conj() or value.is_neg():
-                raise BufferError("it is a lazy view; call resolve_conj() and resolve_neg()")
-            if value.dtype == torch.bfloat16:  # NumPy's DLPack reader lacks this one
-                import ml_dtypes
-
-                bits: Array = np.from_dlpack(value.view(torch.int16))
-                return bits.view(np.dtype(ml_dtypes.bfloat16))
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, ImportError) as error:
+        return _from_torch(value, torch) if is_tensor else np.from_dlpack(value)
+    except (BufferError, RuntimeError, ImportError, TypeError) as error:
         raise TypeError(f"{name} can't be viewed as an array: {error}") from error
+
+
+def _from_torch(tensor: Any, torch: Any) -> Array:
+    """Faster than DLPack, and writable under every version of NumPy."""
+    tensor = tensor.detach() if tensor.requires_grad else tensor
+    is_bfloat16 = tensor.dtype is torch.bfloat16  # NumPy lacks this one
+    array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
+    if is_bfloat16:
+        import ml_dtypes
+
+        return array.view(np.dtype(ml_dtypes.bfloat16))
+    return array

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 
 import numpy as np
 
-from ..algorithms import Algorithm
 from ..engine.native import Caller, Entry
 from . import sizes
 from .arrays import Counts, view_of
-from .calls import Description, Style
-from .group import Group, Mode, Root
+from .calls import Choice, Description, Style
+from .group import ROOT, Group, Mode, Root
+from .operands import NO_TABLE
 from .operators import OpLike
 from .plans import ROLES
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Choice = Algorithm | str | None
+_BLOCKING = Mode.BLOCKING
 
 if TYPE_CHECKING:
 
@@ -57,13 +57,14 @@ class Collectives(Caller, Generic[R]):
         super().__init__(group, mode)
         self._style = Style(group, mode == Mode.PERSISTENT, flat, label)
         self._exchanges = not (sized or flat or mode == Mode.NONBLOCKING)
+        self._descriptions: dict[tuple[str, Root], Description] = {}
 
     @entry
     def alltoall(self, x: Any, out: Any = None, *, algorithm: Choice = None) -> object:
         """Cut `x` into a block for each rank, and concatenate the blocks that come here."""
-        call = Description(self._style, "alltoall")
-        if self._exchanges and self._group.setting.first_group:
-            out = sizes.across(self, call, x, out)
+        call = self._describe("alltoall")
+        if self._exchanges and call.inter:
+            out = sizes.across(self, call, x, out, algorithm)
         return call.call(x, out, algorithm)
 
     @entry
@@ -79,25 +80,27 @@ class Collectives(Caller, Generic[R]):
         algorithm: Choice = None,
     ) -> object:
         """Send `counts[r]` rows of `x` to each rank r, and concatenate the rows that come here."""
-        call = Description(self._style, "alltoallv")
+        call = self._describe("alltoallv")
         if recv_counts is not None:
             return call.call(x, out, algorithm, None, (counts, displs), (recv_counts, recv_displs))
         self._must_exchange("alltoallv", "recv_counts")
-        counts, recv_counts = sizes.of_alltoallv(self, call, x, out, (counts, displs), algorithm)
-        return self._sized().alltoallv(
-            *(x, counts, out),
-            recv_counts=recv_counts,
-            displs=displs,
-            recv_displs=recv_displs,
+        sent, got = sizes.of_alltoallv(self, call, x, out, (counts, displs), recv_displs, algorithm)
+        return self._sized.alltoallv(
+            x,
+            sent[0],
+            out,
+            recv_counts=got[0],
+            displs=sent[1],
+            recv_displs=got[1],
             algorithm=algorithm,
         )
 
     @entry
     def allgather(self, x: Any, out: Any = None, *, algorithm: Choice = None) -> object:
         """Concatenate every rank's `x`, on every rank."""
-        call = Description(self._style, "allgather")
-        if self._exchanges and self._group.setting.first_group:
-            out = sizes.across(self, call, x, out)
+        call = self._describe("allgather")
+        if self._exchanges and call.inter:
+            out = sizes.across(self, call, x, out, algorithm)
         return call.call(x, out, algorithm)
 
     @entry
@@ -111,19 +114,19 @@ class Collectives(Caller, Generic[R]):
         algorithm: Choice = None,
     ) -> object:
         """`allgather`, where rank r has `counts[r]` rows."""
-        call = Description(self._style, "allgatherv")
+        call = self._describe("allgatherv")
         if counts is not None:
             return call.call(x, out, algorithm, received=(counts, displs))
         self._must_exchange("allgatherv", "counts")
-        counts = sizes.of_allgatherv(self, call, x, out, algorithm)
-        return self._sized().allgatherv(x, out, counts=counts, displs=displs, algorithm=algorithm)
+        counts, displs = sizes.of_allgatherv(self, call, x, out, displs, algorithm)
+        return self._sized.allgatherv(x, out, counts=counts, displs=displs, algorithm=algorithm)
 
     @entry
     def reduce_scatter(
         self, x: Any, out: Any = None, *, op: OpLike = np.add, algorithm: Choice = None
     ) -> object:
         """Reduce the ranks' `x`, and give each rank one of its equal blocks."""
-        return Description(self._style, "reduce_scatter").call(x, out, algorithm, op)
+        return self._describe("reduce_scatter").call(x, out, algorithm, op)
 
     @entry
     def reduce_scatterv(
@@ -138,7 +141,7 @@ class Collectives(Caller, Generic[R]):
         """Reduce the ranks' `x`, and give `counts[r]` of its rows to each rank r."""
         if self._group.setting.first_group:
             return sizes.reduce_scatterv_across(self._style, x, counts, out, op, algorithm)
-        call = Description(self._style, "reduce_scatterv")
+        call = self._describe("reduce_scatterv")
         return call.call(x, out, algorithm, op, (counts, None))
 
     @entry
@@ -146,7 +149,7 @@ class Collectives(Caller, Generic[R]):
         self, x: Any, out: Any = None, *, op: OpLike = np.add, algorithm: Choice = None
     ) -> object:
         """Reduce the ranks' `x`. Every rank gets the same bits."""
-        return Description(self._style, "allreduce").call(x, out, algorithm, op)
+        return self._describe("allreduce").call(x, out, algorithm, op)
 
     @entry
     def reduce(
@@ -159,9 +162,9 @@ class Collectives(Caller, Generic[R]):
         algorithm: Choice = None,
     ) -> object:
         """Reduce the ranks' `x` on the root. The other ranks get None."""
-        call = Description(self._style, "reduce", root)
-        if self._group.setting.first_group:
-            out = sizes.at_remote_root(self, call, x, out, root)
+        call = self._describe("reduce", root)
+        if self._exchanges and call.inter:
+            x = sizes.at_remote_root(self, call, x, out, root, algorithm, op)
         return call.call(x, out, algorithm, op)
 
     @entry
@@ -169,23 +172,23 @@ class Collectives(Caller, Generic[R]):
         self, x: Any, out: Any = None, *, op: OpLike = np.add, algorithm: Choice = None
     ) -> object:
         """Reduce the `x` of the ranks up to and including this one."""
-        return Description(self._style, "scan").call(x, out, algorithm, op)
+        return self._describe("scan").call(x, out, algorithm, op)
 
     @entry
     def exscan(
         self, x: Any, out: Any = None, *, op: OpLike = np.add, algorithm: Choice = None
     ) -> object:
         """Reduce the `x` of the ranks below this one. Rank 0 gets None."""
-        return Description(self._style, "exscan").call(x, out, algorithm, op)
+        return self._describe("exscan").call(x, out, algorithm, op)
 
     @entry
     def gather(
         self, x: Any, out: Any = None, *, root: Root = 0, algorithm: Choice = None
     ) -> object:
         """Concatenate every rank's `x` on the root. The other ranks get None."""
-        call = Description(self._style, "gather", root)
-        if self._group.setting.first_group:
-            out = sizes.at_remote_root(self, call, x, out, root)
+        call = self._describe("gather", root)
+        if self._exchanges and call.inter:
+            x = sizes.at_remote_root(self, call, x, out, root, algorithm)
         return call.call(x, out, algorithm)
 
     @entry
@@ -200,12 +203,14 @@ class Collectives(Caller, Generic[R]):
         algorithm: Choice = None,
     ) -> object:
         """`gather`, where rank r has `counts[r]` rows. Only the root's counts matter."""
-        call = Description(self._style, "gatherv", root)
+        call = self._describe("gatherv", root)
         if not self._exchanges:
             return call.call(x, out, algorithm, received=(counts, displs))
         # The other ranks can't know whether the root has the counts, so they always send theirs.
-        counts, out = sizes.of_gatherv(self, call, x, out, (counts, displs), root, algorithm)
-        return self._sized().gatherv(
+        x, (counts, displs) = sizes.of_gatherv(
+            self, call, x, out, (counts, displs), root, algorithm
+        )
+        return self._sized.gatherv(
             x, out, counts=counts, displs=displs, root=root, algorithm=algorithm
         )
 
@@ -214,12 +219,12 @@ class Collectives(Caller, Generic[R]):
         self, x: Any, out: Any = None, *, root: Root = 0, algorithm: Choice = None
     ) -> object:
         """Give each rank one of the equal blocks of the root's `x`."""
-        call = Description(self._style, "scatter", root)
+        call = self._describe("scatter", root)
         if not self._exchanges:
             return call.call(x, out, algorithm)
         # The root can't know whether the other ranks have an `out`, so it always describes `x`.
-        out = sizes.of_scatter(self, call, x, out, (None, None), root, algorithm)
-        return self._sized().scatter(x, out, root=root, algorithm=algorithm)
+        out, _ = sizes.of_scatter(self, call, x, out, NO_TABLE, root, algorithm)
+        return self._sized.scatter(x, out, root=root, algorithm=algorithm)
 
     @entry
     def scatterv(
@@ -233,22 +238,32 @@ class Collectives(Caller, Generic[R]):
         algorithm: Choice = None,
     ) -> object:
         """Give `counts[r]` rows of the root's `x` to each rank r. Only the root's counts matter."""
-        call = Description(self._style, "scatterv", root)
+        call = self._describe("scatterv", root)
         if not self._exchanges:
             return call.call(x, out, algorithm, sent=(counts, displs))
-        out = sizes.of_scatter(self, call, x, out, (counts, displs), root, algorithm)
-        return self._sized().scatterv(x, counts, out, displs=displs, root=root, algorithm=algorithm)
+        table = counts, displs
+        out, (counts, displs) = sizes.of_scatter(self, call, x, out, table, root, algorithm)
+        return self._sized.scatterv(x, counts, out, displs=displs, root=root, algorithm=algorithm)
 
     @entry
     def bcast(self, x: Any, *, root: Root = 0, algorithm: Choice = None) -> object:
         """Overwrite every rank's `x` with the root's. A scalar or a list gets a new result."""
         out = None if view_of(x, "x") is None else x
-        return Description(self._style, "bcast", root).call(x, out, algorithm)
+        return self._describe("bcast", root).call(x, out, algorithm)
 
     @entry
     def barrier(self, *, algorithm: Choice = None) -> object:
         """End only once every rank has begun."""
-        return Description(self._style, "barrier").call(None, None, algorithm)
+        return self._describe("barrier").call(None, None, algorithm)
+
+    def _describe(self, collective: str, root: Root = 0) -> Description:
+        if type(root) is not int and root is not None and root is not ROOT:
+            return Description(self._style, collective, root)  # 0.0 must not pass for 0
+        found = self._descriptions.get((collective, root))
+        if found is None:
+            found = Description(self._style, collective, root)
+            self._descriptions[collective, root] = found
+        return found
 
     def _must_exchange(self, collective: str, missing: str) -> None:
         if not self._exchanges:
@@ -256,13 +271,14 @@ class Collectives(Caller, Generic[R]):
                 f"a non-blocking {collective} needs `{missing}`, since it can't wait for a peer"
             )
 
-    def _sized(self) -> Collectives[Any]:
+    @functools.cached_property
+    def _sized(self) -> Any:
         """These collectives for a call whose sizes have been exchanged."""
         return variant(self._group, Mode(self._mode), sized=True)
 
     def _helper(self, label: str) -> Collectives[Any]:
         """Blocking collectives over bytes, for an exchange that errors name as `label`."""
-        return variant(self._group, Mode.BLOCKING, flat=True, label=label)
+        return variant(self._group, _BLOCKING, flat=True, label=label)
 
 
 def variant(

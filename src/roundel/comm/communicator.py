@@ -22,6 +22,8 @@ from .plans import lead_side
 from .requests import PersistentRequest, Request
 from .shrink import survivors
 
+_BLOCKING = Mode.BLOCKING  # an enum is slow to look into
+
 
 class Communicator(Collectives[Any]):
     """A group of ranks. Its collectives block; `nonblocking` and `persistent` have the same ones.
@@ -64,11 +66,11 @@ class Communicator(Collectives[Any]):
 
     def send(self, x: Any, dest: int, *, tag: int = 0) -> None:
         """Send an array. This may wait for its receive."""
-        messages.send_array(self._group, Mode.BLOCKING, x, dest, tag)
+        messages.send_array(self._group, _BLOCKING, x, dest, tag)
 
     def recv(self, out: Any, source: int | None = None, *, tag: int | None = None) -> Any:
         """Receive an array of the same dtype and shape into `out`. None stands for any."""
-        return messages.receive_array(self._group, Mode.BLOCKING, out, source, tag)
+        return messages.receive_array(self._group, _BLOCKING, out, source, tag)
 
     def sendrecv(self, x: Any, dest: int, out: Any, source: int | None, *, tag: int = 0) -> Any:
         """Send `x` and receive into `out` at once, so that a ring of ranks can't deadlock."""
@@ -112,6 +114,12 @@ class Communicator(Collectives[Any]):
 
     def split(self, color: Hashable, key: int = 0) -> Communicator | None:
         """A communicator for each colour, with its ranks ordered by `key`. None gives None."""
+        try:
+            hash(color)
+        except TypeError:
+            raise TypeError(f"color must be a hashable value, not {color!r}") from None
+        if not isinstance(key, SupportsIndex):
+            raise TypeError(f"key must be a whole number, not {key!r}")
         answers = self._ask_all("split", (color, operator.index(key)))
         if color is None:
             return None
@@ -124,7 +132,9 @@ class Communicator(Collectives[Any]):
         first_group = sum(not second for second, _, _ in chosen)
         if boundary and first_group in (0, len(chosen)):
             return None  # no rank of the other group has this colour
-        label = f"split({answers[chosen[0][2]][0]})"
+        # The label is part of the group's identity, and other values may print differently by rank.
+        shared = answers[chosen[0][2]][0]
+        label = f"split({shared if isinstance(shared, int | str | np.generic) else '...'})"
         return self._of([index for _, _, index in chosen], label, first_group)
 
     def intercomm(self, side: bool) -> Communicator:

@@ -55,6 +55,7 @@ class Group(Context):
         self.setting = Setting(len(members), 0, hosts if len(numbers) > 1 else None, first_group)
         self.local = self.setting.group(self.index)
         self.partners = self.setting.partners(self.index)
+        self._first_partner, self._partner_count = self.partners.start, len(self.partners)
         self.rank = self.index - self.local.start
         self.plans: dict[tuple[Any, ...], Plan] = {}
         self.helpers: dict[tuple[Any, ...], Any] = {}
@@ -80,18 +81,18 @@ class Group(Context):
         if self.job.after_close:
             self.job.after_close()
 
-    def partner(self, rank: object, what: str) -> int:
+    def partner(self, rank: Any, what: str) -> int:
         """The index of the rank that a caller names as a destination, a source or a root."""
         try:
-            number = operator.index(rank)  # type: ignore[arg-type]
+            number = operator.index(rank)
         except TypeError:
             raise TypeError(f"{what} must be a rank's number, not {rank!r}") from None
-        if not 0 <= number < len(self.partners):
+        if not 0 <= number < self._partner_count:
             whose = "the other group's" if self.setting.first_group else "the"
             raise ValueError(
                 f"{what} is {number}, but {whose} ranks are 0 to {len(self.partners) - 1}"
             )
-        return self.partners[number]
+        return self._first_partner + number
 
     def rooted_at(self, root: Root) -> Setting:
         """The setting of a call with this `root` argument."""

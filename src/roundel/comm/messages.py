@@ -13,13 +13,14 @@ import numpy as np
 
 from ..engine.native import Plan
 from ..schedule import Kind
-from .arrays import Array, as_input, as_output
+from .arrays import Array, as_input, as_output, dtype_name
 from .group import Group, Mode
 from .signatures import Signature
 from .staging import Staging
 
 MAX_TAG = 2**31 - 1
 _ANY = -1
+_SEND, _RECV = Kind.SEND.value, Kind.RECV.value  # an enum is slow to look into
 
 
 class Flag(IntFlag):
@@ -36,6 +37,7 @@ class Flag(IntFlag):
     """A receive has no arrays, and leaves the message where it is."""
 
 
+_NO_FLAGS = Flag.NONE
 BYTES = Plan(None, 0, b"")
 """For messages that fit any other."""
 OBJECT = Plan(None, *Signature("objects.").packed())
@@ -53,7 +55,7 @@ def send(
 ) -> Any:
     """Send contiguous arrays as one message. `before` runs at each persistent start."""
     peer = group.partner(dest, "dest")
-    return group.message(mode, plan, Kind.SEND, arrays, peer, _tag(tag), flags, None, before, None)
+    return group.message(mode, plan, _SEND, arrays, peer, _tag(tag), flags, None, before, None)
 
 
 def receive(
@@ -74,7 +76,7 @@ def receive(
     """
     peer = _ANY if source is None else group.partner(source, "source")
     wanted = _ANY if tag is None else _tag(tag)
-    return group.message(mode, plan, Kind.RECV, arrays, peer, wanted, flags, result, None, after)
+    return group.message(mode, plan, _RECV, arrays, peer, wanted, flags, result, None, after)
 
 
 def send_array(group: Group, mode: Mode, x: object, dest: int, tag: int) -> Any:
@@ -93,8 +95,8 @@ def receive_array(
     if not array.flags.c_contiguous:
         staging = Staging(reduces=False)
         array = staging.copy_out(array, None)
-        _, after = staging.hooks(lambda: out, persistent=False)
-    return receive(group, mode, (array,), source, tag, plan, result=out, after=after)
+        _, after = staging.hooks(out)
+    return receive(group, mode, (array,), source, tag, plan, _NO_FLAGS, out, after)
 
 
 def check_envelope(group: Group, dest: int, tag: int) -> None:
@@ -108,7 +110,7 @@ def _plan(dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Plan:
         "",
         scale=f"1/{dtype.itemsize * math.prod(row_shape)}",
         row_shape="".join(f", {length}" for length in row_shape),
-        dtype=str(dtype),
+        dtype=dtype_name(dtype),
     )
     return Plan(None, *signature.packed())
 

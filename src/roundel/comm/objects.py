@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from . import messages, parcels
+from .calls import Description
 from .collectives import variant
 from .group import Group, Mode, Root
 from .operators import OpLike
+
+_BLOCKING, _ALLOCATES = Mode.BLOCKING, messages.Flag.ALLOCATES
 
 
 def _pairwise(ufunc: np.ufunc, builtin: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -33,6 +36,7 @@ class Objects:
 
     def __init__(self, group: Group) -> None:
         self._group = group
+        self._plain = variant(group, _BLOCKING)
 
     def bcast(self, value: Any = None, *, root: Root = 0) -> Any:
         """The root's value, on every rank."""
@@ -71,29 +75,31 @@ class Objects:
     def send(self, value: Any, dest: int, *, tag: int = 0) -> None:
         """Send a value. This may wait for its receive."""
         pieces = parcels.as_message(value)
-        messages.send(self._group, Mode.BLOCKING, pieces, dest, tag, messages.OBJECT)
+        messages.send(self._group, _BLOCKING, pieces, dest, tag, messages.OBJECT)
 
     def recv(self, source: int | None = None, *, tag: int | None = None) -> Any:
         """Receive a value. None stands for any source or any tag."""
         message = messages.receive(
-            self._group, Mode.BLOCKING, (), source, tag, messages.OBJECT, messages.Flag.ALLOCATES
+            self._group, _BLOCKING, (), source, tag, messages.OBJECT, _ALLOCATES
         )
         return parcels.from_message(message)
 
     def _gather(self, label: str, value: Any, root: Root) -> list[Any] | None:
-        group = self._group
-        sends = group.index in group.setting.partners(group.rooted_at(root).root)
+        sends = self._describe(root).sends
         heard = self._exchange(label, "gather", [value] * sends, root)
         return heard if self._is_root(root) else None
 
     def _exchange(
         self, label: str, collective: str, values: list[Any], root: Root = 0
     ) -> list[Any]:
-        flat = variant(self._group, Mode.BLOCKING, flat=True, label=f"objects.{label}")
+        flat = variant(self._group, _BLOCKING, flat=True, label=f"objects.{label}")
         return parcels.exchange(flat, collective, values, root)
 
     def _is_root(self, root: Root) -> bool:
-        return self._group.rooted_at(root).root == self._group.index
+        return self._describe(root).is_root
+
+    def _describe(self, root: Root) -> Description:
+        return self._plain._describe("gather", root)
 
     def _one_each(self, values: Iterable[Any] | None) -> list[Any]:
         count = len(self._group.partners)
@@ -108,6 +114,8 @@ class Objects:
 
 
 def _folder(op: OpLike) -> Callable[[list[Any]], Any]:
+    if op is sum:  # sum(a, b) would add up the items of a
+        raise TypeError("op=sum doesn't add two values; pass 'sum'")
     if isinstance(op, str) and op not in _NAMED:
         raise ValueError(f"there is no operator {op!r}; try {', '.join(map(repr, _NAMED))}")
     function = _NAMED[op] if isinstance(op, str) else op

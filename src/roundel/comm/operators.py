@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..engine.native import Plan
-from .arrays import Array
+from .arrays import Array, native
 from .signatures import code_name
 
 Function: TypeAlias = Callable[[Any, Any], Any]
@@ -37,6 +37,11 @@ class Op:
 OpLike: TypeAlias = "np.ufunc | str | Op | Function"
 
 NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "mean": np.add}
+# By identity, since a caller's function need not be hashable. `sum(a, b)` would even run.
+_LOOK_ALIKES = {
+    id(function): function.__name__
+    for function in (sum, min, max, np.sum, np.prod, np.min, np.max, np.mean)
+}
 
 _LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
 # These commute, and their compiled loops never raise, so they can run without the GIL.
@@ -71,14 +76,18 @@ class Operator(NamedTuple):
             plan.use_callback(partial(_apply_to_items, ufunc, dtype))
 
 
-def resolve(op: OpLike, dtype: np.dtype[Any]) -> Operator:
-    if isinstance(op, str | np.ufunc):
+def resolve(op: OpLike | None, dtype: np.dtype[Any]) -> Operator:
+    if isinstance(op, (str, np.ufunc)):
         return _resolve_builtin(op, dtype)
     if isinstance(op, Op):
         inner = resolve(op.function, dtype)
         return inner._replace(commutative=True) if op.commutative else inner
     if not callable(op):
         raise TypeError(f"op must be a ufunc, a name such as 'sum' or a function, not {op!r}")
+    if meant := _LOOK_ALIKES.get(id(op)):
+        raise TypeError(
+            f"op={code_name(op)} doesn't combine two arrays item by item; pass {meant!r}"
+        )
     return Operator(op, code_name(op), False, False)
 
 
@@ -104,13 +113,13 @@ def _check_closed(ufunc: np.ufunc, dtype: np.dtype[Any], name: str | None = None
         for field in dtype.names:
             _check_closed(ufunc, dtype[field].base)
         return
-    native = dtype.newbyteorder("=")
+    own = native(dtype)
     name = name or ufunc.__name__
     try:
-        result = ufunc.resolve_dtypes((native, native, None))[2]
+        result = ufunc.resolve_dtypes((own, own, None))[2]
     except TypeError:
         raise TypeError(f"op={name} can't be applied to {dtype}") from None
-    if result != native and not (ufunc in _LOGICAL and dtype.kind not in "SUmM"):
+    if result != own and not (ufunc in _LOGICAL and dtype.kind not in "SUmM"):
         raise TypeError(f"op={name} turns {dtype} into {result}; convert the array first")
 
 

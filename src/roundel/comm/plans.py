@@ -11,6 +11,7 @@ import numpy as np
 from ..algorithms import Algorithm, catalog, is_builtin
 from ..engine.native import Plan, Program
 from ..schedule import Setting, flatten
+from .arrays import dtype_name, native
 from .group import Group
 from .operators import Operator
 from .signatures import Signature, code_name
@@ -70,7 +71,7 @@ def block_bytes(size_class: int) -> int | None:
 def plan_for(group: Group, kind: Kind) -> Plan:
     if kind.op and not kind.op.elementwise:  # a cache would keep the caller's function alive
         return _make_plan(group, kind)
-    if not isinstance(kind.algorithm, Algorithm | str | None):
+    if kind.algorithm is not None and not isinstance(kind.algorithm, Algorithm | str):
         raise TypeError(f"algorithm must be a name or an Algorithm, not {kind.algorithm!r}")
     plan = group.plans.get(kind)
     if plan is None:
@@ -106,12 +107,12 @@ def _make_plan(group: Group, kind: Kind) -> Plan:
         "".join(f", {length}" for length in kind.row_shape),
         algorithm.name if is_builtin(algorithm) else code_name(algorithm.write),
         op.name if op else "",
-        "" if name == "barrier" else "bytes" if kind.dtype is None else str(kind.dtype),
+        "" if name == "barrier" else "bytes" if kind.dtype is None else dtype_name(kind.dtype),
     )
     uneven = bool(sides[0].stride), bool(sides[1].stride)
     plan = Plan(program, *signature.packed(), row_bytes, max(grain, 1), lead, uneven)
     if op and kind.dtype is not None:
-        op.attach(plan, kind.dtype.newbyteorder("="), kind.row_shape)
+        op.attach(plan, native(kind.dtype), kind.row_shape)
     plan.allow_repeats(
         _SOURCES.get(name, _PLAIN_SOURCES),
         group.rank if uneven[0] != uneven[1] and not setting.first_group else -1,

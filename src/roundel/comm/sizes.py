@@ -1,6 +1,7 @@
 """Find out the sizes that a call lacks, with a blocking exchange ahead of it.
 
 Each function first checks what it can, so that a bad argument is refused before anything is sent.
+They return tables as lists, since the caller's may be iterators.
 """
 
 from __future__ import annotations
@@ -9,37 +10,53 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..algorithms import Algorithm
 from . import parcels
-from .arrays import Array, Counts, as_input, as_output, cut, rows_of
-from .calls import Call, Description, Style, Table
+from .arrays import Array, Counts, as_input, as_output, cut, integers, rows_of
+from .calls import Call, Choice, Description
 from .group import Root
-from .operators import OpLike
+from .operands import NO_TABLE, Operand, Style, Table, check_alike
+from .operators import OpLike, resolve
 
 if TYPE_CHECKING:
     from .collectives import Collectives
 
-Choice = Algorithm | str | None
+Form = tuple[Any, tuple[int, ...]]
+"""A dtype and a shape."""
 
 
 def of_alltoallv(
-    caller: Collectives[Any], call: Description, x: object, out: object, sent: Table, how: Choice
-) -> tuple[list[int], Array]:
-    """The counts to send and those to receive."""
-    blocks = call.precheck(x, out, sent, how).cut
-    assert blocks is not None
-    received = np.empty(len(blocks.counts), np.int64)
-    caller._helper("alltoallv sizes").alltoall(np.array(blocks.counts, np.int64), received)
-    return blocks.counts, received
+    caller: Collectives[Any],
+    call: Description,
+    x: object,
+    out: object,
+    sent: Table,
+    recv_displs: Counts | None,
+    how: Choice,
+) -> tuple[Table, Table]:
+    """The tables to send by and to receive by."""
+    source = call.input(x, sent)
+    call.precheck(source, out, how)
+    counts, displs = _table(source)
+    recv_displs = _displs(call, recv_displs)
+    received = np.empty(source.blocks, np.int64)
+    caller._helper("alltoallv sizes").alltoall(np.array(counts, np.int64), received)
+    return (counts, displs), (received, recv_displs)
 
 
 def of_allgatherv(
-    caller: Collectives[Any], call: Description, x: object, out: object, how: Choice
-) -> Array:
-    rows = rows_of(call.precheck(x, out, (None, None), how).array)
+    caller: Collectives[Any],
+    call: Description,
+    x: object,
+    out: object,
+    displs: Counts | None,
+    how: Choice,
+) -> Table:
+    source = call.input(x)
+    call.precheck(source, out, how)
+    displs = _displs(call, displs)
     counts = np.empty(call.sides[1].blocks, np.int64)
-    caller._helper("allgatherv sizes").allgather(np.array([rows], np.int64), counts)
-    return counts
+    caller._helper("allgatherv sizes").allgather(_length(source), counts)
+    return counts, displs
 
 
 def of_gatherv(
@@ -50,25 +67,26 @@ def of_gatherv(
     received: Table,
     root: Root,
     how: Choice,
-) -> tuple[Counts | None, object]:
-    """The root's counts and its `out`."""
-    counts, displs = received
-    sends, receives = (side.held for side in call.sides)
-    if counts is not None and receives and (sends or out is not None):
-        call.call(x, out, how, received=received)
-    array = call.precheck(x, out, (None, None), how).array if sends else None
+) -> tuple[object, Table]:
+    """The `x` to go on with, and the root's table."""
+    source = call.input(x) if call.sends else None
+    call.precheck(source, out, how)
+    counts, displs = received if call.receives else NO_TABLE
+    displs = _displs(call, displs)
+    if counts is not None:
+        counts = integers(counts, call.sides[1].blocks, "counts")
+        if source or out is not None:
+            call.output(x, out, source, (counts, displs))
     helper = caller._helper("gatherv sizes")
-    if not call.setting.first_group:
-        assert array is not None
-        rows = np.empty(call.sides[1].blocks, np.int64) if receives else None
-        helper.gather(np.array([rows_of(array)], np.int64), rows, root=root)
-        return rows if counts is None else counts, out
-    forms = parcels.exchange(helper, "gather", [] if array is None else [_form(array)], root)
-    if receives:
-        counts = [rows for _, rows, _ in forms] if counts is None else counts
-        end = cut(counts, displs, len(forms), ("counts", "displs")).end
-        out = _new(forms[0], end, np.zeros) if out is None else out
-    return counts, out
+    heard: Counts | None
+    if source and not call.inter:
+        heard = np.empty(call.sides[1].blocks, np.int64) if call.receives else None
+        helper.gather(_length(source), heard, root=root)
+    else:
+        forms = parcels.exchange(helper, "gather", [_form(source.array)] if source else [], root)
+        heard = [shape[0] if shape else 1 for _, shape in forms]
+        x = _sample(forms[0]) if forms else x
+    return x, (heard if counts is None else counts, displs)
 
 
 def of_scatter(
@@ -79,50 +97,60 @@ def of_scatter(
     sent: Table,
     root: Root,
     how: Choice,
+) -> tuple[object, Table]:
+    """The `out` of a scatter or a scatterv, and the root's table."""
+    source = call.input(x, sent) if call.sends else None
+    if source and call.receives and out is not None:
+        call.output(x, out, source)
+        call.precheck(source, None, how)
+    else:
+        call.precheck(source, out, how)
+    helper = caller._helper(f"{call.name} sizes")
+    if source:
+        table = _table(source)
+        parcels.exchange(helper, "bcast", [(_form(source.array), table[0])], root)
+        return out, table
+    heard = parcels.exchange(helper, "bcast", [], root)
+    if call.receives and out is None:
+        (dtype, shape), counts = heard[0]
+        group = call.style.group
+        rows = counts[group.rank] if counts else (*shape, 1)[0] // len(group.local)
+        out = np.empty((rows, *shape[1:]), dtype)
+    return out, NO_TABLE
+
+
+def across(
+    caller: Collectives[Any], call: Description, x: object, out: object, how: Choice
 ) -> object:
-    """The `out` of a scatter or a scatterv."""
-    sends, receives = (side.held for side in call.sides)
-    message = []
-    if sends:
-        source = call.precheck(x, out, sent, how)
-        count = call.sides[0].blocks
-        rows = source.cut.counts if source.cut else rows_of(source.array) // count
-        if receives and out is not None:
-            call.call(x, out, how, sent=sent)
-        message = [(_form(source.array), rows)]
-    elif receives:
-        call.precheck_output(out, how)
-    heard = parcels.exchange(caller._helper(f"{call.name} sizes"), "bcast", message, root)
-    if sends or not receives or out is not None:
-        return out
-    form, rows = heard[0]
-    return _new(form, rows if isinstance(rows, int) else rows[caller._group.rank])
-
-
-def across(caller: Collectives[Any], call: Description, x: object, out: object) -> object:
     """The `out` of an alltoall or an allgather between two groups, whose blocks may differ."""
-    array = call.precheck(x, out, (None, None), None).array
+    source = call.input(x)
+    call.precheck(source, None, how)
+    if out is not None:
+        call.output(x, out, source)
     theirs = np.empty(call.sides[1].blocks, np.int64)
-    ours = np.array([rows_of(array) // call.sides[0].blocks], np.int64)
-    caller._helper(f"{call.name} sizes").allgather(ours, theirs)
-    return _new(_form(array), int(theirs[0]) * len(theirs)) if out is None else out
+    caller._helper(f"{call.name} sizes").allgather(_length(source), theirs)
+    if out is not None:
+        return out
+    return np.empty((int(theirs[0]) * len(theirs), *source.array.shape[1:]), source.array.dtype)
 
 
 def at_remote_root(
-    caller: Collectives[Any], call: Description, x: object, out: object, root: Root
+    caller: Collectives[Any],
+    call: Description,
+    x: object,
+    out: object,
+    root: Root,
+    how: Choice,
+    op: OpLike | None = None,
 ) -> object:
-    """The `out` of a gather or a reduce between two groups, whose root has no data of its own."""
-    sends, receives = (side.held for side in call.sides)
-    if caller._exchanges:
-        message = [_form(as_input(x))] if sends else []
-        if receives:
-            call.precheck_output(out, None)
-        forms = parcels.exchange(caller._helper(f"{call.name} sizes"), "gather", message, root)
-    else:
-        forms = [_form(as_input(x))] if receives and out is None and x is not None else []
-    if out is not None or not forms:
-        return out
-    return _new(forms[0], forms[0][1] * call.sides[1].blocks)
+    """The `x` of a gather or a reduce between two groups. At the root it is only a sample."""
+    source = call.input(x) if call.sends else None
+    call.precheck(source, out, how)
+    if source and call.definition.reduces:
+        resolve(op, source.array.dtype)
+    message = [_form(source.array)] if source else []
+    forms = parcels.exchange(caller._helper(f"{call.name} sizes"), "gather", message, root)
+    return _sample(forms[0]) if forms else x
 
 
 def reduce_scatterv_across(
@@ -141,11 +169,13 @@ def reduce_scatterv_across(
     total = np.empty(array.shape, array.dtype)
     share = total[blocks.displs[group.rank] :][: blocks.counts[group.rank]]
     result = np.empty_like(share) if out is None else out
-    target = as_output(result).reshape(-1) if style.flat else as_output(result)
-    if target.dtype != share.dtype:
-        raise TypeError(f"out has the dtype {target.dtype}, but x has {share.dtype}")
-    if target.shape != share.shape:
-        raise ValueError(f"out has the shape {target.shape}, but the result has {share.shape}")
+    target = as_output(result)
+    target = target.reshape(-1) if style.flat or not target.ndim else target
+    check_alike(target, share)
+    if len(target) != len(share):
+        raise ValueError(
+            f"out has the shape {target.shape}, but reduce_scatterv gives {share.shape}"
+        )
     named = style._replace(label=style.label or "reduce_scatterv")
     call = Description(named, "allreduce").call(x if isinstance(x, list) else array, total, how, op)
 
@@ -158,19 +188,27 @@ def reduce_scatterv_across(
     return call._replace(after=keep_share)
 
 
-Form = tuple[Any, int, tuple[int, ...]]
-"""A dtype, a number of rows and the shape of one."""
+def _table(source: Operand) -> Table:
+    blocks = source.cut
+    return (blocks.counts, None if blocks.packed else blocks.displs) if blocks else NO_TABLE
+
+
+def _displs(call: Description, displs: Counts | None) -> list[int] | None:
+    if displs is None:
+        return None
+    return integers(displs, call.sides[1].blocks, call.table_names[1][1])
+
+
+def _length(source: Operand) -> Array:
+    """The rows of one block, as an array to send."""
+    return np.array([rows_of(source.array) // source.blocks], np.int64)
 
 
 def _form(array: Array) -> Form:
-    dtype = array.dtype
-    return (
-        dtype.str if dtype.kind != "V" and dtype.isbuiltin == 1 else dtype,
-        rows_of(array),
-        array.shape[1:],
-    )
+    dtype = array.dtype  # a name pickles faster, but only a plain dtype has one
+    return dtype.str if dtype.isbuiltin == 1 and dtype.kind != "V" else dtype, array.shape
 
 
-def _new(form: Form, rows: int, allocate: Any = np.empty) -> Array:
-    array: Array = allocate((rows, *form[2]), form[0])
-    return array
+def _sample(form: Form) -> Array:
+    """An array of this form that takes no memory."""
+    return np.broadcast_to(np.empty((), form[0]), form[1])
