@@ -49,6 +49,14 @@ python.extension_module(
   install: true,
 )
 
+python.extension_module(
+  '_packing',
+  [engine / 'packing/dlpack.c', engine / 'packing/module.c', engine / 'packing/move.c'],
+  c_args: ['-isystem', numpy_headers],
+  subdir: 'roundel/engine',
+  install: true,
+)
+
 python_files = run_command(
   python, '-c', '''
 from pathlib import Path

@@ -1,0 +1,125 @@
+"""A stand-in for `mpi4py.MPI`, which needs no MPI."""
+
+# ruff: noqa: F401, F403
+
+from .compat.mpi import environment as _environment
+from .compat.mpi import internals as _internals
+from .compat.mpi import named as _named
+from .compat.mpi.buffers import Aint_add, Aint_diff, Alloc_mem, Free_mem, Get_address, buffer
+from .compat.mpi.comms import COMM_NULL, COMM_SELF, COMM_WORLD, Comm, Intercomm, Intracomm
+from .compat.mpi.constants import *
+from .compat.mpi.cores import (
+    ERRHANDLER_NULL,
+    ERRORS_ABORT,
+    ERRORS_ARE_FATAL,
+    ERRORS_RETURN,
+    Errhandler,
+)
+from .compat.mpi.datatypes import DATATYPE_NULL, Datatype
+from .compat.mpi.datatypes import create as _datatype_create
+from .compat.mpi.environment import (
+    Attach_buffer,
+    Detach_buffer,
+    Finalize,
+    Flush_buffer,
+    Get_abi_fortran_info,
+    Get_abi_info,
+    Get_abi_version,
+    Get_hw_resource_info,
+    Get_library_version,
+    Get_processor_name,
+    Get_version,
+    Iflush_buffer,
+    Init,
+    Init_thread,
+    Is_finalized,
+    Is_initialized,
+    Is_thread_main,
+    Pcontrol,
+    Query_thread,
+    Wtick,
+    Wtime,
+    get_vendor,
+)
+from .compat.mpi.errors import (
+    Add_error_class,
+    Add_error_code,
+    Add_error_string,
+    Get_error_class,
+    Get_error_string,
+    Remove_error_class,
+    Remove_error_code,
+    Remove_error_string,
+)
+from .compat.mpi.errors import Error as _Error
+from .compat.mpi.graphs import Compute_dims
+from .compat.mpi.groups import GROUP_EMPTY, GROUP_NULL, Group
+from .compat.mpi.info import INFO_ENV, INFO_NULL, Info
+from .compat.mpi.memory import (
+    BOTTOM,
+    BUFFER_AUTOMATIC,
+    IN_PLACE,
+    BottomType,
+    BufferAutomaticType,
+    InPlaceType,
+)
+from .compat.mpi.messages import MESSAGE_NO_PROC, MESSAGE_NULL, Message
+from .compat.mpi.named import *
+from .compat.mpi.ops import (
+    BAND,
+    BOR,
+    BXOR,
+    LAND,
+    LOR,
+    LXOR,
+    MAX,
+    MAXLOC,
+    MIN,
+    MINLOC,
+    NO_OP,
+    OP_NULL,
+    PROD,
+    REPLACE,
+    SUM,
+    Op,
+)
+from .compat.mpi.pickling import Pickle, pickle
+from .compat.mpi.requests import REQUEST_NULL, Grequest, Prequest, Request
+from .compat.mpi.status import Status
+from .compat.mpi.topologies import Cartcomm, Distgraphcomm, Graphcomm, Topocomm
+from .compat.mpi.unsupported import (
+    FILE_NULL,
+    SESSION_NULL,
+    WIN_NULL,
+    Close_port,
+    File,
+    Lookup_name,
+    Open_port,
+    Publish_name,
+    Register_datarep,
+    Session,
+    Unpublish_name,
+    Win,
+)
+
+Exception = _Error
+memory = buffer
+
+_typedict = _named.BY_CODE
+_typedict_c = _named.BY_C_CODE
+_typedict_f = _named.BY_FORTRAN_CODE
+_typecode = _internals.typecode
+_typealign = _internals.typealign
+_datatype_decode = _internals.datatype_decode
+_comm_lock = _internals.comm_lock
+_comm_lock_table = _internals.comm_lock_table
+_handleof = _internals.handleof
+_addressof = _sizeof = _internals.for_c_code
+_set_abort_status = _internals.set_abort_status
+
+# Pickles and tracebacks then name a class by its public home.
+for _value in list(globals().values()):
+    if isinstance(_value, type):
+        _value.__module__ = __name__
+
+_environment.start()

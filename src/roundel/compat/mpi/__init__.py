@@ -1,0 +1,1 @@
+"""The mpi4py stand-in, by subject. `roundel.MPI` gathers its public names."""

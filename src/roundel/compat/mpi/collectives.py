@@ -1,0 +1,94 @@
+"""The buffer collectives of a communicator.
+
+The commonest hand bare arrays straight to `comm`, where a repeated call skips Python. It refuses
+what it can't take before it sends anything, and then the general way takes over.
+"""
+
+from __future__ import annotations
+
+from numpy import ndarray
+
+from ...errors import MismatchError
+from . import movers, reductions
+from .calls import in_mode, modes
+from .cores import CommBase
+from .errors import mismatch
+from .memory import IN_PLACE
+from .ops import SUM, Op
+from .specs import Spec
+from .transfers import BLOCKING
+
+
+class Collectives(CommBase):
+    _, Ibarrier, Barrier_init = modes(movers.barrier)
+    _, Ibcast, Bcast_init = modes(movers.bcast)
+    Gather, Igather, Gather_init = modes(movers.gather)
+    Gatherv, Igatherv, Gatherv_init = modes(movers.gatherv)
+    Scatter, Iscatter, Scatter_init = modes(movers.scatter)
+    Scatterv, Iscatterv, Scatterv_init = modes(movers.scatterv)
+    _, Iallgather, Allgather_init = modes(movers.allgather)
+    Allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
+    _, Ialltoall, Alltoall_init = modes(movers.alltoall)
+    Alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
+    Alltoallw, Ialltoallw, Alltoallw_init = modes(movers.alltoallw)
+    Reduce, Ireduce, Reduce_init = modes(reductions.reduce)
+    _, Iallreduce, Allreduce_init = modes(reductions.allreduce)
+    Reduce_scatter, Ireduce_scatter, Reduce_scatter_init = modes(reductions.reduce_scatter)
+    Reduce_scatter_block, Ireduce_scatter_block, Reduce_scatter_block_init = modes(
+        reductions.reduce_scatter_block
+    )
+    del _
+
+    def Barrier(self) -> None:
+        try:
+            self._core.blocking.barrier()
+        except MismatchError as found:
+            raise mismatch(found) from None
+
+    barrier = Barrier
+
+    def Bcast(self, buf: Spec, root: int = 0) -> None:
+        if type(buf) is ndarray:
+            try:
+                self._core.blocking.bcast(buf, root=root)
+                return
+            except MismatchError as found:
+                raise mismatch(found) from None
+            except (TypeError, ValueError):
+                pass
+        in_mode(BLOCKING, movers.bcast, self._core, buf, root)
+
+    def Allgather(self, sendbuf: Spec, recvbuf: Spec) -> None:
+        if type(sendbuf) is type(recvbuf) is ndarray:
+            try:
+                self._core.blocking.allgather(sendbuf, recvbuf)
+                return
+            except MismatchError as found:
+                raise mismatch(found) from None
+            except (TypeError, ValueError):
+                pass
+        in_mode(BLOCKING, movers.allgather, self._core, sendbuf, recvbuf)
+
+    def Alltoall(self, sendbuf: Spec, recvbuf: Spec) -> None:
+        x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
+        if type(x) is type(recvbuf) is ndarray:
+            try:
+                self._core.blocking.alltoall(x, recvbuf)
+                return
+            except MismatchError as found:
+                raise mismatch(found) from None
+            except (TypeError, ValueError):
+                pass
+        in_mode(BLOCKING, movers.alltoall, self._core, sendbuf, recvbuf)
+
+    def Allreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> None:
+        x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
+        if type(x) is type(recvbuf) is ndarray and type(op) is Op and (ufunc := op._core.ufunc):
+            try:
+                self._core.blocking.allreduce(x, recvbuf, op=ufunc)
+                return
+            except MismatchError as found:
+                raise mismatch(found) from None
+            except (TypeError, ValueError):
+                pass
+        in_mode(BLOCKING, reductions.allreduce, self._core, sendbuf, recvbuf, op)

@@ -1,0 +1,222 @@
+"""The core of a communicator, and what every communicator can say about itself."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from operator import index
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from ...comm import group as groups
+from ...comm.collectives import Collectives, variant
+from ...comm.communicator import Communicator
+from ...comm.group import Mode
+from ...comm.messages import MAX_TAG
+from ...comm.signatures import digest
+from ...launch.world import world
+from . import constants
+from .constants import ERR_COMM, ERR_RANK, ERR_ROOT, PROC_NULL, ROOT, UNDEFINED
+from .errors import Get_error_string, error, last_used_code
+from .groups import Group, compare
+from .handles import Handle, Labelled, LabelledHandle
+from .info import Info
+
+if TYPE_CHECKING:
+    from .graphs import Topology
+
+
+class Handler(NamedTuple):
+    call: Callable[[Any, int], object]
+
+
+class Errhandler(Handle[Handler], null="ERRHANDLER_NULL", invalid=constants.ERR_ERRHANDLER):
+    """Only `Call_errhandler` consults one. A call that fails always raises."""
+
+    def __new__(cls, errhandler: Errhandler | None = None) -> Any:
+        return super().__new__(cls, errhandler)
+
+    def _check_freeable(self) -> None:
+        if not self:  # `Get_errhandler` hands out predefined ones, to be freed
+            super()._check_freeable()
+
+
+def _fatal(comm: CommBase, code: int) -> None:
+    print(f"fatal error: {Get_error_string(code)}", file=sys.stderr)
+    comm.Abort(code)
+
+
+ERRHANDLER_NULL = Errhandler._predefine("ERRHANDLER_NULL")
+ERRORS_RETURN = Errhandler._predefine("ERRORS_RETURN", Handler(lambda comm, code: None))
+ERRORS_ABORT = Errhandler._predefine("ERRORS_ABORT", Handler(_fatal))
+ERRORS_ARE_FATAL = Errhandler._predefine("ERRORS_ARE_FATAL", Handler(_fatal))
+
+
+class Core(Labelled):
+    topology: Topology | None = None
+    handler = ERRORS_RETURN._core
+    attached: object = None
+    """The buffer for buffered sends. They make copies of their own, and never use it."""
+
+    def __init__(self, communicator: Communicator) -> None:
+        super().__init__()
+        self.hints: dict[str, str] = {}
+        self.open(communicator)
+
+    def open(self, communicator: Communicator) -> None:
+        self.communicator = communicator
+        self.group = group = communicator._group
+        self.rank, self.size = communicator.rank, communicator.size
+        self.partners = len(group.partners)
+        self.first_partner = group.partners.start
+        self.inter = bool(group.setting.first_group)
+        self.blocking = variant(group, Mode.BLOCKING, flat=True)
+
+    def collectives(self, mode: Mode, label: str = "") -> Collectives[Any]:
+        return variant(self.group, mode, flat=True, label=label)
+
+    @cached_property
+    def partitioned(self) -> Core:
+        """For partitioned messages, which never match others."""
+        group = self.group
+        twin = group.derive("partitioned", group.members, group.setting.first_group, salt="")
+        return Core(Communicator(twin))
+
+    def members(self, remote: bool = False) -> list[int]:
+        indices = self.group.partners if remote else self.group.local
+        return list(self.group.members[indices.start : indices.stop])
+
+    def peer(self, rank: int, what: str) -> int:
+        """The index in the engine's group of a source or a destination."""
+        if not 0 <= index(rank) < self.partners:
+            raise error(ERR_RANK, f"{what} is {rank}, but the ranks are 0 to {self.partners - 1}")
+        return rank + self.first_partner
+
+    def role(self, root: int) -> tuple[groups.Root, bool, bool]:
+        """The root as `comm` names it, whether it is this rank, and whether it trades with this."""
+        if 0 <= index(root) < self.partners:
+            return int(root), root == self.rank and not self.inter, True
+        if self.inter and root == ROOT:
+            return groups.ROOT, True, False
+        if self.inter and root == PROC_NULL:
+            return None, False, False
+        raise error(ERR_ROOT, f"root is {root}, but the ranks are 0 to {self.partners - 1}")
+
+
+class Unopened(Core):
+    """COMM_WORLD or COMM_SELF until its first use, so that importing `MPI` joins no job."""
+
+    def __init__(self, name: str, members: Callable[[Communicator], Sequence[int]]) -> None:
+        Labelled.__init__(self)
+        self.name, self.hints, self._members = f"MPI_{name}", {}, members
+        self._label = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        with _opening:
+            if isinstance(self, Unopened) and "group" not in vars(self):
+                self.open(Communicator(new_group(self._label, self._members(world()))))
+                self.__class__ = Core  # type: ignore[assignment]
+        return object.__getattribute__(self, attribute)
+
+
+_opening = threading.Lock()
+
+
+def new_group(
+    name: str, members: Sequence[int], first_group: int = 0, salt: object = None
+) -> groups.Group:
+    """A group that no existing one holds. Its members give one `salt`, which is new to them."""
+    identity = digest(repr((name, list(members), first_group, salt)))
+    return groups.Group(world()._group.job, identity, members, name, first_group)
+
+
+class CommBase(LabelledHandle[Core], null="COMM_NULL", invalid=ERR_COMM):
+    def Get_size(self) -> int:
+        return self._core.size
+
+    def Get_rank(self) -> int:
+        return self._core.rank
+
+    def Get_group(self) -> Group:
+        return Group._with(self._core.members())
+
+    def Is_inter(self) -> bool:
+        return self._core.inter
+
+    def Is_intra(self) -> bool:
+        return not self._core.inter
+
+    def Get_topology(self) -> int:
+        topology = self._core.topology
+        return UNDEFINED if topology is None else topology.kind
+
+    def Get_info(self) -> Info:
+        return Info.Create(self._core.hints)
+
+    def Set_info(self, info: Info) -> None:
+        self._core.hints.update(info.items())
+
+    size = property(Get_size)
+    rank = property(Get_rank)
+    group = property(Get_group)
+    is_inter = property(Is_inter)
+    is_intra = property(Is_intra)
+    topology = property(Get_topology)
+    is_topo = property(lambda self: self.Get_topology() != UNDEFINED)
+    info = property(Get_info, Set_info)
+
+    def Compare(self, comm: CommBase) -> int:
+        a, b = self._core, self._core_of(comm)
+        if a.inter != b.inter:
+            return constants.UNEQUAL
+        if a is b:
+            return constants.IDENT
+        likeness = (compare(a.members(remote), b.members(remote)) for remote in (False, True))
+        return max(constants.CONGRUENT, *likeness)
+
+    def Get_attr(self, keyval: int) -> Any:
+        predefined = {
+            constants.TAG_UB: MAX_TAG,
+            constants.IO: constants.ANY_SOURCE,
+            constants.WTIME_IS_GLOBAL: 0,
+            constants.UNIVERSE_SIZE: None,
+            constants.APPNUM: 0,
+            constants.LASTUSEDCODE: last_used_code(),
+        }
+        return predefined[keyval] if self and keyval in predefined else super().Get_attr(keyval)
+
+    @classmethod
+    def Create_errhandler(cls, errhandler_fn: Callable[[Any, int], None]) -> Errhandler:
+        return Errhandler._of(Handler(errhandler_fn))
+
+    def Get_errhandler(self) -> Errhandler:
+        return Errhandler._of(self._core.handler)
+
+    def Set_errhandler(self, errhandler: Errhandler) -> None:
+        self._core.attributes, errhandler._core.call  # noqa: B018 - refuses null handles
+        self._core.handler = Errhandler._core_of(errhandler)
+
+    def Call_errhandler(self, errorcode: int) -> None:
+        self._core.handler.call(self._narrowed(self._core), errorcode)
+
+    def Free(self) -> None:
+        """This waits for no other rank, and operations that have been started go on."""
+        self._check_freeable()
+        self._delete_attributes()
+        self._core.communicator.close()
+        self._forget()
+
+    def Abort(self, errorcode: int = 0) -> NoReturn:
+        """End the whole job."""
+        abort(index(errorcode))
+
+
+def abort(code: int) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    world()._group.job.fail(f"called Abort({code})")
+    os._exit(code % 256 or 1)

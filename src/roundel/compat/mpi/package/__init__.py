@@ -1,0 +1,23 @@
+"""Roundel's stand-in for the mpi4py package. `mpi4py_shim` loads this folder under that name."""
+
+from __future__ import annotations
+
+from roundel.compat.mpi.config import Rc, rc
+from roundel.compat.mpi.errors import unsupported
+from roundel.compat.mpi4py_shim import VERSION
+
+__version__ = VERSION
+__all__ = ["MPI", "Rc", "get_config", "get_include", "profile", "rc"]
+
+
+def get_config() -> dict[str, str]:
+    """Empty, since no MPI compiler had a part in this."""
+    return {}
+
+
+def get_include() -> str:
+    unsupported("C headers")
+
+
+def profile(name: str, *, path: object = None) -> None:
+    unsupported("profiling libraries")

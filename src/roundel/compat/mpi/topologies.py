@@ -1,0 +1,171 @@
+"""The communicators that have a topology."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any, TypeVar
+
+from . import creation, neighbourhood
+from .calls import modes
+from .comms import Intracomm
+from .constants import CART, DIST_GRAPH, ERR_ARG, ERR_TOPOLOGY, GRAPH, PROC_NULL, UNWEIGHTED
+from .cores import Core
+from .errors import error
+from .graphs import Graph, Grid, Topology, Weights, check_ranks
+from .handles import integers
+from .neighbourhood import exchange_objects, topology_of
+
+T = TypeVar("T", bound=Topology)
+
+
+class Topocomm(Intracomm):
+    Neighbor_allgather, Ineighbor_allgather, Neighbor_allgather_init = modes(
+        neighbourhood.neighbor_allgather
+    )
+    Neighbor_allgatherv, Ineighbor_allgatherv, Neighbor_allgatherv_init = modes(
+        neighbourhood.neighbor_allgatherv
+    )
+    Neighbor_alltoall, Ineighbor_alltoall, Neighbor_alltoall_init = modes(
+        neighbourhood.neighbor_alltoall
+    )
+    Neighbor_alltoallv, Ineighbor_alltoallv, Neighbor_alltoallv_init = modes(
+        neighbourhood.neighbor_alltoallv
+    )
+    Neighbor_alltoallw, Ineighbor_alltoallw, Neighbor_alltoallw_init = modes(
+        neighbourhood.neighbor_alltoallw
+    )
+
+    def neighbor_allgather(self, sendobj: Any) -> list[Any]:
+        return exchange_objects(self._core, [sendobj] * self.outdegree)
+
+    def neighbor_alltoall(self, sendobj: list[Any]) -> list[Any]:
+        return exchange_objects(self._core, sendobj)
+
+    inedges = property(lambda self: list(topology_of(self._core).sources))
+    outedges = property(lambda self: list(topology_of(self._core).destinations))
+    inoutedges = property(lambda self: (self.inedges, self.outedges))
+    indegree = property(lambda self: len(self.inedges))
+    outdegree = property(lambda self: len(self.outedges))
+    degrees = property(lambda self: (self.indegree, self.outdegree))
+
+    def _shape(self, kind: type[T]) -> T:
+        topology = topology_of(self._core)
+        if type(topology) is not kind:
+            raise error(ERR_TOPOLOGY, "this communicator has another kind of topology")
+        return topology
+
+
+class Cartcomm(Topocomm):
+    def Get_dim(self) -> int:
+        return len(self._shape(Grid).dims)
+
+    def Get_topo(self) -> tuple[list[int], list[int], list[int]]:
+        grid = self._shape(Grid)
+        return list(grid.dims), list(grid.periods), list(grid.coords)
+
+    dim = ndim = property(Get_dim)
+    topo = property(Get_topo)
+    dims = property(lambda self: self.Get_topo()[0])
+    periods = property(lambda self: self.Get_topo()[1])
+    coords = property(lambda self: self.Get_topo()[2])
+
+    def Get_cart_rank(self, coords: Sequence[int]) -> int:
+        grid = self._shape(Grid)
+        rank = grid.rank_at(integers(coords, len(grid.dims), "coords"))
+        if rank == PROC_NULL:
+            raise error(ERR_ARG, f"{list(coords)} is outside a grid of {grid.dims}")
+        return rank
+
+    def Get_coords(self, rank: int) -> list[int]:
+        return self._shape(Grid).coords_of(index(rank))
+
+    def Shift(self, direction: int, disp: int) -> tuple[int, int]:
+        return self._shape(Grid).shift(index(direction), index(disp))
+
+    def Sub(self, remain_dims: Sequence[bool]) -> Cartcomm:
+        grid = self._shape(Grid)
+        remains = integers(map(bool, remain_dims), len(grid.dims), "remain_dims")
+        kept = [axis for axis, remain in enumerate(remains) if remain]
+        corner = [0 if axis in kept else coord for axis, coord in enumerate(grid.coords)]
+        core = creation.split(self._core, grid.rank_at(corner))
+        dims, periods = ([values[axis] for axis in kept] for values in (grid.dims, grid.periods))
+        core.topology = Grid(dims, periods, core.rank)
+        return Cartcomm._of(core)
+
+
+class Graphcomm(Topocomm):
+    def Get_topo(self) -> tuple[list[int], list[int]]:
+        graph = self._shape(Graph)
+        return list(graph.index), list(graph.edges)
+
+    def Get_dims(self) -> tuple[int, int]:
+        return len(self.index), len(self.edges)
+
+    def Get_neighbors(self, rank: int) -> list[int]:
+        return self._shape(Graph).around(index(rank))
+
+    def Get_neighbors_count(self, rank: int) -> int:
+        return len(self.Get_neighbors(rank))
+
+    topo = property(Get_topo)
+    index = property(lambda self: self.Get_topo()[0])
+    edges = property(lambda self: self.Get_topo()[1])
+    dims = property(Get_dims)
+    nnodes = property(lambda self: len(self.index))
+    nedges = property(lambda self: len(self.edges))
+    neighbors = Topocomm.outedges
+    nneighbors = Topocomm.outdegree
+
+
+class Distgraphcomm(Topocomm):
+    def Get_dist_neighbors_count(self) -> tuple[int, int, bool]:
+        return self.indegree, self.outdegree, self._shape(Topology).weights is not None
+
+    def Get_dist_neighbors(self) -> tuple[list[int], list[int], Weights]:
+        weights = self._shape(Topology).weights
+        return self.inedges, self.outedges, weights and (list(weights[0]), list(weights[1]))
+
+
+CLASSES: dict[int, type[Topocomm]] = {CART: Cartcomm, GRAPH: Graphcomm, DIST_GRAPH: Distgraphcomm}
+
+
+def adjacent(core: Core, sources: Any, destinations: Any, *weights: Any) -> Distgraphcomm:
+    """From each rank's own edges."""
+    ends = [integers(() if ranks is None else ranks) for ranks in (sources, destinations)]
+    for ranks in ends:
+        check_ranks([rank for rank in ranks if rank != PROC_NULL], core.size)
+    inward, outward = (
+        _weights(given, len(ranks)) for given, ranks in zip(weights, ends, strict=True)
+    )
+    weighted = None if inward is None and outward is None else (inward or [], outward or [])
+    return _with_topology(core, Topology(ends[0], ends[1], weighted))
+
+
+def distributed(
+    core: Core, sources: Any, degrees: Any, destinations: Any, weights: Any
+) -> Distgraphcomm:
+    """From any edges that any rank names."""
+    nodes = check_ranks(integers(sources), core.size)
+    counts = integers(degrees, len(nodes), "degrees")
+    tails = [node for node, count in zip(nodes, counts, strict=True) for _ in range(count)]
+    heads = check_ranks(integers(destinations, len(tails), "destinations"), core.size)
+    given = _weights(weights, len(tails))
+    mine = list(zip(tails, heads, given or [1] * len(tails), strict=True))
+    edges = [edge for some in creation.ask_all(core, "Create_dist_graph", mine) for edge in some]
+    inward = [(tail, weight) for tail, head, weight in edges if head == core.rank]
+    outward = [(head, weight) for tail, head, weight in edges if tail == core.rank]
+    weighted = None if given is None else ([w for _, w in inward], [w for _, w in outward])
+    return _with_topology(core, Topology([r for r, _ in inward], [r for r, _ in outward], weighted))
+
+
+def _weights(given: Any, count: int) -> list[int] | None:
+    if given is None or (isinstance(given, int) and given == UNWEIGHTED):
+        return None
+    return integers(() if isinstance(given, int) else given, count, "weights")
+
+
+def _with_topology(core: Core, topology: Topology) -> Distgraphcomm:
+    made = creation.split(core, 0)
+    made.topology = topology
+    return Distgraphcomm._of(made)
