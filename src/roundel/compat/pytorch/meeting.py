@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
+from ...comm.faults import name_ranks
 from ...comm.job import Job
 from ...comm.settings import new_segment
 from ...errors import RoundelError
 from ...launch import environment, failures, world
-from ...launch.handover import Host, Taker, UnreachableError, name_ranks
+from ...launch.handover import Host, Taker, UnreachableError
 
 
 class Report(NamedTuple):

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store, TCPStore
 
 from ...comm.faults import Code
 from ...comm.group import Group
@@ -34,7 +35,7 @@ _made: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
 
 class Membership:
-    def __init__(self, job: Job, places: dict[int, int], store: dist.Store) -> None:
+    def __init__(self, job: Job, places: dict[int, int], store: Store) -> None:
         """`places` maps PyTorch's global ranks to the job's."""
         self.job = job
         self.places = places
@@ -44,7 +45,7 @@ class Membership:
         self.is_default = not dist.is_initialized()
         self._rank_0_has_store = (
             self.is_default
-            and isinstance(rendezvous.root_of(store), dist.TCPStore)
+            and isinstance(rendezvous.root_of(store), TCPStore)
             and not dist.is_torchelastic_launched()
         )
         self._groups: set[Group] = set()
@@ -136,10 +137,10 @@ def join(options: Any) -> tuple[Membership, Group]:
         else:
             met = Meeting(store, options.group_rank, len(ranks), timeout).hold()
         if isinstance(met, Job):
-            job, places = met, range(len(ranks))
+            job, met = met, range(len(ranks))
         else:
-            job, places = world.world()._group.job, met
-        membership = Membership(job, dict(zip(ranks, places, strict=True)), store)
+            job = world.world()._group.job
+        membership = Membership(job, dict(zip(ranks, met, strict=True)), store)
     return membership, membership.open(options.group_id, ranks, timeout)
 
 

@@ -14,7 +14,7 @@ from torch._C import _distributed_c10d as c10d
 from ...comm import messages
 from ...comm.collectives import variant
 from ...comm.group import Mode
-from . import collectives, membership
+from . import collectives, functional, membership
 from .collectives import Tensors, only
 from .errors import FAILURES, for_torch
 from .overloads import in_full
@@ -57,6 +57,12 @@ def _barrier(transfer: Transfer, earlier: list[Work], options: Any) -> Tensors:
     return []
 
 
+def _all_of(transfer: Transfer, works: list[Work]) -> Tensors:
+    transfer.requests += [request for work in works for request in work.requests]
+    transfer.last = tuple(work.wait for work in works)
+    return [tensor for work in works for tensor in work._results]
+
+
 def _send(transfer: Transfer, tensor: Tensor, dest: int, tag: int) -> Tensors:
     group, x = transfer.caller._group, transfer.read(tensor)
     transfer.requests.append(messages.send_array(group, Mode.NONBLOCKING, x, dest, tag))
@@ -71,7 +77,7 @@ def _receive(transfer: Transfer, tensor: Tensor, source: int | None, tag: int) -
 
 class ProcessGroupRoundel(dist.ProcessGroup):
     def __init__(self, options: Any, _: object = None) -> None:
-        super().__init__(options.group_rank, options.group_size)
+        super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         try:
             self._membership, self._group = membership.join(options)
         except FAILURES as error:
@@ -79,7 +85,9 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         self._blocking = variant(self._group, Mode.BLOCKING, sized=True)
         self._background = variant(self._group, Mode.NONBLOCKING, sized=True)
         self._name: str = options.group_id
-        self._store: dist.Store | None = options.store
+        self._store = options.store
+        self._before_batch: set[Work] = set()
+        functional.install(ProcessGroupRoundel)
 
     allreduce = _method(collectives.allreduce, c10d.AllreduceOptions, 1)
     allreduce_coalesced = _method(
@@ -113,7 +121,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def barrier(self, opts: Any = None, timeout: timedelta | None = None) -> Any:
+    def barrier(self, opts: Any = None, timeout: Any = None) -> Any:  # type: ignore[override]
         """As with Gloo, a barrier also completes the collectives that were started before it."""
         earlier = [work for work in self._membership.pending(self._group) if work.is_collective]
         return self._barrier_after(earlier, opts or timeout)
@@ -131,6 +139,15 @@ class ProcessGroupRoundel(dist.ProcessGroup):
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self.recv(tensors, None, tag)
+
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._before_batch = set(self._membership.pending(self._group))
+
+    def _end_coalescing(self, device: torch.device) -> Work:
+        """One work for all that has started since `_start_coalescing`."""
+        earlier, self._before_batch = self._before_batch, set()
+        works = [work for work in self._membership.pending(self._group) if work not in earlier]
+        return self._start(_all_of, (works,), is_collective=False)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._group.timeout = timeout.total_seconds()
@@ -174,7 +191,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def setGroupName(self, name: str) -> None:
         self._name = name
 
-    def get_group_store(self) -> dist.Store | None:
+    def get_group_store(self) -> Any:
         return self._store
 
     def _get_backend(self, device: torch.device) -> Any:

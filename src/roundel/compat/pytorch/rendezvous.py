@@ -16,11 +16,12 @@ from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlparse
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from ...comm.communicator import Communicator
 from ...launch import environment, world
 
-Handler = Callable[..., Iterator[tuple[dist.Store, int, int]]]
+Handler = Callable[..., Iterator[tuple[Store, int, int]]]
 
 _LOOPBACK = "127.0.0.1"
 _MARK = "roundel/world"
@@ -32,19 +33,19 @@ def install() -> None:
     handlers["env"] = partial(_meet, handlers["env"])
 
 
-def root_of(store: dist.Store) -> dist.Store:
-    while isinstance(store, dist.PrefixStore):
+def root_of(store: Store) -> Store:
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
     return store
 
 
-def is_of_world(store: dist.Store) -> bool:
+def is_of_world(store: Store) -> bool:
     """Whether PyTorch's global ranks are those of `roundel.world()`."""
     root = root_of(store)
     return root is _NO_STORE or (world.current_job() is not None and root.check([_MARK]))
 
 
-def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
+def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
     given = dict(parse_qsl(urlparse(url).query))
     rank, size = (
         given.get(name) or os.environ.get(name.upper()) for name in ("rank", "world_size")
@@ -72,20 +73,18 @@ def _launched_world() -> Communicator | None:
     return world.world() if start and start.serves_mpi else None
 
 
-def _local_store(comm: Communicator, timeout: timedelta) -> dist.Store:
+def _local_store(comm: Communicator, timeout: timedelta) -> Store:
     """A store on a free port, which only this machine can reach."""
     if comm.rank:
-        return dist.TCPStore(_LOOPBACK, comm.objects.bcast(None), comm.size, False, timeout)
+        return TCPStore(_LOOPBACK, comm.objects.bcast(None), comm.size, False, timeout)
     listener = socket.create_server((_LOOPBACK, 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]
     comm.objects.bcast(port)
     # It waits for the others to connect, since it would be gone if this rank ended first.
-    return dist.TCPStore(
-        _LOOPBACK, port, comm.size, True, timeout, master_listen_fd=listener.detach()
-    )
+    return TCPStore(_LOOPBACK, port, comm.size, True, timeout, master_listen_fd=listener.detach())
 
 
-class _NoStore(dist.Store):
+class _NoStore(Store):
     """For ranks on several machines that were given no address. Roundel needs no store there."""
 
     def _refuse(self, *args: object, **keywords: object) -> NoReturn:

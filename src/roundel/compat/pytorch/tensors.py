@@ -65,7 +65,7 @@ def _array_at(address: int, count: int, dtype: torch.dtype) -> Array:
 def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """The dtype of the same name, or else plain bytes, which can travel but not be reduced."""
     name = str(dtype).removeprefix("torch.")
-    scalar = getattr(np, name, None) or getattr(ml_dtypes, name, None)
+    scalar: type[np.generic] | None = getattr(np, name, None) or getattr(ml_dtypes, name, None)
     if scalar is None or np.dtype(scalar).itemsize != dtype.itemsize:
         return np.dtype(f"V{dtype.itemsize}")
     return np.dtype(scalar)

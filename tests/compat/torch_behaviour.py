@@ -1,0 +1,225 @@
+"""Background progress, futures, groups and failures."""
+
+import gc
+import threading
+import time
+import tracemalloc
+import weakref
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from compat.torch_calls import LARGE, data, same
+from torch.distributed import ReduceOp
+
+import roundel
+
+SOON = timedelta(seconds=0.3)
+
+
+def total(size, shape=(5,), block=0):
+    return sum(data(rank, shape, block=block) for rank in range(size))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 10
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def meet():
+    """A barrier outside PyTorch."""
+    roundel.world().barrier()
+
+
+def check_work_advances_with_no_wait(rank, size):
+    for op, divisor in [(ReduceOp.SUM, 1), (ReduceOp.AVG, size)]:
+        x, expected = data(rank, LARGE), total(size, LARGE) / divisor
+        dist.all_reduce(x, op, async_op=True)
+        eventually(lambda x=x, expected=expected: torch.equal(x, expected))
+
+
+def check_work_and_future(rank, size):
+    x = data(rank)
+    if rank:
+        meet()
+    work = dist.all_reduce(x, async_op=True)
+    doubled = work.get_future().then(lambda future: 2 * future.value()[0])
+    if rank == 0:
+        assert not work.is_completed() and not doubled.done()
+        with pytest.raises(TimeoutError, match="not arrived"):
+            work.wait(SOON)
+        meet()
+    same(doubled.wait(), 2 * total(size))
+    assert work.is_completed() and work.is_success() and work.wait()
+    assert work.result()[0] is x and work.get_future().wait()[0] is x
+
+
+def check_many_futures(rank, size):
+    works = [dist.all_reduce(data(rank, block=block), async_op=True) for block in range(200)]
+    futures = [work.get_future() for work in works]
+    works[100].wait()
+    for block, (x,) in enumerate(torch.futures.wait_all(futures)):
+        same(x, total(size, block=block))
+
+
+def check_future_behind_one_that_lasts(rank, size):
+    lasting = dist.irecv(torch.empty(5), (rank - 1) % size).get_future()
+    dist.all_reduce(data(rank), async_op=True).get_future().wait()
+    assert not lasting.done()
+    meet()
+    dist.send(data(rank), (rank + 1) % size)
+    same(lasting.wait()[0], data((rank - 1) % size))
+
+
+def check_callback_that_waits_for_a_future(rank, size):
+    def again(future):
+        time.sleep(0.02 * rank)
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()[0]
+
+    time.sleep(0.02 * rank)
+    first = dist.all_reduce(data(rank), async_op=True).get_future()
+    same(first.then(again).wait(), size * total(size))
+    eventually(lambda: all("futures" not in thread.name for thread in threading.enumerate()))
+
+
+def check_barrier_completes_earlier_calls(rank, size):
+    dist.all_reduce(x := data(rank, (2000, 1000)).t(), async_op=True)
+    dist.barrier()
+    same(x, total(size, (2000, 1000)).t())
+
+
+def check_dropped_work_keeps_its_tensor_only_while_it_runs(rank, size):
+    if rank:
+        meet()
+    dist.all_reduce(x := data(rank, LARGE), async_op=True)
+    if rank == 0:
+        x = weakref.ref(x)
+        gc.collect()
+        assert x() is not None
+        meet()
+    for _ in range(3):
+        dist.all_reduce(data(rank, LARGE), async_op=True).wait()
+    assert x() is None if rank == 0 else torch.equal(x, total(size, LARGE))
+
+
+def check_contiguous_tensors_are_not_copied(rank, size):
+    for dtype in (torch.float32, torch.bfloat16):
+        x, whole = torch.ones(2**18, dtype=dtype), torch.ones(size, 2**18, dtype=dtype)
+        parts, others = list(whole), list(whole.clone())
+        tracemalloc.start()  # sees NumPy's arrays
+        with torch.profiler.profile(profile_memory=True) as profile:
+            dist.all_reduce(x, ReduceOp.AVG)
+            dist.all_gather_single(whole, x)
+            dist.all_gather(parts, parts[rank])
+            dist.reduce_scatter(x, parts)
+            dist.all_to_all(others, parts, async_op=True).wait()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        assert max(event.cpu_memory_usage for event in profile.events()) < x.nbytes
+        assert peak < x.nbytes or dtype == torch.float32  # the first round loads modules
+        assert x.untyped_storage().resizable()
+
+
+def check_groups(rank, size):
+    ends, backwards = [0, size - 1], list(range(size))[::-1]
+    for members, options in [
+        (ends, {}),
+        ([1], {}),
+        (backwards, {"sort_ranks": False}),
+        (ends, {"use_local_synchronization": True}),
+        (ends, {"use_local_synchronization": True}),
+    ]:
+        group = dist.new_group(members, **options)
+        if rank in members:
+            dist.all_gather(outs := [torch.empty(5) for _ in members], data(rank), group)
+            same(outs, [data(member) for member in members])
+            dist.broadcast(x := data(rank), members[-1], group)
+            same(x, data(members[-1]))
+            assert dist.get_backend(group) == group.name() == "roundel"
+            dist.destroy_process_group(group)
+
+
+def check_groups_in_opposite_orders(rank, size):
+    calls = [(data(rank, block=block), dist.new_group()) for block in (0, 1)]
+    works = [dist.all_reduce(x, group=g, async_op=True) for x, g in calls[:: -1 if rank else 1]]
+    for work in works:
+        work.wait()
+    same([x for x, _ in calls], [total(size, block=block) for block in (0, 1)])
+
+
+def check_mismatches(rank, size):
+    x = torch.ones(4)
+    for call, text in [
+        (lambda g: dist.all_reduce(torch.ones(4 + bool(rank)), group=g), r"float32\[5\]"),
+        (lambda g: dist.all_reduce(x.int() if rank else x, group=g), "same dtype"),
+        (lambda g: dist.all_reduce(x, ReduceOp.AVG if rank else ReduceOp.SUM, g), "averaging"),
+        (lambda g: dist.all_reduce(x, group=g) if rank else dist.barrier(g), "same calls"),
+        (lambda g: dist.all_reduce(x[: 1 + rank], group=g, async_op=True).wait(), "same length"),
+    ]:
+        group = dist.new_group()
+        with pytest.raises(roundel.MismatchError, match=text) as caught:
+            call(group)
+        assert isinstance(caught.value, RuntimeError)
+    work = dist.all_reduce(x[: 1 + rank], group=dist.new_group(), async_op=True)
+    with pytest.raises(RuntimeError, match="MismatchError: the ranks disagree"):
+        work.get_future().wait()
+    assert isinstance(work.exception(), roundel.MismatchError) and not work.is_success()
+    dist.all_reduce(x := data(rank))
+    same(x, total(size))
+
+
+def check_ddp_sees_a_mismatch(rank, size):
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 2))
+    with pytest.raises(RuntimeError, match="the ranks disagree"):
+        dist.barrier() if rank else model(torch.ones(3)).sum().backward()
+
+
+def check_time_limits(rank, size):
+    x = torch.ones(1)
+    for limit, call in [
+        (SOON, lambda g: dist.all_reduce(x, group=g)),
+        (SOON, lambda g: dist.all_reduce(x, group=g, async_op=True).get_future().wait()),
+        (None, lambda g: dist.barrier(g, timeout=SOON)),
+        (None, lambda g: g.monitored_barrier(SOON)),
+    ]:
+        group = dist.new_group([0, 1], timeout=limit)
+        if rank == 0:
+            with pytest.raises(RuntimeError, match=r"waited 0.3 s in .*rank 1 has not arrived"):
+                call(group)
+        meet()
+        if rank == 1:
+            with pytest.raises(TimeoutError, match=r"rank 0 waited 0.3 s"):
+                dist.barrier(group)
+
+
+def check_deadlock_across_groups(rank, size):
+    groups = dist.new_group(), dist.new_group()
+    with pytest.raises(roundel.DeadlockError, match="process group"):
+        dist.barrier(groups[bool(rank)])
+
+
+def check_destroy_completes_what_is_pending(rank, size):
+    group = dist.new_group()
+    time.sleep(0.05 * rank)
+    unmatched = dist.irecv(torch.empty(1), group=group)
+    future = dist.all_reduce(x := data(rank, LARGE), group=group, async_op=True).get_future()
+    dist.destroy_process_group(group)
+    same(x, total(size, LARGE))
+    assert future.wait()[0] is x and "cancelled" in str(unmatched.exception())
+    with pytest.raises(ValueError, match="closed"):
+        group.allreduce(x)
+
+
+def check_abort(rank, size):
+    group = dist.new_group()
+    if rank == 0:
+        work = dist.barrier(group, async_op=True)
+        dist.distributed_c10d._abort_process_group(group)
+        assert "abort" in str(work.exception())
+    meet()
+    if rank:
+        with pytest.raises(roundel.RankFailedError, match="rank 0"):
+            dist.all_reduce(torch.ones(1), group=group)
