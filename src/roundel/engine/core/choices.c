@@ -65,7 +65,8 @@ bool rd_prefers_pull(rd_op *op)
     if (!op->chose_at) {
         rd_experience *experience = experience_of(op);
         uint32_t count = experience->count++;
-        bool faster = experience->cost[true] < experience->cost[false];
+        /* A near tie goes to pulling, so that two ranks rarely choose differently. */
+        bool faster = experience->cost[true] < 1.08f * experience->cost[false];
         op->pulls = count < 2 * FIRST_TRIALS ? count < FIRST_TRIALS
                                              : faster != (count % TRIAL_EVERY >= TRIAL_EVERY - 2);
         op->chose_at = rd_now();

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    LARGEST_CELL = 32 * 1024,
+    LARGEST_CELL = 64 * 1024,
     /* Eager bytes that peers may have waiting here: so much in all, and so much for each. */
     ALL_WINDOWS = 32 << 20,
     LARGEST_WINDOW = 2 << 20,

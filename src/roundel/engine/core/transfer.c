@@ -136,7 +136,9 @@ void rd_send(rd_task *task)
 static bool stream(rd_task *task)
 {
     rd_link *link = task->link;
-    size_t size = rd_min(link->cell, task->length - task->done);
+    /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
+    size_t cell = link->votes > 0 ? link->out.byte_capacity / 2 : link->cell;
+    size_t size = rd_min(cell, task->length - task->done);
     char *payload;
     rd_packet *packet = rd_link_reserve(link, RD_DATA, size, &payload);
     if (!packet)
