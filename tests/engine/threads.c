@@ -1,0 +1,224 @@
+/* Several engines as threads of one process, for ThreadSanitizer. scripts/sanitize.py runs this.
+ *
+ * The sanitizer tells memory apart by address, so the engines share one mapping of the segment.
+ * The linker's --wrap puts the functions below in place of those of system.h. */
+#define _GNU_SOURCE
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "engine.h"
+
+enum {
+    RANKS = 3,
+    CALLERS = 2, /* threads per rank, beside its background thread */
+    ROUNDS = 400,
+    LONGEST = 150 * 1000,
+    SLOTS = 8, /* rings this small are often full */
+    RING_BYTES = 16 << 10,
+    INBOX_BYTES = 64 << 10,
+    HEAP_BYTES = 1 << 20,
+    HEAPS = (1 + RANKS) * INBOX_BYTES,
+};
+static const int64_t SECOND = 1000 * 1000 * 1000;
+
+static char *segment;
+static rd_engine *engines[RANKS];
+static rd_program programs[RANKS];
+static const rd_signature signature = {.hash = 1};
+static const int32_t members[RANKS] = {0, 1, 2};
+static _Atomic long sleeps, aborts, detaches; /* relaxed, so that they order nothing */
+
+#define COUNT(counter) atomic_fetch_add_explicit(&counter, 1, memory_order_relaxed)
+
+static void require(bool holds, const char *complaint)
+{
+    if (!holds) {
+        fprintf(stderr, "%s\n", complaint);
+        _exit(1);
+    }
+}
+
+/* ---- The system */
+
+void *__wrap_rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherited)
+{
+    (void)fd, (void)bytes, (void)writable, (void)inherited;
+    return segment + offset;
+}
+
+void __wrap_rd_unmap(void *address, size_t bytes) { (void)address, (void)bytes; }
+
+bool __wrap_rd_claim(int fd, int place) { return (void)fd, (void)place, true; }
+
+int __wrap_rd_claimant(int fd, int place) { return (void)fd, 1 + place; }
+
+/* The last rank can't be read, so what it sends is always streamed. */
+bool __wrap_rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes)
+{
+    if (bytes)
+        memcpy(into, (const void *)(uintptr_t)place, bytes);
+    return process->id != RANKS;
+}
+
+bool __real_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds);
+
+/* The engine's tick would hide a lost wake-up, so here only the bell ends a sleep on it. */
+bool __wrap_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
+{
+    if ((uintptr_t)word - (uintptr_t)segment >= HEAPS)
+        return __real_rd_sleep(word, seen, nanoseconds);
+    const char *limit = getenv("LOST_AFTER_SECONDS");
+    int64_t most = (limit ? atoi(limit) : 30) * SECOND, began = rd_now();
+    COUNT(sleeps);
+    __real_rd_sleep(word, seen, most);
+    require(rd_now() - began < most, "a wake-up was lost");
+    return true;
+}
+
+/* ---- Calls */
+
+/* An alltoall in the flat form of schedule/flat.py. */
+static void load_alltoall(rd_program *program)
+{
+    int64_t words[8 + 2 * RANKS * 13] = {RANKS, RANKS, RANKS, 0, 0, 2 * RANKS, 2 * RANKS, 0};
+    for (int64_t i = 0; i < 2 * RANKS; i++) {
+        int64_t sends = i < RANKS, after = i + sends;
+        memcpy(words + 8 + 3 * i, (int64_t[]){i, 0, RD_ONE}, 3 * sizeof *words);
+        int64_t step[] = {
+            sends ? RD_SEND : RD_RECV, i % RANKS, 0, -1, i, sends, after, 0, after, !sends};
+        memcpy(words + 8 + 6 * RANKS + 10 * i, step, sizeof step);
+    }
+    require(!rd_program_load(program, words, sizeof words / sizeof *words), "a bad program");
+}
+
+typedef struct {
+    int rank, index;
+    unsigned shared, own; /* seeds; the first is the same on all ranks */
+    char *arrays[2];      /* private, and in the heap */
+} caller;
+
+static char content(int from, int to, int round)
+{
+    return (char)(1 + (from * 3 + to + round) % 99);
+}
+
+static rd_op *start(caller *self, rd_context *context, char *arrays, size_t length, int round)
+{
+    rd_op *op = rd_op_new(&programs[self->rank]);
+    for (int i = 0; i < 2 * RANKS; i++) {
+        op->blocks[i] = (rd_piece){arrays + i * length, length};
+        memset(arrays + i * length, i < RANKS ? content(self->rank, i, round) : 0, length);
+    }
+    op->context = context;
+    op->signature = &signature;
+    op->flags = rand_r(&self->own) % 2 ? RD_BACKGROUND : 0;
+    require(!rd_op_bind(op), "the arrays don't fit");
+    rd_lock(context->engine);
+    rd_op_enter(op);
+    rd_attend(context->engine);
+    rd_op_start(op);
+    context->engine->handed++;
+    rd_unlock(context->engine);
+    return op;
+}
+
+static void dawdle(caller *self)
+{
+    if (rand_r(&self->own) % 8 == 0)
+        usleep((useconds_t)rand_r(&self->own) % 6000);
+}
+
+/* As after a time-out or Ctrl-C: the arrays are the caller's again at once. */
+static void let_go(rd_op *op, char *arrays, bool for_good)
+{
+    rd_engine *engine = op->context->engine;
+    rd_fault fault = rd_fault_of(RD_GAVE_UP, engine->rank);
+    rd_lock(engine);
+    bool running = rd_op_running(op);
+    if (running && for_good)
+        rd_op_fail(op, &fault), COUNT(aborts);
+    else if (running)
+        rd_op_detach(op), COUNT(detaches);
+    rd_unlock(engine);
+    if (running)
+        memset(arrays, -1, op->bytes);
+}
+
+static void exchange(caller *self, rd_context *context, int round, bool may_abort)
+{
+    static const size_t lengths[] = {0, 8, 24, 100, 5000, 8192, 20000, LONGEST};
+    size_t length = lengths[rand_r(&self->shared) % 8];
+    char *arrays = self->arrays[rand_r(&self->own) % 2];
+    dawdle(self);
+    rd_op *op = start(self, context, arrays, length, round);
+    if (op->flags & RD_BACKGROUND)
+        dawdle(self);
+    if (rand_r(&self->own) % 4 == 0)
+        let_go(op, arrays, may_abort);
+    while (rd_op_running(op))
+        rd_wait(context->engine, &(rd_goal){&op, 1, INT64_MAX, rand_r(&self->own) % 2});
+    rd_op_reattach(op);
+    /* A read that outlasts the sender's patience fails the call, as it should. */
+    require(!op->failed || op->fault->code == RD_GAVE_UP, "a call failed");
+    for (size_t i = 0; i < RANKS * length && !op->failed; i += 61)
+        require(arrays[RANKS * length + i] == content((int)(i / length), self->rank, round),
+                "a wrong result");
+    rd_lock(context->engine);
+    rd_op_free(op);
+    rd_unlock(context->engine);
+}
+
+static void *make_calls(void *argument)
+{
+    caller *self = argument;
+    rd_engine *engine = engines[self->rank];
+    for (int round = 0; round < ROUNDS;) {
+        rd_lock(engine);
+        rd_context *context = rd_context_open(engine, (uint64_t)(1 + round * CALLERS + self->index),
+                                              members, RANKS, self->rank);
+        rd_unlock(engine);
+        for (int left = 10; left--; round++)
+            exchange(self, context, round, !left);
+        rd_lock(engine);
+        rd_context_release(context);
+        rd_unlock(engine);
+    }
+    return NULL;
+}
+
+static void *serve(void *engine) { return rd_serve(engine), NULL; }
+
+int main(void)
+{
+    rd_layout layout = {RANKS,       SLOTS,       RING_BYTES, 0,
+                        INBOX_BYTES, INBOX_BYTES, HEAPS,      2 * HEAP_BYTES};
+    segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    rd_choose_kernels(true);
+    pthread_t servers[RANKS], threads[RANKS * CALLERS];
+    caller callers[RANKS * CALLERS];
+    for (int rank = 0; rank < RANKS; rank++) {
+        load_alltoall(&programs[rank]);
+        engines[rank] = rd_engine_open(-1, &layout, rank, RANKS, members, rank == 0, 0);
+        pthread_create(&servers[rank], NULL, serve, engines[rank]);
+    }
+    for (int i = 0; i < RANKS * CALLERS; i++) {
+        int rank = i / CALLERS, index = i % CALLERS;
+        char *shared = rd_engine_heap(engines[rank]) + index * HEAP_BYTES;
+        callers[i] =
+            (caller){rank, index, (unsigned)index, 7 + (unsigned)i, {malloc(HEAP_BYTES), shared}};
+        pthread_create(&threads[i], NULL, make_calls, &callers[i]);
+    }
+    for (int i = 0; i < RANKS * CALLERS; i++)
+        pthread_join(threads[i], NULL);
+    for (int rank = 0; rank < RANKS; rank++) {
+        rd_stop_serving(engines[rank]);
+        pthread_join(servers[rank], NULL);
+    }
+    require(sleeps && aborts && detaches, "a path was never taken");
+    printf("%d calls, %ld sleeps, %ld aborts, %ld moves to copies\n", RANKS * CALLERS * ROUNDS,
+           sleeps, aborts, detaches);
+    return 0;
+}
