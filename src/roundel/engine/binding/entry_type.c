@@ -67,8 +67,8 @@ static void add_object(key *key, PyObject *object)
 
 static bool add_array(key *key, PyArrayObject *array)
 {
-    int axes = PyArray_NDIM(array);
-    if (!PyArray_CheckExact(array) || axes > (KEY_WORDS - MOST_PARAMETERS) / 2 - 1)
+    int axes = PyArray_CheckExact(array) ? PyArray_NDIM(array) : NPY_MAXDIMS;
+    if (axes > (KEY_WORDS - MOST_PARAMETERS) / 2 - 1)
         return false;
     int flags = PyArray_FLAGS(array) & NPY_ARRAY_CARRAY;
     uint64_t rows = axes ? (uint64_t)PyArray_DIM(array, 0) : 1;
@@ -79,6 +79,14 @@ static bool add_array(key *key, PyArrayObject *array)
     return true;
 }
 
+/* Odd, unlike an address. Negative and huge numbers all count as -1, which no call takes. */
+static uintptr_t word_of_integer(PyObject *integer)
+{
+    int overflow;
+    long value = PyLong_AsLongAndOverflow(integer, &overflow);
+    return (uintptr_t)(value < 0 ? -1 : value) << 1 | 1;
+}
+
 static bool make_key(const Entry *entry, PyObject *const *sorted, key *key)
 {
     key->word[0] = (uintptr_t)entry;
@@ -86,7 +94,7 @@ static bool make_key(const Entry *entry, PyObject *const *sorted, key *key)
     key->objects = 0;
     for (int i = 0; i < entry->count; i++) {
         PyObject *argument = sorted[i];
-        int role = entry->roles[i], overflow;
+        int role = entry->roles[i];
         if (!argument || argument == Py_None)
             key->word[key->words++] = (uintptr_t)argument;
         else if (role >= FIRST_TABLE)
@@ -94,8 +102,7 @@ static bool make_key(const Entry *entry, PyObject *const *sorted, key *key)
         else if (role != OTHER && !add_array(key, (PyArrayObject *)argument))
             return false;
         else if (role == OTHER && PyLong_CheckExact(argument))
-            key->word[key->words++] =
-                (uintptr_t)PyLong_AsLongAndOverflow(argument, &overflow) << 1 | 1;
+            key->word[key->words++] = word_of_integer(argument);
         else if (role == OTHER)
             add_object(key, argument);
     }
