@@ -25,7 +25,8 @@ def run(name, ranks):
 
 
 def test_none_is_left_out():
-    assert {path.name for path in EXAMPLES.glob("*.py")} == set(PRINTS)
+    elsewhere = {"torch_training.py"}  # with the tests that need PyTorch
+    assert {path.name for path in EXAMPLES.glob("*.py")} == set(PRINTS) | elsewhere
 
 
 @pytest.mark.parametrize("name", PRINTS)
