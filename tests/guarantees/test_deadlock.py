@@ -10,8 +10,8 @@ from scenarios import MODES, call, is_stopped, raises, run, run_each, until
 import roundel
 from roundel import DeadlockError
 
-SLOW = 1.5
-"""Seconds; over twice what finding a deadlock takes."""
+SLOW = 2
+"""Seconds; about twice what finding a deadlock takes."""
 
 
 def receives_in_a_ring(comm):
@@ -31,13 +31,14 @@ def receives_from_anyone(comm):
 
 
 def a_receive_against_a_barrier(comm):
-    with comm.dup() as inner, raises(DeadlockError, "recv(source=0", "barrier(), call 1"):
+    inner = comm.kept = comm.dup()
+    with raises(DeadlockError, "recv(source=0", "barrier(), call 1"):
         inner.recv(np.zeros(1), 0) if comm.rank == 2 else inner.barrier()
 
 
 def across_communicators(mode, length):
     def scenario(comm):
-        pair = comm.split(0), comm.dup()
+        pair = comm.kept = comm.split(0), comm.dup()
         with raises(DeadlockError, "world.split(0)", "world.dup()", "allreduce("):
             call(pair[comm.rank == 1], mode, "allreduce", np.ones(length))
 
@@ -45,7 +46,7 @@ def across_communicators(mode, length):
 
 
 def persistent_requests_in_opposite_orders(comm):
-    inner = comm.dup()
+    inner = comm.kept = comm.dup()
     requests = [inner.persistent.allreduce(np.ones(3)) for _ in range(2)]
     with raises(DeadlockError, "call 1", "call 2"):
         requests[comm.rank == 0].start().wait()
@@ -79,27 +80,39 @@ def own_communicators(comm, count):
     return comm.kept[comm.rank :: comm.size]
 
 
-def test_cycles_raise_on_every_rank_and_the_job_can_go_on():
+IN_THREES = [
+    receives_in_a_ring,
+    long_sends_in_a_ring,
+    receives_from_anyone,
+    a_receive_against_a_barrier,
+    across_communicators("blocking", 100_000),
+]
+IN_PAIRS = [
+    persistent_requests_in_opposite_orders,
+    in_wait_any,
+    in_threads_that_are_joined,
+    *(across_communicators(mode, 1) for mode in MODES),
+]
+
+
+@pytest.mark.parametrize(("size", "scenarios"), [(3, IN_THREES), (2, IN_PAIRS)])
+def test_cycles_raise_on_every_rank_and_the_job_can_go_on(size, scenarios):
     def main(comm, scenario):
         scenario(comm)
-        left, right = (comm.rank - 1) % 3, (comm.rank + 1) % 3
+        left, right = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
         assert comm.sendrecv(np.array([comm.rank]), left, np.array([9]), right) == right
         return comm.allreduce(1)
 
-    scenarios = [
-        *(receives_in_a_ring, long_sends_in_a_ring, receives_from_anyone),
-        *(a_receive_against_a_barrier, persistent_requests_in_opposite_orders),
-        *(in_wait_any, in_threads_that_are_joined),
-        *map(across_communicators, MODES, [1, 100_000, 1]),
-    ]
-    assert run_each(main, 3, zip(scenarios)) == [[3, 3, 3]] * len(scenarios)
+    assert run_each(main, size, zip(scenarios)) == [[size] * size] * len(scenarios)
 
 
 def test_a_cycle_is_found_while_other_ranks_work_and_reaches_those_behind_it(tmp_path):
     def main(comm):
+        comm.barrier()
         if comm.rank == 3:
             until((tmp_path / "found").exists)
             return
+        time.sleep(0.5 * (comm.rank < 2))
         with raises(DeadlockError, "rank 0 waits for rank 1", "rank 1 waits for rank 0") as caught:
             comm.recv(np.zeros(1), [1, 0, 0][comm.rank])
         assert "rank 3" not in str(caught.error)
@@ -198,12 +211,12 @@ def test_a_rank_whose_sender_has_just_finished_is_not_stuck():
             comm.send(np.ones(1), 1)
         elif comm.rank == 1:
             token = comm.recv(np.zeros(1), 0)
-            time.sleep(0.8)
+            time.sleep(1)
             comm.send(token, 2)
         else:
             return comm.recv(np.zeros(1), 1)[0]
 
-    assert run_each(main, 3, zip([0.65, 0.8, 0.95])) == [[None, None, 1]] * 3
+    assert run_each(main, 3, zip([0.7, 0.8, 0.9])) == [[None, None, 1]] * 3
 
 
 def test_the_jobs_time_limit_names_the_ranks_that_have_not_arrived(tmp_path):

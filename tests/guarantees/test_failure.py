@@ -211,6 +211,29 @@ def test_survivors_agree_when_a_second_rank_dies_while_they_shrink():
         assert others == [first] * 2
 
 
+def test_ranks_that_wait_for_one_that_has_gone_to_shrink_are_sent_there_too():
+    def halos(world, _):
+        left, right = (world.rank - 1) % 4, (world.rank + 1) % 4
+        world.sendrecv(np.ones(1), right, np.zeros(1), left)
+
+    def pairs(world, pair):
+        pair.barrier()
+        if world.rank == 0:
+            world.recv(np.zeros(1), 3)
+
+    def main(world, step):
+        pair = world.split(world.rank // 2)
+        if world.rank == 3:
+            die()
+        with raises(RankFailedError, "rank 3") as caught:
+            while True:
+                step(world, pair)
+        return caught.error.rank, world.shrink().allreduce(1)
+
+    for results in run_each(main, 4, zip([halos, pairs]), keep_going=True):
+        assert survivors_of(results, 3) == [(3, 3)] * 3
+
+
 def test_shrinking_needs_no_room_for_buffered_messages():
     def main(world):
         comms = world.dup(), world.dup()

@@ -87,9 +87,9 @@ def test_a_sender_that_runs_ahead_is_held_back():
         comm, x, rounds = world.dup(), np.zeros(1024), 5000
         for send in (
             lambda: comm.bcast(x),
-            lambda: (comm.recv if comm.rank else comm.send)(x, peer),
+            lambda: (comm.recv if comm.rank else comm.send)(x, 1 - comm.rank),
         ):
-            peer, before = 1 - comm.rank, kilobytes("RssAnon")
+            before = kilobytes("RssAnon")
             if comm.rank == 1:
                 request = world.nonblocking.barrier()
                 with raises(TimeoutError):

@@ -5,6 +5,8 @@ its packets, and renews a pulse that says from when until when nothing has happe
 *still* at any moment in between. Nothing is in flight between ranks that are still at one moment,
 so their posts are true together. Every other rank, whether busy, slow, stopped or on another
 machine, is assumed to help.
+
+Ranks that wait in `shrink()` stay there. The others are released, so that they can join them.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from .job import Job
 
 _POST_AFTER = 0.25
-_JUDGE_EVERY = 0.35
+_JUDGE_EVERY = 0.25
 _LOOK_BACK = 0.25
 """How long ago the moment lies that is judged. Every blocked rank should have beaten since."""
 _MEET_WITHIN = 0.5
@@ -53,12 +55,16 @@ class Post(NamedTuple):
     """For each wait: its serial number, its call, and the operations of which any would end it."""
     needs: dict[Key, list[list[int]]]
     """For each running operation: what it needs next, each from any one of some ranks."""
+    shrinking: dict[int, list[int]]
+    """For each wait inside `shrink()`, by serial number: the members that have ended."""
 
 
 class Verdict(NamedTuple):
     text: str
     serials: dict[int, list[int]]
-    """The waits that can never end, by rank."""
+    """The waits to end, by rank."""
+    lost: int | None
+    """The rank whose end led to this, by sending some ranks into `shrink()` and others not."""
 
 
 class Detector:
@@ -66,6 +72,8 @@ class Detector:
         self._job = job
         self.helper: int | None = None
         """The background thread, which starts nothing by itself."""
+        self.meetings: set[int] = set()
+        """The identities of the groups on which `shrink()` is at work."""
         self._waits: dict[int, Wait] = {}
         self._serials = itertools.count(1)
         self._lock = threading.Lock()
@@ -73,6 +81,7 @@ class Detector:
         self._since = self._judged_at = 0.0
         self._finished_by: dict[int, float] = {}
         self._acquitted: dict[int, float] = {}
+        self._accused: dict[int, float] = {}
 
     @contextmanager
     def waiting(self, requests: tuple[Operation, ...], endless: bool) -> Iterator[Wait]:
@@ -123,7 +132,7 @@ class Detector:
         serial = max(wait.serial for wait in waits.values())
         if (activity, serial) != self._posted:
             self._since = time.monotonic()
-            post = _post(list(waits.values()), rows)
+            post = _post(list(waits.values()), rows, self.meetings)
             self._job.post(Notice.WAITS, marshal.dumps((self._since, tuple(post))))
             self._posted = activity, serial
         self._job.post(Notice.PULSE, _PULSE.pack(self._since, until, serial))
@@ -155,7 +164,7 @@ class Detector:
         posts = {}
         for rank, since in still.items():
             if rank in self._finished_by:
-                posts[rank] = Post([], {})
+                posts[rank] = Post([], {}, {})
             elif notice := self._job.read(rank, Notice.WAITS):
                 posted_at, post = marshal.loads(notice)
                 if posted_at == since:  # else the rank has moved on meanwhile
@@ -175,10 +184,13 @@ class Detector:
         if self._job.rank not in stuck:
             self._acquitted = {rank: still[rank] for rank in posts}
             return
-        serials = {rank: [serial for serial, _, _ in posts[rank].threads] for rank in stuck}
-        verdict = marshal.dumps((_describe(stuck, posts, self._job.rank), serials))
+        verdict = _verdict(stuck, posts, self._job.rank)
+        first_look = not self._accused or any(still.get(r) != t for r, t in self._accused.items())
+        self._accused = {rank: still[rank] for rank in stuck}
+        if first_look and verdict.lost is None:
+            return  # ranks that blocked a little later should get the same error
         for rank in stuck:
-            self._job.post(Notice.VERDICT, verdict, rank)
+            self._job.post(Notice.VERDICT, marshal.dumps(tuple(verdict)), rank)
 
 
 def stuck_ranks(still: dict[int, Post]) -> set[int]:
@@ -212,7 +224,7 @@ def _key(request: Operation) -> Key:
     return (group.identity, number, run) if kind < 0 else (group.job.rank, id(request))
 
 
-def _post(waits: list[Wait], rows: list[tuple[Operation, int]]) -> Post:
+def _post(waits: list[Wait], rows: list[tuple[Operation, int]], meetings: set[int]) -> Post:
     needs: dict[Key, list[list[int]]] = {}
     for request, peers in itertools.groupby(rows, key=lambda row: row[0]):
         group = request._group
@@ -224,7 +236,22 @@ def _post(waits: list[Wait], rows: list[tuple[Operation, int]]) -> Post:
         (wait.serial, name_call(wait.requests[0]), [_key(request) for request in wait.requests])
         for wait in waits
     ]
-    return Post(threads, needs)
+    shrinking = {}
+    for wait in waits:
+        if (group := wait.requests[0]._group).identity in meetings:
+            lives = group.job.engine.lives()
+            shrinking[wait.serial] = [rank for rank in group.members if lives[rank] != Life.ALIVE]
+    return Post(threads, needs, shrinking)
+
+
+def _verdict(stuck: set[int], posts: dict[int, Post], judge: int) -> Verdict:
+    text = _describe(stuck, posts, judge)
+    waits = {rank: [serial for serial, _, _ in posts[rank].threads] for rank in stuck}
+    others = {rank: [s for s in waits[rank] if s not in posts[rank].shrinking] for rank in stuck}
+    if not any(others.values()):
+        return Verdict(text, waits, None)
+    lost = [rank for each in stuck for ended in posts[each].shrinking.values() for rank in ended]
+    return Verdict(text, others, min(lost, default=None))
 
 
 def _describe(stuck: set[int], still: dict[int, Post], start: int) -> str:

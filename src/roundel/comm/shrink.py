@@ -29,7 +29,7 @@ def survivors(group: Group) -> Group:
     group.break_off(*((Code.GONE, ended[0]) if ended else (Code.SHRANK, job.rank)))
     group.shrinks += 1
     meeting = group.derive("shrink()", group.members, salt=("meeting", group.shrinks))
-    try:
+    with job.supervisor.meeting(meeting):
         present = np.ones(size, bool)
         # Even an empty send may wait for its receive, so all must be under way at once.
         hellos = [
@@ -51,8 +51,6 @@ def survivors(group: Group) -> Group:
         for higher in range(me + 1, size):
             with suppress(RankFailedError):
                 messages.send(meeting, Mode.BLOCKING, (present,), higher, _PROPOSAL)
-    finally:
-        meeting.close()
     members = [rank for rank, stays in zip(group.members, present, strict=True) if stays]
     first_group = int(present[: group.setting.first_group].sum())
     if group.setting.first_group and first_group in (0, len(members)):

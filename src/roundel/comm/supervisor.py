@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..engine.native import Operation
@@ -48,7 +49,8 @@ class Supervisor:
                 if limit is not None and waited >= limit:
                     return self._time_out(requests, limit, for_good=timeout is None)
                 if verdict := self._detector.check(wait, waited):
-                    raise self._deadlock(requests, verdict)
+                    self._release(requests, verdict)
+                    return None
                 pause = TICK / 100 if self._job.serve_others() else TICK
                 left = pause if limit is None else min(pause, limit - waited)
                 self._job.engine.wait_any(requests, left, waited > 0)
@@ -56,8 +58,18 @@ class Supervisor:
             if any(request._fault() for request in requests) and (
                 verdict := self._detector.verdict(wait)
             ):
-                raise self._deadlock(requests, verdict)
+                self._release(requests, verdict)
         return None
+
+    @contextmanager
+    def meeting(self, group: Group) -> Iterator[None]:
+        """Mark the waits on `group` as those of `shrink()`, and close it afterwards."""
+        self._detector.meetings.add(group.identity)
+        try:
+            yield
+        finally:
+            self._detector.meetings.discard(group.identity)
+            group.close()
 
     def overdue(self, request: Operation, waited: float) -> None:
         """End a request that is being polled, if its group's time limit has passed."""
@@ -119,10 +131,14 @@ class Supervisor:
             except BaseException:  # from an operator, whose request has failed with it
                 continue
 
-    def _deadlock(self, requests: tuple[Operation, ...], verdict: Verdict) -> Exception:
-        error = self._end(requests, Code.DEADLOCKED, DeadlockError(verdict.text))
+    def _release(self, requests: tuple[Operation, ...], verdict: Verdict) -> None:
+        if verdict.lost is None:
+            error = self._end(requests, Code.DEADLOCKED, DeadlockError(verdict.text))
+            self._detector.leave(verdict)
+            raise error
+        for request in requests:
+            request._abort(Code.GONE, b"", verdict.lost)
         self._detector.leave(verdict)
-        return error
 
     def _time_out(
         self, requests: tuple[Operation, ...], limit: float, for_good: bool
