@@ -185,6 +185,7 @@ def test_survivors_agree_when_a_second_rank_dies_while_they_shrink():
             if event == "call" and frame.f_code.co_name == "send":
                 messages -= 1
                 if messages < 0:
+                    time.sleep(0.2)  # so that the lower ranks have counted on it
                     die()
 
         if world.rank == 4:
@@ -204,7 +205,7 @@ def test_survivors_agree_when_a_second_rank_dies_while_they_shrink():
             except RankFailedError:
                 continue
 
-    cases = [(0, 2), (0, 5), (0, 6), (0, 7), (1, 6), (3, 1)]
+    cases = [(0, 2), (0, 5), (0, 6), (0, 7), (1, 5), (1, 6), (3, 1)]
     for (second, _), results in zip(cases, run_each(main, 5, cases, keep_going=True), strict=True):
         first, *others = survivors_of(results, second, 4)
         assert first[1] == sorted({0, 1, 2, 3} - {second})

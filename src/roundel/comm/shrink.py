@@ -42,11 +42,10 @@ def survivors(group: Group) -> Group:
                 hello.wait()
         lives = job.engine.lives()
         present &= [lives[rank] == Life.ALIVE for rank in group.members]
+        present[:me] = False  # this list counts only if all of them die before they tell theirs
         for lower in range(me):
-            proposal = _hear(meeting, lower, _PROPOSAL, size)
-            if proposal is None:
-                present[lower] = False
-            else:
+            # A death after this must not change the list: the lower rank goes on with it.
+            if (proposal := _hear(meeting, lower, _PROPOSAL, size)) is not None:
                 present = proposal
         for higher in range(me + 1, size):
             with suppress(RankFailedError):
