@@ -1,5 +1,6 @@
 """Jobs that go wrong on purpose. Each gets ranks of its own, and several run at once."""
 
+import gc
 import os
 import signal
 import time
@@ -85,3 +86,14 @@ def kilobytes(field):
     """A figure from this process's status, such as RssAnon."""
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
+
+
+def growth(step, warm_up, times):
+    """Kilobytes that this process grows by over so many further steps."""
+    for index in range(warm_up + times):
+        if index == warm_up:
+            gc.collect()
+            before = kilobytes("RssAnon") + kilobytes("RssShmem")
+        step(index)
+    gc.collect()
+    return kilobytes("RssAnon") + kilobytes("RssShmem") - before

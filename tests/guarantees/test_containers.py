@@ -3,6 +3,7 @@ import errno
 import platform
 import struct
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -58,6 +59,18 @@ def test_process_vm_readv_is_refused(capfd):
     ]
     run_each(main, 3, cases)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(not PROCESS_VM_READV, reason="the call's number is unknown on this processor")
+def test_info_says_that_it_is_refused():
+    done = subprocess.run(
+        [sys.executable, "-m", "roundel", "info"],
+        preexec_fn=lambda: refuse_process_vm_readv(errno.EPERM),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert "process_vm_readv is refused" in done.stdout, done.stderr
 
 
 def test_a_small_dev_shm(jobs):

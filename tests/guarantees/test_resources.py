@@ -1,6 +1,5 @@
 """benchmarks/resources.py measures the figures. These checks hold on any machine and load."""
 
-import gc
 import os
 import resource
 import time
@@ -8,21 +7,10 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from scenarios import MODES, call, kilobytes, raises, run, until
+from scenarios import MODES, call, growth, kilobytes, raises, run, until
 
 import roundel
 from roundel.engine.native import MAX_REQUESTS
-
-
-def growth(step, warm_up, times):
-    """Kilobytes that this process grows by over so many further steps."""
-    for index in range(warm_up + times):
-        if index == warm_up:
-            gc.collect()
-            before = kilobytes("RssAnon") + kilobytes("RssShmem")
-        step(index)
-    gc.collect()
-    return kilobytes("RssAnon") + kilobytes("RssShmem") - before
 
 
 def test_a_waiting_rank_sleeps():

@@ -1,0 +1,130 @@
+"""Measure how soon errors come and what a job uses. Prints the table in docs/guarantees.md.
+
+python benchmarks/resources.py
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+import roundel
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from scenarios import MODES, call, die, growth, kilobytes
+
+REPEATS = 3
+
+
+def mismatch(comm):
+    comm.allreduce(np.ones(1 + (comm.rank == 1)))
+
+
+def silent_mismatch(comm):
+    comm.bcast(np.ones(1), root=(comm.rank + 1) % comm.size)
+
+
+def deadlock(comm):
+    comm.recv(np.ones(1), (comm.rank + 1) % comm.size)
+
+
+def exception(comm):
+    if comm.rank == 1:
+        raise LookupError
+    comm.barrier()
+
+
+def kill(comm):
+    die() if comm.rank == 1 else comm.barrier()
+
+
+def kill_behind_shrink(comm):
+    with suppress(roundel.RankFailedError):
+        die() if comm.rank == 1 else comm.recv(np.ones(1), comm.rank - 1 if comm.rank else 1)
+    raise roundel.RoundelError(comm.shrink())
+
+
+def ctrl_c(comm):
+    if comm.rank == 1:
+        time.sleep(0.5)
+    else:
+        threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
+        comm.barrier()
+
+
+def time_to_error(comm, mistake):
+    comm.allreduce(1), comm.bcast(1), comm.barrier()
+    began = time.monotonic()
+    try:
+        mistake(comm)
+    except (roundel.RoundelError, KeyboardInterrupt):
+        return time.monotonic() - began
+
+
+def promptness(mistake):
+    runs = [roundel.run(time_to_error, 4, (mistake,), keep_going=True) for _ in range(REPEATS)]
+    return f"{max(each for run in runs for each in run if isinstance(each, float)):.2f} s"
+
+
+def waiting(comm, modes):
+    shares = []
+    for mode in modes:
+        call(comm, mode, "barrier")
+        began, used = time.monotonic(), time.process_time()
+        time.sleep(2 * (comm.rank == 0))
+        call(comm, mode, "barrier")
+        shares.append((time.process_time() - used) / (time.monotonic() - began))
+    return max(shares) * (comm.rank > 0)
+
+
+def shared_memory(comm):
+    x = np.ones((comm.size, 64 * 1024), np.uint8)
+    for _ in range(3):
+        comm.alltoall(x)
+    return kilobytes("RssShmem")
+
+
+def growths(comm):
+    x = np.ones(2)
+
+    def communicator(_):
+        with comm.dup() as inner:
+            inner.allreduce(x)
+
+    return [
+        growth(lambda _: comm.allreduce(x), 10_000, 1_000_000),
+        growth(lambda i: comm.allreduce(np.ones((1, 1 + i % 110, 1 + i // 110))), 2000, 10_000),
+        growth(communicator, 1000, 10_000),
+    ]
+
+
+def rows():
+    for text, mistake, promise in [
+        ("`MismatchError`", mismatch, "prompt"),
+        ("`MismatchError`, when no rank sends anything", silent_mismatch, "prompt"),
+        ("`DeadlockError`", deadlock, "2 s"),
+        ("`RankFailedError` after an exception", exception, "1 s"),
+        ("`RankFailedError` after SIGKILL", kill, "1 s"),
+        ("The same and `shrink()`, for ranks that wait for a survivor", kill_behind_shrink, "2 s"),
+        ("`KeyboardInterrupt` in a blocked call", ctrl_c, "1 s"),
+    ]:
+        yield text, promise, promptness(mistake)
+    for ranks, modes in [(2, MODES), (128, MODES[:1])]:
+        share = max(roundel.run(waiting, ranks, (modes,)))
+        yield f"Share of a core in a wait of 2 s, {ranks} ranks", "2%", f"{share:.1%}"
+    most = max(roundel.run(shared_memory, 128)) / 1024
+    yield "Resident shared memory, 128 ranks, alltoall of 64 KiB blocks", "8 MiB", f"{most:.1f} MiB"
+    names = "a million calls", "10,000 shapes", "10,000 communicators made and closed"
+    for name, *grown in zip(names, *roundel.run(growths, 2), strict=True):
+        yield f"Growth over {name}", "flat", f"{max(grown):,} KiB"
+
+
+if __name__ == "__main__":
+    print("| What | Promised | Worst rank |\n|---|---:|---:|")
+    for row in rows():
+        print(f"| {' | '.join(row)} |", flush=True)
