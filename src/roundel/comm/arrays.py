@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -176,10 +177,15 @@ def _from_dlpack(value: Any, name: str) -> Array:
 
 
 def _from_torch(tensor: Any, torch: Any) -> Array:
-    """Faster than DLPack, and writable under every version of NumPy."""
+    """Not by `tensor.numpy()`, after which the tensor's storage could never be resized."""
+    if tensor.is_conj() or tensor.is_neg():
+        raise BufferError("it is a lazy view; call resolve_conj() and resolve_neg()")
     tensor = tensor.detach() if tensor.requires_grad else tensor
-    is_bfloat16 = tensor.dtype is torch.bfloat16  # NumPy lacks this one
-    array: Array = (tensor.view(torch.int16) if is_bfloat16 else tensor).numpy()
+    is_bfloat16 = tensor.dtype is torch.bfloat16  # NumPy's DLPack reader lacks this one
+    array: Array = np.from_dlpack(tensor.view(torch.int16) if is_bfloat16 else tensor)
+    if not array.flags.writeable:  # as older versions of NumPy make every view by DLPack
+        interface = array.__array_interface__ | {"data": (tensor.data_ptr(), False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
     if is_bfloat16:
         import ml_dtypes
 
