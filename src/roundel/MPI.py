@@ -1,6 +1,7 @@
 """A stand-in for `mpi4py.MPI`, which needs no MPI."""
 
 # ruff: noqa: F401, F403
+# mypy: implicit-reexport
 
 from .compat.mpi import environment as _environment
 from .compat.mpi import internals as _internals

@@ -10,34 +10,32 @@ from numpy import ndarray
 
 from ...errors import MismatchError
 from . import movers, reductions
-from .calls import in_mode, modes
+from .calls import modes
 from .cores import CommBase
 from .errors import mismatch
 from .memory import IN_PLACE
 from .ops import SUM, Op
 from .specs import Spec
-from .transfers import BLOCKING
 
 
 class Collectives(CommBase):
-    _, Ibarrier, Barrier_init = modes(movers.barrier)
-    _, Ibcast, Bcast_init = modes(movers.bcast)
+    _barrier, Ibarrier, Barrier_init = modes(movers.barrier)
+    _bcast, Ibcast, Bcast_init = modes(movers.bcast)
     Gather, Igather, Gather_init = modes(movers.gather)
     Gatherv, Igatherv, Gatherv_init = modes(movers.gatherv)
     Scatter, Iscatter, Scatter_init = modes(movers.scatter)
     Scatterv, Iscatterv, Scatterv_init = modes(movers.scatterv)
-    _, Iallgather, Allgather_init = modes(movers.allgather)
+    _allgather, Iallgather, Allgather_init = modes(movers.allgather)
     Allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
-    _, Ialltoall, Alltoall_init = modes(movers.alltoall)
+    _alltoall, Ialltoall, Alltoall_init = modes(movers.alltoall)
     Alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
     Alltoallw, Ialltoallw, Alltoallw_init = modes(movers.alltoallw)
     Reduce, Ireduce, Reduce_init = modes(reductions.reduce)
-    _, Iallreduce, Allreduce_init = modes(reductions.allreduce)
+    _allreduce, Iallreduce, Allreduce_init = modes(reductions.allreduce)
     Reduce_scatter, Ireduce_scatter, Reduce_scatter_init = modes(reductions.reduce_scatter)
     Reduce_scatter_block, Ireduce_scatter_block, Reduce_scatter_block_init = modes(
         reductions.reduce_scatter_block
     )
-    del _
 
     def Barrier(self) -> None:
         try:
@@ -56,7 +54,7 @@ class Collectives(CommBase):
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
-        in_mode(BLOCKING, movers.bcast, self._core, buf, root)
+        self._bcast(buf, root)
 
     def Allgather(self, sendbuf: Spec, recvbuf: Spec) -> None:
         if type(sendbuf) is type(recvbuf) is ndarray:
@@ -67,7 +65,7 @@ class Collectives(CommBase):
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
-        in_mode(BLOCKING, movers.allgather, self._core, sendbuf, recvbuf)
+        self._allgather(sendbuf, recvbuf)
 
     def Alltoall(self, sendbuf: Spec, recvbuf: Spec) -> None:
         x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
@@ -79,7 +77,7 @@ class Collectives(CommBase):
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
-        in_mode(BLOCKING, movers.alltoall, self._core, sendbuf, recvbuf)
+        self._alltoall(sendbuf, recvbuf)
 
     def Allreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> None:
         x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
@@ -91,4 +89,4 @@ class Collectives(CommBase):
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
-        in_mode(BLOCKING, reductions.allreduce, self._core, sendbuf, recvbuf, op)
+        self._allreduce(sendbuf, recvbuf, op)

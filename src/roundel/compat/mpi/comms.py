@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from operator import index
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ...launch.world import world
 from . import constants, creation, graphs, objects, reductions
@@ -26,6 +26,8 @@ from .unsupported import FaultTolerance, Spawning
 
 if TYPE_CHECKING:
     from .topologies import Cartcomm, Distgraphcomm, Graphcomm
+
+C = TypeVar("C", bound="Comm")
 
 
 class Comm(Messages, ObjectMessages, Collectives, ObjectCollectives, FaultTolerance):
@@ -96,14 +98,18 @@ class Comm(Messages, ObjectMessages, Collectives, ObjectCollectives, FaultTolera
 
 
 class Intracomm(Comm, Spawning):
+    @classmethod
+    def _suits(cls, core: Core) -> bool:
+        return not core.inter
+
     Scan, Iscan, Scan_init = modes(reductions.scan)
     Exscan, Iexscan, Exscan_init = modes(reductions.exscan)
 
     def scan(self, sendobj: Any, op: Fold = SUM) -> Any:
-        return objects.scan(self._core, "Comm.scan", sendobj, op, self._core.rank + 1)
+        return objects.scan(self._core, "scan", sendobj, op, self._core.rank + 1)
 
     def exscan(self, sendobj: Any, op: Fold = SUM) -> Any:
-        return objects.scan(self._core, "Comm.exscan", sendobj, op, self._core.rank)
+        return objects.scan(self._core, "exscan", sendobj, op, self._core.rank)
 
     def Create_group(self, group: Group, tag: int = 0) -> Intracomm:
         return Intracomm._of(creation.among(self._core, Group._core_of(group).ranks, index(tag)))
@@ -199,6 +205,10 @@ class Intracomm(Comm, Spawning):
 
 
 class Intercomm(Comm):
+    @classmethod
+    def _suits(cls, core: Core) -> bool:
+        return core.inter
+
     def Get_remote_group(self) -> Group:
         return Group._with(self._two_groups().members(remote=True))
 
@@ -234,7 +244,7 @@ class Intercomm(Comm):
         return self._core
 
 
-def _handled(comm: Any, errhandler: Errhandler | None) -> Any:
+def _handled(comm: C, errhandler: Errhandler | None) -> C:
     if comm and errhandler:
         comm.Set_errhandler(errhandler)
     return comm

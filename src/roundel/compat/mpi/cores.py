@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from operator import index
@@ -64,6 +64,7 @@ class Core(Labelled):
     def __init__(self, communicator: Communicator) -> None:
         super().__init__()
         self.hints: dict[str, str] = {}
+        self.locks: dict[Hashable, threading.Lock] = {}
         self.open(communicator)
 
     def open(self, communicator: Communicator) -> None:
@@ -77,6 +78,10 @@ class Core(Labelled):
 
     def collectives(self, mode: Mode, label: str = "") -> Collectives[Any]:
         return variant(self.group, mode, flat=True, label=label)
+
+    def lock(self, key: Hashable) -> threading.Lock:
+        """Keeps threads from interleaving the calls that make up one lower-case collective."""
+        return self.locks.get(key) or self.locks.setdefault(key, threading.Lock())
 
     @cached_property
     def partitioned(self) -> Core:
@@ -111,8 +116,8 @@ class Unopened(Core):
 
     def __init__(self, name: str, members: Callable[[Communicator], Sequence[int]]) -> None:
         Labelled.__init__(self)
-        self.name, self.hints, self._members = f"MPI_{name}", {}, members
-        self._label = name
+        self.hints, self.locks = {}, {}
+        self.name, self._label, self._members = f"MPI_{name}", name, members
 
     def __getattr__(self, attribute: str) -> Any:
         with _opening:

@@ -53,7 +53,7 @@ class Datatype(LabelledHandle[TypeCore], null="DATATYPE_NULL", invalid=ERR_TYPE)
 
     def Dup(self) -> Self:
         made = self._derive("DUP")
-        made._core.committed = self._core.committed
+        made._core.committed, made._core.dtype = self._core.committed, self._core.dtype
         self._copy_attributes(made._core)
         return made
 
@@ -181,7 +181,7 @@ class Datatype(LabelledHandle[TypeCore], null="DATATYPE_NULL", invalid=ERR_TYPE)
     def typechar(self) -> str:
         if not self or (dtype := self._core.dtype) is None:
             return "V" if self else ""
-        if self._core in _named().ADDRESS_SIZED:
+        if self._core.layout in _named().ADDRESS_SIZED:
             return "p"
         return "c" if dtype.char == "S" else dtype.char
 
@@ -233,9 +233,8 @@ class Datatype(LabelledHandle[TypeCore], null="DATATYPE_NULL", invalid=ERR_TYPE)
         return [], [], _flat([length, *values]), datatypes
 
     def Get_envelope(self) -> tuple[int, int, int, int, int]:
-        named = self._core.combiner == "NAMED"
-        a, b, c, d = (0, 0, 0, 0) if named else map(len, self.Get_contents())
-        return a, b, c, d, self.combiner
+        a, b, c, d = ([], [], [], []) if self._core.combiner == "NAMED" else self.Get_contents()
+        return len(a), len(b), len(c), len(d), self.combiner
 
     envelope = property(Get_envelope)
     contents = property(Get_contents)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import traceback
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ...errors import MismatchError
@@ -27,7 +29,7 @@ class Error(RuntimeError):
     """An MPI error. It compares as its code."""
 
     def __init__(self, ierr: int = SUCCESS, /) -> None:
-        self._code = max(operator.index(ierr), SUCCESS)
+        self._code = ierr if operator.index(ierr) >= SUCCESS else constants.ERR_UNKNOWN
         self._cause = ""
         super().__init__(self._code)
 
@@ -81,6 +83,17 @@ def mismatch(found: MismatchError) -> MismatchError:
     return found if isinstance(found, Mismatch) else made
 
 
+def call_back(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a program's function as mpi4py does: show an exception, and raise an MPI error."""
+    try:
+        return function(*arguments)
+    except Exception as failure:
+        traceback.print_exc()
+        if isinstance(failure, Error):
+            raise
+        raise error(constants.ERR_OTHER, f"a callback raised {failure!r}") from failure
+
+
 def unsupported(what: str) -> NoReturn:
     raise NotImplementedError(f"Roundel's mpi4py stand-in has no {what}; run this on a real MPI")
 
@@ -124,6 +137,9 @@ def Remove_error_class(errorclass: int) -> None:
 
 
 def Remove_error_code(errorcode: int) -> None:
+    members = [code for code, kind in _added_classes.items() if kind == errorcode != code]
+    if members or errorcode in _added_strings:
+        raise error(ERR_ARG, f"{errorcode} still has its string, or codes in its class")
     del _added_classes[_added(errorcode)]
 
 

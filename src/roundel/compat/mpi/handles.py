@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 from .constants import ERR_ARG, ERR_KEYVAL, KEYVAL_INVALID, MAX_OBJECT_NAME
-from .errors import error
+from .errors import call_back, error
 
 C = TypeVar("C")
 H = TypeVar("H", bound="Handle[Any]")
@@ -47,7 +47,13 @@ class Handle(Generic[C]):
     def __new__(cls, other: Any = None) -> Self:
         self = object.__new__(cls)
         self._core = cls._null if other is None else cls._core_of(other)
+        if other is not None and other._core is not cls._null and not cls._suits(self._core):
+            raise TypeError(f"this {type(other).__name__} can't be made a {cls.__name__}")
         return self
+
+    @classmethod
+    def _suits(cls, core: C) -> bool:
+        return True
 
     @classmethod
     def _of(cls, core: C) -> Self:
@@ -131,8 +137,9 @@ class Handle(Generic[C]):
 
     @classmethod
     def fromint(cls, arg: int, /) -> Self:
-        null, core = _cores.get(operator.index(arg), (None, None))
-        return cls._narrowed(core if null is cls._null else cls._null)
+        null, core = _cores.get(operator.index(arg), (cls._null, cls._null))
+        found: Self = cls._narrowed(core if null is cls._null else cls._null)
+        return found
 
     @classmethod
     def _narrowed(cls, core: C) -> Any:
@@ -250,7 +257,7 @@ class LabelledHandle(Handle[L]):
         if found := self._core.attributes.get(keyval):
             key, value = found
             if key.delete:
-                key.delete(self._narrowed(self._core), keyval, value)
+                call_back(key.delete, self._narrowed(self._core), keyval, value)
             self._core.attributes.pop(keyval, None)
 
     def _delete_attributes(self) -> None:
@@ -260,6 +267,6 @@ class LabelledHandle(Handle[L]):
     def _copy_attributes(self, into: L) -> None:
         for keyval, (key, value) in list(self._core.attributes.items()):
             if callable(key.copy):
-                value = key.copy(self._narrowed(self._core), keyval, value)
+                value = call_back(key.copy, self._narrowed(self._core), keyval, value)
             if key.copy and value is not NotImplemented:
                 into.attributes[keyval] = key, value

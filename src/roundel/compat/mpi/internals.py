@@ -11,9 +11,6 @@ from .datatypes import Datatype
 from .errors import unsupported
 from .handles import Handle
 
-_LOCKS = Comm.Create_keyval()
-_locks_lock = threading.Lock()
-
 
 def typecode(datatype: Datatype) -> str | None:
     return datatype.typechar if datatype and datatype._core.dtype is not None else None
@@ -28,15 +25,11 @@ def datatype_decode(datatype: Datatype, mark: bool = False) -> tuple[Datatype, s
 
 
 def comm_lock_table(comm: Comm) -> dict[Hashable, threading.Lock]:
-    with _locks_lock:
-        if comm.Get_attr(_LOCKS) is None:
-            comm.Set_attr(_LOCKS, {})
-    table: dict[Hashable, threading.Lock] = comm.Get_attr(_LOCKS)
-    return table
+    return comm._core.locks
 
 
 def comm_lock(comm: Comm, key: Hashable | None = None) -> threading.Lock:
-    return comm_lock_table(comm).setdefault(key, threading.Lock())
+    return comm._core.lock(key)
 
 
 def handleof(arg: Any) -> int:

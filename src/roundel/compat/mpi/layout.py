@@ -17,7 +17,7 @@ Loops = tuple[tuple[int, int], ...]
 _NO_RUNS = np.empty((0, 2), np.int64)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Layout:
     """A type map: runs of bytes, repeated by nested loops. So a subarray of any size is small."""
 
@@ -96,6 +96,8 @@ class Layout:
         return replace(self, lb=lb, extent=extent)
 
     def shifted(self, offset: int) -> Layout:
+        if not offset:
+            return self
         runs = self.runs + np.array([offset, 0])
         return replace(self, runs=runs, lb=self.lb + offset, true_lb=self.true_lb + offset)
 
@@ -112,11 +114,26 @@ class Layout:
         elif self.size:
             loops = ((count, stride), *loops)
         last = (count - 1) * stride
+        return self._spread(runs, loops, count, min(last, 0), abs(last))
+
+    def _spread(self, runs: Array, loops: Loops, count: int, first: int, spread: int) -> Layout:
+        """`count` of these, with origins from `first` to `first + spread`."""
+        bounds = (
+            self.lb + first,
+            self.extent + spread,
+            self.true_lb + first,
+            self.true_extent + spread,
+        )
+        parts = ((self, count),)
         return Layout(
-            *(runs, loops, count * self.size),
-            *(self.lb + min(last, 0), self.extent + abs(last)),
-            *(self.true_lb + min(last, 0), self.true_extent + abs(last)),
-            *(self.alignment, ((self, count),), self.item, self.by_address),
+            runs,
+            loops,
+            count * self.size,
+            *bounds,
+            self.alignment,
+            parts,
+            self.item,
+            self.by_address,
         )
 
     def all_runs(self) -> Array:
@@ -136,13 +153,8 @@ class Layout:
             within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
             runs = _copies(self.all_runs(), np.repeat(offsets, counts) + within * self.extent)
         origins = np.concatenate([offsets, offsets + (counts - 1) * self.extent])
-        first, spread, total = int(origins.min()), int(np.ptp(origins)), int(counts.sum())
-        return Layout(
-            *(_joined(runs), (), total * self.size),
-            *(self.lb + first, self.extent + spread),
-            *(self.true_lb + first, self.true_extent + spread),
-            *(self.alignment, ((self, total),), self.item, self.by_address),
-        )
+        first, spread = int(origins.min()), int(np.ptp(origins))
+        return self._spread(_joined(runs), (), int(counts.sum()), first, spread)
 
 
 EMPTY = Layout(_NO_RUNS, (), 0, 0, 0, 0, 0, 1, (), None)
@@ -168,11 +180,10 @@ def record(fields: Sequence[Layout]) -> Layout:
         runs, loops = filled[0].runs, filled[0].loops
     else:
         runs, loops = _joined(np.concatenate([field.all_runs() for field in fields])), ()
-    return Layout(
-        *(runs, loops, sum(field.size for field in filled)),
-        *(lb, extent + -extent % alignment, true_lb, true_ub - true_lb, alignment),
-        *(tuple((field, 1) for field in filled), items.pop() if len(items) == 1 else None, True),
-    )
+    bounds = lb, extent + -extent % alignment, true_lb, true_ub - true_lb
+    size, parts = sum(field.size for field in filled), tuple((field, 1) for field in filled)
+    item = items.pop() if len(items) == 1 else None
+    return Layout(runs, loops, size, *bounds, alignment, parts, item, by_address=True)
 
 
 def _copies(runs: Array, origins: Array) -> Array:
@@ -187,5 +198,7 @@ def _joined(runs: Array) -> Array:
     if len(runs) < 2:
         return runs
     offsets, lengths = runs.T
-    firsts = np.flatnonzero(np.r_[True, offsets[1:] != (offsets + lengths)[:-1]])
-    return np.stack([offsets[firsts], np.add.reduceat(lengths, firsts)], axis=1)
+    firsts = np.concatenate(([True], offsets[1:] != (offsets + lengths)[:-1])).nonzero()[0]
+    joined = runs[firsts]
+    joined[:, 1] = np.add.reduceat(lengths, firsts)
+    return joined

@@ -157,6 +157,8 @@ def _of_dlpack(value: Any) -> tuple[Array, str]:
     memory = view(start, nbytes, not readonly, (capsule, value))
     if device != _DLPACK_CPU:
         _check_reachable(memory)
+    if (_DLPACK_KINDS.get(kind), lanes) == ("f", 2):  # `bits` is too narrow for the longest complex
+        return memory, f"c{item}"
     known = kind in _DLPACK_KINDS and lanes == 1
     return memory, f"{_DLPACK_KINDS[kind]}{item}" if known else "B"
 

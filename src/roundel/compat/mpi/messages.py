@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Literal, Self
 
 from .constants import ANY_SOURCE, ANY_TAG, ERR_BUFFER, ERR_REQUEST, ERR_TRUNCATE, PROC_NULL
@@ -285,6 +286,8 @@ class ObjectMessages(CommBase):
         tag: int = ANY_TAG,
         status: Status | None = None,
     ) -> Any:
+        if buf is not None:
+            warnings.warn("recv ignores `buf`, and allocates what it needs", stacklevel=2)
         if status is None:
             data = post_receive(self._core, BLOCKING, (), source, tag, ALLOCATES)
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -93,6 +94,9 @@ LONG_DOUBLE_INT = _pair("LONG_DOUBLE_INT", LONG_DOUBLE)
 LOGICAL1 = LOGICAL2 = LOGICAL4 = LOGICAL8 = LOGICAL16 = INTEGER16 = DATATYPE_NULL
 BFLOAT16_T = REAL2 = REAL16 = COMPLEX4 = COMPLEX32 = DATATYPE_NULL
 
+if not TYPE_CHECKING:  # a type checker can't work this list out, and does well without it
+    __all__ = [name for name, value in globals().items() if isinstance(value, Datatype)]
+
 
 def _codes(names: str, *datatypes: Datatype) -> dict[str, Datatype]:
     return dict(zip(names.split(), datatypes, strict=True))
@@ -124,7 +128,7 @@ BY_FORTRAN_CODE = {
     **_codes("i1 i2 i4 i8", INTEGER1, INTEGER2, INTEGER4, INTEGER8),
     **_codes("r4 r8 c8 c16", REAL4, REAL8, COMPLEX8, COMPLEX16),
 }
-ADDRESS_SIZED = [AINT._core, OFFSET._core, COUNT._core]
+ADDRESS_SIZED = [datatype._core.layout for datatype in (AINT, OFFSET, COUNT)]
 
 _PAIRS = [SHORT_INT, INT_INT, LONG_INT, FLOAT_INT, DOUBLE_INT, LONG_DOUBLE_INT]
 _CLASSES = {
@@ -136,8 +140,10 @@ _CLASSES = {
 
 
 def pair_of(value: Datatype, index: Datatype) -> Datatype:
-    first = Datatype._core_of(value).layout
-    pairs = (pair for pair in _PAIRS if index == INT and pair._core.layout.parts[0][0] is first)
+    first, second = (Datatype._core_of(datatype).layout for datatype in (value, index))
+    if second is not INT._core.layout:
+        return DATATYPE_NULL
+    pairs = (pair for pair in _PAIRS if pair._core.layout.parts[0][0] is first)
     return next(pairs, DATATYPE_NULL)
 
 

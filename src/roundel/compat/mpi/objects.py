@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...comm.arrays import Array
+from ...comm.collectives import Collectives
 from ...errors import MismatchError
 from .cores import CommBase, Core
 from .errors import mismatch
+from .memory import NOWHERE
 from .ops import SUM, Op
 from .pickling import dump, load
 from .transfers import BLOCKING
@@ -20,105 +22,118 @@ from .transfers import BLOCKING
 Fold = Op | Callable[[Any, Any], Any]
 _FOLD_EVERYWHERE = 256 * 1024
 """Up to so many bytes from all ranks, each rank of an allreduce combines them for itself."""
+_SHORT = 1024
+"""A broadcast's first call has room for a pickle of this many bytes, less its length."""
+
+
+class _Exchange:
+    """The blocking collectives over bytes that make up one call, for one thread at a time."""
+
+    __slots__ = ("_collectives", "_lock")
+
+    def __init__(self, core: Core, name: str) -> None:
+        self._collectives = core.collectives(BLOCKING, f"Comm.{name}")
+        self._lock = core.lock(name)
+
+    def __enter__(self) -> Collectives[Any]:
+        self._lock.acquire()
+        return self._collectives
+
+    def __exit__(self, kind: object, failure: BaseException | None, frames: object) -> None:
+        self._lock.release()
+        if isinstance(failure, MismatchError):
+            raise mismatch(failure) from None
 
 
 class ObjectCollectives(CommBase):
     def bcast(self, obj: Any, root: int = 0) -> Any:
-        return _bcast(self._core, "Comm.bcast", obj, root)
+        return _bcast(self._core, "bcast", obj, root)
 
     def gather(self, sendobj: Any, root: int = 0) -> list[Any] | None:
-        return _gather(self._core, "Comm.gather", sendobj, root)
+        return _gather(self._core, "gather", sendobj, root)
 
     def scatter(self, sendobj: Sequence[Any] | None, root: int = 0) -> Any:
         core = self._core
         where, is_root, _ = core.role(root)
         data, lengths = dump_each(sendobj, core.partners) if is_root else (None, None)
-        length, run = np.zeros(1, np.int64), _Run(core, "Comm.scatter")
-        run("scatter", lengths, length, root=where)
-        mine = np.empty(length[0], np.uint8)
-        run("scatterv", data, lengths, mine, root=where)
+        length = np.zeros(1, np.int64)
+        with _Exchange(core, "scatter") as run:
+            run.scatter(lengths, length, root=where)
+            mine = room_for(length)
+            run.scatterv(data, lengths, mine, root=where)
         return load(mine)
 
     def allgather(self, sendobj: Any) -> list[Any]:
-        return _Gathering(self._core, "Comm.allgather", sendobj).values()
+        return load_each(*_allgather(self._core, "allgather", sendobj))
 
     def alltoall(self, sendobj: Sequence[Any]) -> list[Any]:
         data, lengths = dump_each(sendobj, self._core.partners)
-        theirs, run = np.empty_like(lengths), _Run(self._core, "Comm.alltoall")
-        run("alltoall", lengths, theirs)
-        received = room_for(theirs)
-        run("alltoallv", data, lengths, received, recv_counts=theirs)
+        theirs = np.empty_like(lengths)
+        with _Exchange(self._core, "alltoall") as run:
+            run.alltoall(lengths, theirs)
+            received = room_for(theirs)
+            run.alltoallv(data, lengths, received, recv_counts=theirs)
         return load_each(received, theirs)
 
     def reduce(self, sendobj: Any, op: Fold = SUM, root: int = 0) -> Any:
-        values = _gather(self._core, "Comm.reduce", sendobj, root)
+        values = _gather(self._core, "reduce", sendobj, root)
         return None if values is None else functools.reduce(op, values)
 
     def allreduce(self, sendobj: Any, op: Fold = SUM) -> Any:
-        core, label = self._core, "Comm.allreduce"
-        gathering = _Gathering(core, label, sendobj)
-        if core.inter or sum(gathering.lengths.tolist()) <= _FOLD_EVERYWHERE:
-            return functools.reduce(op, gathering.values())
-        values = gathering.values_on_first()
-        return _bcast(core, label, None if core.rank else functools.reduce(op, values), 0)
+        core = self._core
+        most = None if core.inter else _FOLD_EVERYWHERE
+        received, lengths = _allgather(core, "allreduce", sendobj, most)
+        result = functools.reduce(op, load_each(received, lengths)) if len(received) else None
+        everywhere = most is None or sum(lengths.tolist()) <= most
+        return result if everywhere else _bcast(core, "allreduce", result, 0)
 
 
-def scan(core: Core, label: str, obj: object, op: Fold, ranks: int) -> Any:
+def scan(core: Core, name: str, obj: object, op: Fold, ranks: int) -> Any:
     """The values of the first `ranks` ranks, combined."""
-    values = _Gathering(core, label, obj).values(ranks)
-    return functools.reduce(op, values) if values else None
+    received, lengths = _allgather(core, name, obj)
+    return functools.reduce(op, load_each(received, lengths[:ranks])) if ranks else None
 
 
-class _Run:
-    """Runs blocking collectives over bytes, under a name for errors."""
-
-    def __init__(self, core: Core, label: str) -> None:
-        self._collectives = core.collectives(BLOCKING, label)
-
-    def __call__(self, name: str, *args: Any, **named: Any) -> None:
-        try:
-            getattr(self._collectives, name)(*args, **named)
-        except MismatchError as found:
-            raise mismatch(found) from None
-
-
-class _Gathering:
-    """Every rank knows the length of every pickle, and the pickles are yet to travel."""
-
-    def __init__(self, core: Core, label: str, obj: object) -> None:
-        self._run, self._data, self._rank = _Run(core, label), dump(obj), core.rank
-        self.lengths = np.empty(core.partners, np.int64)
-        self._run("allgather", np.array([len(self._data)], np.int64), self.lengths)
-
-    def values(self, count: int | None = None) -> list[Any]:
-        received = room_for(self.lengths)
-        self._run("allgatherv", self._data, received, counts=self.lengths)
-        return load_each(received, self.lengths[:count])
-
-    def values_on_first(self) -> list[Any]:
-        lengths = self.lengths[: 0 if self._rank else None]
-        received = room_for(lengths)
-        self._run("gatherv", self._data, received, counts=self.lengths, root=0)
-        return load_each(received, lengths)
+def _allgather(core: Core, name: str, obj: object, most: int | None = None) -> tuple[Array, Array]:
+    """All pickles and their lengths. Only rank 0 gets pickles that add up to more than `most`."""
+    data, lengths = dump(obj), np.empty(core.partners, np.int64)
+    with _Exchange(core, name) as run:
+        run.allgather(np.array([len(data)], np.int64), lengths)
+        total = sum(lengths.tolist())
+        if most is None or total <= most:
+            received = run.allgatherv(data, np.empty(total, np.uint8), counts=lengths)
+        else:
+            received = np.empty(0 if core.rank else total, np.uint8)
+            run.gatherv(data, received, counts=lengths, root=0)
+    return received, lengths
 
 
-def _bcast(core: Core, label: str, obj: object, root: int) -> Any:
-    where, is_root, _ = core.role(root)
-    data, run = dump(obj) if is_root else (), _Run(core, label)
-    length = np.array([len(data)], np.int64)
-    run("bcast", length, root=where)
-    received = data if isinstance(data, np.ndarray) else np.empty(length[0], np.uint8)
-    run("bcast", received, root=where)
-    return None if is_root and core.inter else load(received)
-
-
-def _gather(core: Core, label: str, obj: object, root: int) -> list[Any] | None:
+def _bcast(core: Core, name: str, obj: object, root: int) -> Any:
     where, is_root, trades = core.role(root)
-    data, run = dump(obj if trades else None), _Run(core, label)
-    lengths = np.zeros(core.partners, np.int64)
-    run("gather", np.array([len(data)], np.int64), lengths, root=where)
-    received = room_for(lengths)
-    run("gatherv", data, received, counts=lengths, root=where)
+    # The root's own group hears nothing between two groups, so there both calls are always made.
+    room = 0 if core.inter else _SHORT - 8
+    data, first = dump(obj) if is_root else NOWHERE, np.zeros(8 + room, np.uint8)
+    length = first.data[:8].cast("q")
+    length[0] = len(data)
+    if len(data) <= room:
+        first[8 : 8 + len(data)] = data
+    with _Exchange(core, name) as run:
+        run.bcast(first, root=where)
+        if room and length[0] <= room:
+            data = first[8 : 8 + length[0]]
+        else:
+            data = data if is_root else np.empty(length[0], np.uint8)
+            run.bcast(data, root=where)
+    return load(data) if trades else None
+
+
+def _gather(core: Core, name: str, obj: object, root: int) -> list[Any] | None:
+    where, is_root, trades = core.role(root)
+    data, lengths = dump(obj if trades else None), np.zeros(core.partners, np.int64)
+    with _Exchange(core, name) as run:
+        run.gather(np.array([len(data)], np.int64), lengths, root=where)
+        received = room_for(lengths)
+        run.gatherv(data, received, counts=lengths, root=where)
     return load_each(received, lengths) if is_root else None
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from ...comm.requests import wait_any
 from ...errors import MismatchError, RoundelError
-from .constants import ANY_TAG, ERR_ARG, ERR_OTHER, ERR_REQUEST, PROC_NULL
-from .errors import Error, error, mismatch
+from .constants import ANY_TAG, ERR_ARG, ERR_REQUEST, PROC_NULL
+from .errors import call_back, error, mismatch
 from .status import NO_ENVELOPE, Envelope, Status
 
 Steps = Sequence[Callable[[], object]]
@@ -215,12 +215,7 @@ class Generalised(Pending):
 
     def _call(self, name: str, *arguments: object) -> None:
         if callback := self._callbacks.get(name):
-            try:
-                callback(*arguments)
-            except Error:
-                raise
-            except Exception as failure:
-                raise error(ERR_OTHER, f"the request's {name}_fn raised {failure!r}") from failure
+            call_back(callback, *arguments)
 
 
 def wait_for_any(pending: Sequence[Pending]) -> None:

@@ -10,7 +10,7 @@ from .errors import Error, error
 from .handles import Handle, integers
 from .pending import Generalised, Partitioned, Pending, wait_for_any
 from .pickling import load
-from .status import NO_ENVELOPE, Status
+from .status import Status
 
 Statuses = list[Status] | None
 
@@ -27,7 +27,7 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         """Wait, and leave the request null or inactive, even if it has failed."""
         core = self._core
         if core is self._null or not core.active:
-            return None if status is None else status._fill(NO_ENVELOPE)
+            return None if status is None else status._clear()
         try:
             return core.outcome(status)
         finally:
@@ -40,7 +40,7 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         if self._active:
             self._core.outcome(status)
         elif status is not None:
-            status._fill(NO_ENVELOPE)
+            status._clear()
 
     def _object(self, status: Status | None) -> Any:
         pickled = not isinstance(self._core, Generalised)
@@ -163,6 +163,10 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
 
 
 class Prequest(Request):
+    @classmethod
+    def _suits(cls, core: Pending) -> bool:
+        return core.persistent
+
     def Start(self) -> None:
         self._core.start()
 
@@ -188,6 +192,10 @@ class Prequest(Request):
 
 
 class Grequest(Request):
+    @classmethod
+    def _suits(cls, core: Pending) -> bool:
+        return isinstance(core, Generalised)
+
     @classmethod
     def Start(
         cls,
@@ -266,6 +274,7 @@ def _all(requests: Sequence[Request], statuses: Statuses, action: Action) -> lis
 def _each(requests: list[Request], statuses: Statuses, action: Action) -> list[Any]:
     """One request's error leaves the others to complete, and shows in its status."""
     if statuses is not None and len(statuses) < len(requests):
+        statuses = statuses if isinstance(statuses, list) else list(statuses)
         statuses += [Status() for _ in requests[len(statuses) :]]
     results, failure = [], None
     for place, request in enumerate(requests):

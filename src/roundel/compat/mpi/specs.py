@@ -13,7 +13,7 @@ from ...engine._packing import view
 from . import buffers
 from .constants import ERR_BUFFER, ERR_COUNT, ERR_TYPE
 from .datatypes import Datatype, TypeCore
-from .errors import error
+from .errors import Error, error
 from .handles import integers
 from .memory import NOWHERE, address, allocation_of, memory_of, native_code
 from .named import BY_CODE
@@ -22,6 +22,10 @@ Spec: TypeAlias = Any
 _TYPES = (Datatype, str)
 _LISTS = (list, tuple)
 _LOWEST_ADDRESS = 4096
+
+
+class TooShort(Error, ValueError):
+    """mpi4py would touch the memory past the buffer."""
 
 
 class Block:
@@ -93,6 +97,7 @@ class Block:
                 ERR_BUFFER,
                 f"{self.count} of this datatype span the bytes {low} to {high}, "
                 f"but the buffer has {len(self.memory)}",
+                TooShort,
             )
 
 
@@ -173,6 +178,8 @@ def blocks_of(spec: Spec, writable: bool, blocks: int) -> list[Block]:
     counts, displs = tables[0] if len(tables) == 1 else tables or (None, None)
     if counts is None and displs is None:
         counts, displs = [1] * blocks, [0] * blocks
+    if counts is None or displs is None:
+        raise ValueError("give both the counts and the displacements, or neither")
     memory, _ = memory_of(source, writable)
     counts, displs = _table(counts, blocks, "counts"), _table(displs, blocks, "displacements")
     _check_counts(counts)
@@ -196,7 +203,8 @@ def _fields(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any, A
         return spec[0], spec[1], spec[2], spec[3]
     else:
         raise ValueError(f"a buffer specification has 2 to 4 items, not {len(spec)}")
-    count, displ = count if isinstance(count, pairs) else (count, None)  # type: ignore[misc]
+    pair: Any = count if isinstance(count, pairs) else (count, None)
+    count, displ = pair
     return source, count, displ, datatype
 
 

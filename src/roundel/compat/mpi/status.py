@@ -36,6 +36,10 @@ class Status:
         words[_HIGH], words[_LOW] = divmod(nbytes, _HALF)
         words[_CANCELLED] = cancelled
 
+    def _clear(self) -> None:
+        self._fill(NO_ENVELOPE)
+        self._words[_ERROR] = SUCCESS
+
     def Get_source(self) -> int:
         return self._words[_SOURCE]
 

@@ -20,6 +20,12 @@ T = TypeVar("T", bound=Topology)
 
 
 class Topocomm(Intracomm):
+    _kinds: tuple[int, ...] = (CART, GRAPH, DIST_GRAPH)
+
+    @classmethod
+    def _suits(cls, core: Core) -> bool:
+        return core.topology is not None and core.topology.kind in cls._kinds
+
     Neighbor_allgather, Ineighbor_allgather, Neighbor_allgather_init = modes(
         neighbourhood.neighbor_allgather
     )
@@ -57,6 +63,8 @@ class Topocomm(Intracomm):
 
 
 class Cartcomm(Topocomm):
+    _kinds = (CART,)
+
     def Get_dim(self) -> int:
         return len(self._shape(Grid).dims)
 
@@ -95,6 +103,8 @@ class Cartcomm(Topocomm):
 
 
 class Graphcomm(Topocomm):
+    _kinds = (GRAPH,)
+
     def Get_topo(self) -> tuple[list[int], list[int]]:
         graph = self._shape(Graph)
         return list(graph.index), list(graph.edges)
@@ -119,6 +129,8 @@ class Graphcomm(Topocomm):
 
 
 class Distgraphcomm(Topocomm):
+    _kinds = (DIST_GRAPH,)
+
     def Get_dist_neighbors_count(self) -> tuple[int, int, bool]:
         return self.indegree, self.outdegree, self._shape(Topology).weights is not None
 

@@ -17,12 +17,20 @@ def _refusing(what: str) -> Any:
 
 
 class _Absent(Handle[object]):
-    """Only null handles exist. The methods named in `calls` refuse."""
+    """Only null handles exist. `calls` names the class methods. Every method refuses."""
+
+    _refuse: Any
 
     def __init_subclass__(cls, what: str = "", calls: str = "", **rest: Any) -> None:
         super().__init_subclass__(**rest)
+        cls._refuse = _refusing(what) if what else cls._refuse
         for name in calls.split():
-            setattr(cls, name, _refusing(what))
+            setattr(cls, name, cls._refuse)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name[:1].isupper():
+            raise AttributeError(name)
+        return self._refuse
 
 
 class Win(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
+
 from roundel.compat.mpi.config import Rc, rc
 from roundel.compat.mpi.errors import unsupported
 from roundel.compat.mpi4py_shim import VERSION
 
 __version__ = VERSION
+sys.modules["mpi4py.rc"] = rc  # type: ignore[assignment]  # programs import it like a module
 __all__ = ["MPI", "Rc", "get_config", "get_include", "profile", "rc"]
 
 
