@@ -77,10 +77,8 @@ def obstacle() -> str | None:
     if missing := [tool for tool in ("ip", "unshare", "hostname") if not shutil.which(tool)]:
         return f"two hosts need the command {missing[0]}"
     mpiexec = find_mpiexec()
-    if (
-        not mpiexec
-        or b"HYDRA" not in subprocess.run([mpiexec, "-info"], capture_output=True).stdout
-    ):
+    info = subprocess.run([mpiexec, "-info"], capture_output=True).stdout if mpiexec else b""
+    if b"Launchers available" not in info:  # Intel MPI's has other options
         return "two hosts need MPICH's mpiexec"
     try:
         _ip("netns", "add", trial := _new_prefix())

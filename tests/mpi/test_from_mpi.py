@@ -15,7 +15,7 @@ def test_communicators_of_every_kind(mpiexec, route):
         whole = roundel.from_mpi(world)
         half = world.Split(world.rank == 1, -world.rank)
         part = roundel.from_mpi(half)
-        inter = roundel.from_mpi(half.Create_intercomm(0, world, 1 + (world.rank == 1), 9))
+        inter = roundel.from_mpi(half.Create_intercomm(0, world.Dup(), 1 + (world.rank == 1), 9))
         half.Free()
         assert (whole.rank, whole.size) == (world.rank, 3)
         assert roundel.from_mpi(MPI.COMM_SELF).allreduce(4) == 4

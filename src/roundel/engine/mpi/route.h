@@ -31,7 +31,7 @@ typedef struct {
     int (*get_count)(const rd_mpi_status *, rd_handle, int *);
     int (*error_string)(int, char *, int *);
     int (*abort)(rd_handle, int);
-    rd_handle comm, byte;
+    rd_handle comm, world, byte;
     int64_t any_source;
     int64_t threads;  /* enum rd_mpi_threads */
     int64_t patience; /* nanoseconds that MPI may keep the arrays of an aborted operation */

@@ -184,7 +184,7 @@ static void end_job(rd_mpi_route *route)
     ssize_t written = write(STDERR_FILENO, route->mpi.stuck, strlen(route->mpi.stuck));
     (void)written;
     if (rd_mpi_allowed(route))
-        route->mpi.abort(route->mpi.comm, 1);
+        route->mpi.abort(route->mpi.world, 1); /* on any other, Intel MPI waits for the peers */
     _exit(1);
 }
 

@@ -106,7 +106,7 @@ class Leases:
         self._leave(lambda lease: lease.guest)
 
     def drain(self) -> None:
-        if self._key is not None:
+        if self._key is not None and library.may_call():
             key, self._key = self._key, None
             self._drain_all()
             MPI.COMM_SELF.Delete_attr(key)

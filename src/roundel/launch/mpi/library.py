@@ -33,7 +33,7 @@ _FUNCTIONS = (
     "Error_string",
     "Abort",
 )
-_LAYOUT = struct.Struct(f"{len(_FUNCTIONS)}P2n3q255sx")
+_LAYOUT = struct.Struct(f"{len(_FUNCTIONS)}P3n3q255sx")
 
 
 def check_usable() -> None:
@@ -63,7 +63,7 @@ def describe(line: MPI.Intracomm) -> bytes:
         f"message, and after {PATIENCE:g} s MPI still holds its arrays for a rank that has "
         "stopped answering.\n"
     )
-    handles = _handle(line), _handle(MPI.BYTE)
+    handles = map(_handle, (line, MPI.COMM_WORLD, MPI.BYTE))
     patience = int(PATIENCE * 1e9)
     return _LAYOUT.pack(*functions(), *handles, MPI.ANY_SOURCE, threads, patience, stuck.encode())
 
