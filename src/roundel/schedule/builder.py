@@ -6,6 +6,7 @@ import copy
 import operator
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import overload
 
 from .blocks import INPUT, ONE, OUTPUT, Block, Blocks, Data, Span, spans_of, width
@@ -44,11 +45,8 @@ class Builder:
     def hosts(self) -> list[list[int]]:
         """The ranks on each machine, with the machines in the order of their lowest rank."""
         self.schedule.uses_hosts = True
-        placement = self.schedule.setting.hosts
-        hosts: dict[int, list[int]] = {}
-        for rank, member in enumerate(self._group):
-            hosts.setdefault(placement[member] if placement else 0, []).append(rank)
-        return list(hosts.values())
+        group = self._group if isinstance(self._group, range) else tuple(self._group)
+        return [*map(list, _by_host(self.schedule.setting.hosts, group))]
 
     def remote(self, rank: int) -> int:
         """The peer that is `rank` in the other group of an inter-communicator."""
@@ -162,6 +160,14 @@ class Builder:
         author = sys._getframe(2)
         line = (author.f_code.co_filename, author.f_lineno)
         self.schedule.steps.append(Step(kind, left, right, target, peer, line))
+
+
+@lru_cache(maxsize=8)  # the checker and the simulator ask once for each rank
+def _by_host(placement: tuple[int, ...] | None, group: Sequence[int]) -> list[list[int]]:
+    hosts: dict[int, list[int]] = {}
+    for rank, member in enumerate(group):
+        hosts.setdefault(placement[member] if placement else 0, []).append(rank)
+    return list(hosts.values())
 
 
 def _operands(*operands: Data) -> list[tuple[Span, ...]]:
