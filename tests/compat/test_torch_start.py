@@ -1,6 +1,7 @@
 """Starting and ending process groups under each launcher."""
 
 import re
+import runpy
 import shutil
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from jobs import ROUNDEL_RUN, finish, sorted_lines
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
+ROOT = Path(__file__).resolve().parents[2]
 PRELUDE = """
 from datetime import timedelta
 import torch, torch.distributed as dist, torch.multiprocessing as mp
@@ -61,6 +63,7 @@ def master():
         return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
 
 
+@pytest.mark.slow
 def test_roundel_run(jobs, script):
     assert sorted_lines(jobs.run(*ROUNDEL_RUN, "-n", 2, script(TWICE))) == TWICE_SAYS
 
@@ -81,6 +84,27 @@ def test_mpiexec(jobs, script, master, how):
     env = {"bare": {}, "master": master, "over MPI": {"ROUNDEL_ROUTE": "mpi"}}[how]
     done = jobs.run("mpiexec", "-n", 2, sys.executable, script(TWICE), env=env)
     assert sorted_lines(done) == TWICE_SAYS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "start", ['dist.init_process_group("roundel")', 'init(int(os.environ["PMI_RANK"]), 3)']
+)
+def test_mpiexec_on_two_hosts(jobs, script, start):
+    tools = runpy.run_path(str(ROOT / "scripts" / "on_two_hosts.py"))
+    if reason := tools["obstacle"]():
+        pytest.skip(reason)
+    app = script(f"""
+        {start}
+        ends, rank = dist.new_group([0, 2]), dist.get_rank()
+        x = torch.full((100_000,), rank + 1.0)
+        dist.all_reduce(x, async_op=True).get_future().wait()
+        say(rank, x.unique().item(), rank == 1 or total(ends))
+    """)
+    with tools["two_hosts"]() as hosts:
+        done = jobs.run(*hosts.command((2, 1), sys.executable, app))
+        assert min(hosts.sent()) > 400_000
+    assert sorted_lines(done) == ["0 6.0 4", "1 6.0 True", "2 6.0 4"]
 
 
 def test_spawn_and_many_new_groups_on_one_port(jobs, script, master):
@@ -206,5 +230,5 @@ def test_cuda_tensors_are_staged(jobs, script):
     ],
 )
 def test_the_programs_behind_the_figures(jobs, script, path, options, rows):
-    done = jobs.run(*ROUNDEL_RUN, "-n", 2, Path(__file__).parents[2] / path, *options.split())
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, ROOT / path, *options.split())
     assert sum(bool(re.search(r"s \| [\d.]+x", line)) for line in sorted_lines(done)) == rows

@@ -107,10 +107,10 @@ def check_dropped_work_keeps_its_tensor_only_while_it_runs(rank, size):
 
 def check_contiguous_tensors_are_not_copied(rank, size):
     for dtype in (torch.float32, torch.bfloat16):
-        x, whole = torch.ones(2**18, dtype=dtype), torch.ones(size, 2**18, dtype=dtype)
+        x, whole = torch.ones(2**20, dtype=dtype), torch.ones(size, 2**20, dtype=dtype)
         parts, others = list(whole), list(whole.clone())
-        tracemalloc.start()  # sees NumPy's arrays
-        with torch.profiler.profile(profile_memory=True) as profile:
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            tracemalloc.start()  # for NumPy's arrays
             dist.all_reduce(x, ReduceOp.AVG)
             dist.all_gather_single(whole, x)
             dist.all_gather(parts, parts[rank])
@@ -118,8 +118,7 @@ def check_contiguous_tensors_are_not_copied(rank, size):
             dist.all_to_all(others, parts, async_op=True).wait()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-        assert max(event.cpu_memory_usage for event in profile.events()) < x.nbytes
-        assert peak < x.nbytes or dtype == torch.float32  # the first round loads modules
+        assert max(peak, *(event.cpu_memory_usage for event in profile.function_events)) < x.nbytes
         assert x.untyped_storage().resizable()
 
 

@@ -38,7 +38,9 @@ def data(rank, shape=(5,), dtype=torch.float32, block=0):
 
 
 def same(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        actual, expected, rtol=2e-7, atol=0
+    )  # for a complex average's last bit
 
 
 class Case:
@@ -308,12 +310,13 @@ def check_functional_messages(rank, size):
     ops, name = torch.ops._c10d_functional, dist.group.WORLD.group_name
     left, right = (rank - 1) % size, (rank + 1) % size
     x, out = data(rank), torch.empty(5)
-    for tensor in [ops.isend(x, right, 0, name), ops.irecv(out, left, 0, name)]:
+    for tensor in [ops.isend(x, right, 0, name), ops.irecv(out, left, 0, name), x]:
         ops.wait_tensor(tensor)
     same(out, data(left))
     tensors = [x, out.zero_()]
     for tensor in ops.batch_p2p_ops(["isend", "irecv"], [right, left], [0, 0], tensors, name):
         ops.wait_tensor(tensor)
+    ops.wait_tensor(x)
     same(out, data(left))
 
 

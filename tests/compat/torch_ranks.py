@@ -40,4 +40,6 @@ def _run_all(comm, module_name):
 
 
 def gloo_group():
-    return dist.new_group(backend="gloo", timeout=timedelta(seconds=15))
+    group = dist.new_group(backend="gloo", timeout=timedelta(seconds=15))
+    dist.barrier()  # Gloo fails on a rank that is still connecting when another destroys it
+    return group

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from ...comm.arrays import Array
 from ...comm.calls import Call
 from ...comm.operators import resolve
 from ...comm.plans import Kind, lead_side, plan_for
 from ...engine.native import address_of
+from ...schedule import Setting
 from .transfer import Transfer
 
 # The sign of the shift at which a rank's input and its own block of the output are one.
 _IN_PLACE = {"allgather": 1, "gather": 1, "reduce_scatter": -1, "scatter": -1}
+
+
+class _Layout(NamedTuple):
+    shift: int | None
+    overlaps: bool
+    """Whether an output shares memory with another block, other than by `shift`."""
+    size_class: int
 
 
 def start(
@@ -23,61 +32,54 @@ def start(
     name: str,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
-    *,
     root: int = 0,
     op: np.ufunc | None = None,
 ) -> None:
     """`inputs` and `outputs` have a tensor for each block, and may overlap in any way."""
-    caller = transfer.caller
+    caller, steps = transfer.caller, len(transfer.after)
     group = caller._group
-    setting = group.rooted_at(root)
-    steps = len(transfer.after)
-    sources = tuple(map(transfer.read, inputs))
-    targets = tuple(map(transfer.write, outputs))
+    sources, targets = tuple(map(transfer.read, inputs)), tuple(map(transfer.write, outputs))
     blocks = sources + targets
     dtype = blocks[0].dtype
-    if any(block.dtype != dtype for block in blocks):
-        found = dict.fromkeys(str(block.dtype) for block in blocks)
-        raise TypeError(f"the tensors must have one dtype, but have {' and '.join(found)}")
+    spans = []
+    for block in blocks:
+        if block.dtype != dtype:
+            raise TypeError(f"the tensors must have one dtype, but have {dtype} and {block.dtype}")
+        spans.append((address_of(block), block.nbytes))
 
-    shift = _shift(name, group.rank, sources, targets)
-    others = sources if shift is None else sources[: max(-shift, 0)] + sources[max(-shift, 0) + 1 :]
-    if _overlap(others, targets):
+    shift, overlaps, size_class = _layout(
+        name, group.setting, group.rank, len(sources), tuple(spans)
+    )
+    if overlaps:
         del transfer.after[steps:]
-        targets, shift = tuple(transfer.write(output, staged=True) for output in outputs), None
+        targets = tuple(transfer.write(output, staged=True) for output in outputs)
+    setting, label = group.rooted_at(root) if root else group.setting, caller._style.label or name
+    operator = None if op is None else resolve(op, dtype)
+    kind = name, label, setting, False, dtype, (), operator, None, shift, size_class
+    plan = group.plans.get(kind) or plan_for(group, Kind(*kind))
+    transfer.requests.append(caller._run(Call(plan, (sources, None, None, targets, None, None))))
 
+
+@lru_cache(maxsize=256)
+def _layout(
+    name: str, setting: Setting, rank: int, inputs: int, spans: tuple[tuple[int, int], ...]
+) -> _Layout:
+    """`spans` are the addresses and bytes of this many inputs, and then of the outputs."""
     size_class = -1
     if (lead := lead_side(name, setting)) >= 0:
-        leading = (sources, targets)[lead] or targets
-        size_class = (sum(block.nbytes for block in leading) // len(leading)).bit_length()
-    operator = op and resolve(op, dtype)
-    label = caller._style.label or name
-    kind = Kind(name, label, setting, False, dtype, (), operator, None, shift, size_class)
-    call = Call(plan_for(group, kind), (sources, None, None, targets, None, None))
-    transfer.requests.append(caller._run(call))
-
-
-def _shift(
-    name: str, rank: int, sources: tuple[Array, ...], targets: tuple[Array, ...]
-) -> int | None:
-    sign = _IN_PLACE.get(name.removesuffix("v"))
-    if not (sign and sources and targets):
-        return None
-    source, target = (sources[0], targets[rank]) if sign > 0 else (sources[rank], targets[0])
-    return sign * rank if source.size and address_of(source) == address_of(target) else None
-
-
-def _overlap(sources: tuple[Array, ...], targets: tuple[Array, ...]) -> bool:
-    """Whether a target shares memory with any other block."""
-    spans = [
-        (address_of(block), block.nbytes, index >= len(sources))
-        for index, block in enumerate(sources + targets)
-        if block.size
-    ]
+        leading = spans[inputs:] if lead else spans[:inputs]
+        size_class = (sum(length for _, length in leading) // len(leading)).bit_length()
+    blocks = [(*span, index >= inputs) for index, span in enumerate(spans)]
+    shift, sign = None, _IN_PLACE.get(name.removesuffix("v"))
+    if sign and 0 < inputs < len(spans):
+        source, target = (0, 1 + rank) if sign > 0 else (rank, inputs)
+        if spans[source] == spans[target] and spans[source][1]:
+            shift = sign * rank
+            del blocks[source]
     used = written = 0
-    for begin, length, is_target in sorted(spans):
-        if begin < (used if is_target else written):
-            return True
+    for begin, length, is_output in sorted(block for block in blocks if block[1]):
+        if begin < (used if is_output else written):
+            return _Layout(None, True, size_class)
         used = max(used, begin + length)
-        written = begin + length if is_target else written
-    return False
+        written = begin + length if is_output else written
+    return _Layout(shift, False, size_class)

@@ -17,7 +17,7 @@ from ...comm.faults import Code
 from ...comm.group import Group
 from ...comm.job import Job
 from ...comm.signatures import digest
-from ...engine.segment import Life, Notice
+from ...engine.segment import Life
 from ...errors import RoundelError
 from ...launch import failures, world
 from . import rendezvous
@@ -51,6 +51,7 @@ class Membership:
         self._groups: set[Group] = set()
         self._pending: dict[Work, None] = {}
         self._sweep_in = 0
+        self._reason: str | None = None
         _memberships.append(self)
 
     def open(self, name: str, ranks: Sequence[int], timeout: float) -> Group:
@@ -99,8 +100,7 @@ class Membership:
 
     def end(self, error: BaseException | None) -> None:
         """Leave at exit, which `error` has brought about."""
-        if error and self._owns_job:
-            self.job.post(Notice.REASON, failures.reason_for(error).encode(errors="replace")[:1000])
+        self._reason = failures.reason_for(error) if error else None
         self._rank_0_has_store = False
         for group in list(self._groups):
             self.close(group, type(error).__name__ if error else None)
@@ -110,6 +110,8 @@ class Membership:
         self.watcher.stop(_LAST_CALLBACKS)
         if not self._owns_job:
             return
+        if self._reason:
+            self.job.fail(self._reason)
         try:
             # Lingering could hang a rank that is leaving because of an exception.
             self.job.finish(linger=False)

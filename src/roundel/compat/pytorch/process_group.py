@@ -14,7 +14,7 @@ from torch._C import _distributed_c10d as c10d
 from ...comm import messages
 from ...comm.collectives import variant
 from ...comm.group import Mode
-from . import collectives, functional, membership
+from . import collectives, functional, membership, shortcuts
 from .collectives import Tensors, only
 from .errors import FAILURES, for_torch
 from .overloads import in_full
@@ -27,25 +27,27 @@ _NO_TIME = timedelta(0)
 
 def _method(start: Callable[..., Tensors], kind: type, *depths: int) -> Any:
     """A collective that takes operands in `depths` lists each, and then options of this `kind`."""
+    count, shortcut = len(depths) + 1, getattr(shortcuts, start.__name__, None)
 
     def method(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> dist.Work:
-        if keywords or len(args) != len(depths) + 1 or type(args[-1]) is not kind:
+        if keywords or len(args) != count or type(args[-1]) is not kind:
             args = in_full(kind, depths, args, keywords)
         options = args[-1]
         limit = options.timeout
         if options.asyncOp or limit > _NO_TIME:
-            seconds = limit.total_seconds() if limit > _NO_TIME else None
-            work = self._start(start, args, seconds)
+            work = self._start(start, args, limit.total_seconds() if limit > _NO_TIME else None)
             if not options.asyncOp:
                 work.wait()
             return work
-        transfer, finished = Transfer(self._blocking), Finished()
+        finished = Finished()
         try:
-            finished._results = start(transfer, *args)
+            results = shortcut and shortcut(self._blocking, self._ranks, args)
+            if results is None:
+                results = start(transfer := Transfer(self._blocking), *args)
+                transfer.finish()
         except FAILURES as error:
             raise for_torch(error) from None
-        if transfer.after or transfer.last:
-            transfer.finish()
+        finished._results = results
         return finished
 
     return method
@@ -84,9 +86,10 @@ class ProcessGroupRoundel(dist.ProcessGroup):
             raise for_torch(error) from None
         self._blocking = variant(self._group, Mode.BLOCKING, sized=True)
         self._background = variant(self._group, Mode.NONBLOCKING, sized=True)
+        self._ranks: int = options.group_size
         self._name: str = options.group_id
         self._store = options.store
-        self._before_batch: set[Work] = set()
+        self._batch: list[Work] | None = None
         functional.install(ProcessGroupRoundel)
 
     allreduce = _method(collectives.allreduce, c10d.AllreduceOptions, 1)
@@ -141,12 +144,11 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         return self.recv(tensors, None, tag)
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._before_batch = set(self._membership.pending(self._group))
+        self._batch = []
 
     def _end_coalescing(self, device: torch.device) -> Work:
         """One work for all that has started since `_start_coalescing`."""
-        earlier, self._before_batch = self._before_batch, set()
-        works = [work for work in self._membership.pending(self._group) if work not in earlier]
+        works, self._batch = self._batch or [], None
         return self._start(_all_of, (works,), is_collective=False)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -178,6 +180,8 @@ class ProcessGroupRoundel(dist.ProcessGroup):
                 self._membership.track(work)
         if transfer.after or transfer.last:
             work.watch()
+        if self._batch is not None:
+            self._batch.append(work)
         return work
 
     # The base class asks its C++ backends for the rest, and this group has none.

@@ -14,23 +14,27 @@ from torch import Tensor
 from ...comm.arrays import Array
 
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
+_STRIDED = torch.strided
 
 
-def is_direct(tensor: Tensor) -> bool:
-    """Whether the tensor's values lie in order in this process's memory."""
-    return (
+def direct_array(tensor: Tensor) -> Array | None:
+    """As `array_of`, or None unless the tensor's values lie in order in this process's memory."""
+    if (
         (type(tensor) is Tensor or type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH)
         and tensor.is_cpu
-        and tensor.layout is torch.strided
+        and tensor.layout is _STRIDED
         and tensor.is_contiguous()
-        and not tensor.is_conj()
         and not tensor.is_neg()
-    )
+    ):
+        dtype = tensor.dtype
+        if not (dtype.is_complex and tensor.is_conj()):
+            return _array_at(tensor.data_ptr(), tensor.numel(), dtype)
+    return None
 
 
 def stand_in(tensor: Tensor) -> Tensor:
-    """An empty direct tensor of the same shape and dtype."""
-    if tensor.layout is not torch.strided:
+    """An empty contiguous CPU tensor of the same shape and dtype."""
+    if tensor.layout is not _STRIDED:
         raise TypeError(f"only all_reduce takes sparse tensors, and this one is {tensor.layout}")
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
 
@@ -42,7 +46,7 @@ def copy(target: Tensor, source: Tensor) -> Tensor:
 
 
 def array_of(tensor: Tensor) -> Array:
-    """A direct tensor's memory. The caller must keep the tensor for as long as it uses the array.
+    """A contiguous CPU tensor's memory. The caller must keep the tensor while it uses the array.
 
     `Tensor.numpy()` would forbid resizing the storage for good, and `fully_shard` frees its
     buffers that way. DLPack takes longer than a small collective.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...comm.arrays import Array
 from ...comm.collectives import Collectives
-from .tensors import array_of, copy, is_direct, stand_in
+from .tensors import array_of, copy, direct_array, stand_in
 
 
 class Transfer:
@@ -29,19 +29,21 @@ class Transfer:
         """Steps that need the results in their tensors."""
 
     def read(self, tensor: Tensor) -> Array:
-        if not is_direct(tensor):
+        if (array := direct_array(tensor)) is None:
             tensor = copy(stand_in(tensor), tensor)
+            array = array_of(tensor)
         self.kept.append(tensor)
-        return array_of(tensor)
+        return array
 
-    def write(self, tensor: Tensor, *, reads: bool = False, staged: bool = False) -> Array:
-        if staged or not is_direct(tensor):
+    def write(self, tensor: Tensor, reads: bool = False, staged: bool = False) -> Array:
+        if staged or (array := direct_array(tensor)) is None:
             original, tensor = tensor, stand_in(tensor)
             if reads:
                 copy(tensor, original)
             self.after.append(partial(copy, original, tensor))
+            array = array_of(tensor)
         self.kept.append(tensor)
-        return array_of(tensor)
+        return array
 
     def finish(self) -> None:
         for step in (*self.after, *self.last):

@@ -28,6 +28,7 @@ Future = torch.futures.Future[Any]
 class Finished(dist.Work):
     """A call that blocked, and went well."""
 
+    __slots__ = ("_results",)
     _results: list[Tensor]
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -131,12 +132,14 @@ class Work(Finished):
     def settle(self) -> None:
         """Wait for the end, note how it went, and complete the futures."""
         with self._lock:
-            if self._transfer:
-                self._conclude(self._transfer)
+            if transfer := self._transfer:
+                self._conclude(transfer)
         with self._futures_lock:
             futures, self._futures = self._futures, []
         for ended in futures:
             ended.set_result(None)
+        if transfer and isinstance(self._error, KeyboardInterrupt | SystemExit):
+            raise self._error
 
     def check_time(self) -> None:
         """End the requests if a future has been waiting for them for too long."""
