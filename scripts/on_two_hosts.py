@@ -48,11 +48,15 @@ class Hosts:
     ) -> list[str]:
         """The command that runs `words` with so many ranks on each host."""
         slots = (1, 1) if interleaved else ranks
+        return [*self.launcher(str(sum(ranks)), slots), shlex.join(map(str, words))]
+
+    def launcher(self, count: str, slots: Sequence[int] = (1, 1)) -> list[str]:
+        """The start of a command for `count` ranks. As with ssh, a shell reads what follows."""
         hosts = ",".join(f"{host}:{count}" for host, count in zip(ADDRESSES, slots, strict=True))
         launch = [
             *("env", *_VARIABLES, self._mpiexec, "-launcher", "ssh"),
             *("-launcher-exec", self._shell, "-iface", "eth0", "-hosts", hosts),
-            *("-n", sum(ranks), *words),
+            *("-n", count),
         ]
         return [str(self._shell), ADDRESSES[0], shlex.join(map(str, launch))]
 

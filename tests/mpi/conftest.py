@@ -1,10 +1,12 @@
 import os
+import runpy
 import shlex
 import shutil
 import sys
 import textwrap
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ranks import Pools
@@ -32,10 +34,28 @@ def launcher(route):
     return "env", *OPEN_MPI_SETTINGS, f"ROUNDEL_ROUTE={route}", MPIEXEC
 
 
+@pytest.fixture(scope="session")
+def two_hosts_script():
+    """benchmarks/two_hosts.py, if two hosts can be made here."""
+    found = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "two_hosts.py"))
+    if reason := sys.modules["on_two_hosts"].obstacle():
+        pytest.skip(reason)
+    return SimpleNamespace(**found)
+
+
 @pytest.fixture(scope="module")
-def routed():
-    """As the fixture `ranks`, but everything travels over MPI."""
-    pools = Pools(f"{shlex.join(launcher('mpi'))} -n {{n}}")
+def hosts(two_hosts_script):
+    with two_hosts_script.two_hosts() as hosts:
+        yield hosts
+
+
+@pytest.fixture(scope="module", params=["memory", pytest.param("tcp", marks=pytest.mark.slow)])
+def routed(request):
+    """As the fixture `ranks`, but everything travels over MPI, which uses either of two ways."""
+    words = *launcher("mpi"), "-n", "{n}"
+    if request.param == "tcp":
+        words = "env", "ROUNDEL_ROUTE=mpi", *request.getfixturevalue("hosts").launcher("{n}")
+    pools = Pools(shlex.join(words))
     yield pools.run
     pools.close()
 

@@ -1,10 +1,8 @@
 """Ranks on two hosts, which are network namespaces. The link's counters show what crossed it."""
 
-import runpy
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from jobs import sorted_lines
@@ -25,20 +23,6 @@ for turn, collective in enumerate(COLLECTIVES):
 near = [rank for rank, place in enumerate(comm._group.job.cluster.places) if place >= 0]
 os.write(1, f"{{comm.rank}} {{near}}\\n".encode())
 """
-
-
-@pytest.fixture(scope="module")
-def benchmark():
-    found = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks" / "two_hosts.py")))
-    if reason := sys.modules["on_two_hosts"].obstacle():
-        pytest.skip(reason)
-    return found
-
-
-@pytest.fixture(scope="module")
-def hosts(benchmark):
-    with benchmark.two_hosts() as hosts:
-        yield hosts
 
 
 @pytest.fixture
@@ -77,8 +61,8 @@ def test_only_what_is_for_the_other_host_crosses_the_link(run):
 
 
 @pytest.mark.parametrize("interleaved", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_large_allreduce_crosses_the_link_once(benchmark, hosts, interleaved):
-    for share in benchmark.link_volume(hosts, (4, 4), interleaved, calls=1):
+def test_a_large_allreduce_crosses_the_link_once(two_hosts_script, hosts, interleaved):
+    for share in two_hosts_script.link_volume(hosts, (4, 4), interleaved, calls=1):
         assert 1 < share <= 1.1
 
 
@@ -91,7 +75,7 @@ def test_an_exception_on_one_host_ends_the_other(run, jobs):
 
 
 @pytest.mark.slow
-def test_the_benchmark_prints_its_table_and_removes_its_hosts(benchmark, jobs):
+def test_the_benchmark_prints_its_table_and_removes_its_hosts(two_hosts_script, jobs):
     def namespaces():
         return subprocess.run(["ip", "netns"], capture_output=True, check=True).stdout.split()
 
