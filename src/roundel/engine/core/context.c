@@ -66,9 +66,8 @@ static void say_farewell(const rd_context *context, rd_link *link)
     rd_packet head = {.kind = RD_CLOSE, .context = context->id, .number = context->upcoming};
     head.signature = context->history[(context->upcoming - 1) % RD_HISTORY].signature;
     head.extent = context->history[(context->upcoming - 1) % RD_HISTORY].extent;
-    const rd_signature *text = &link->engine->texts[head.signature % RD_BUCKETS];
-    if (head.signature && text->hash == head.signature && link->life == RD_ALIVE &&
-        !context->farewells[link->rank].given)
+    const rd_signature *text = rd_own_signature(link->engine, head.signature);
+    if (text && link->life == RD_ALIVE && !context->farewells[link->rank].given)
         rd_link_define(link, text);
     rd_link_note(link, &head, NULL, 0);
 }

@@ -297,6 +297,8 @@ struct rd_engine {
     uint64_t cookie;
     rd_piece spare; /* scratch kept for the next operation */
     rd_signature texts[RD_BUCKETS];
+    rd_signature evicted[RD_HISTORY]; /* the latest to lose their place in `texts` */
+    uint32_t evictions;
     rd_context *contexts[RD_CONTEXT_BUCKETS];
 };
 
@@ -364,6 +366,8 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 void rd_match_early(rd_op *op);
 void rd_match_receive(rd_task *task);
 void rd_message_drop(rd_message *message);
+/* A signature that this rank has used lately, or NULL. */
+const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash);
 /* For a collective that needs a peer which has made the same call, and left. */
 rd_fault rd_disagreement_with_leaver(const rd_op *op, const rd_link *link);
 

@@ -29,6 +29,14 @@ void rd_message_drop(rd_message *message)
     free(message);
 }
 
+const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash)
+{
+    const rd_signature *known = &engine->texts[hash % RD_BUCKETS];
+    for (int i = 0; i < RD_HISTORY && known->hash != hash; i++)
+        known = &engine->evicted[i];
+    return hash && known->hash == hash ? known : NULL;
+}
+
 static void copy_text(char *into, const rd_signature *known, uint64_t hash)
 {
     if (known && known->hash == hash)
@@ -45,10 +53,10 @@ static rd_fault disagreement(const rd_link *link, const rd_packet *packet, uint6
     fault.extents[0] = packet->extent;
     fault.extents[1] = extent;
     /* A peer's text may not have come, but we know it if we have made such a call. */
-    copy_text(fault.texts[0], &engine->texts[packet->signature % RD_BUCKETS], packet->signature);
+    copy_text(fault.texts[0], rd_own_signature(engine, packet->signature), packet->signature);
     copy_text(fault.texts[0], link->texts ? &link->texts[packet->signature % RD_TEXTS] : NULL,
               packet->signature);
-    copy_text(fault.texts[1], &engine->texts[signature % RD_BUCKETS], signature);
+    copy_text(fault.texts[1], rd_own_signature(engine, signature), signature);
     return fault;
 }
 

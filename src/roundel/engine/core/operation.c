@@ -52,8 +52,10 @@ void rd_op_enter(rd_op *op)
     context->users++;
     op->entered = true;
     rd_signature *known = &engine->texts[op->signature->hash % RD_BUCKETS];
-    if (known->hash != op->signature->hash)
+    if (known->hash != op->signature->hash) {
+        engine->evicted[engine->evictions++ % RD_HISTORY] = *known;
         *known = *op->signature;
+    }
     if (!op->program)
         return;
     op->number = context->upcoming++;
