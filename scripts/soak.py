@@ -99,14 +99,15 @@ def program(world, seed, victims):
     """`victims` gives, for each, the size of the communicator at which its fuse is lit."""
     faulthandler.dump_traceback_later(HANG)
     own, fuse = random.Random(f"{seed} {world.rank}"), victims.get(world.rank, 0)
-    comm, done = world, Counter()
+    comm, done, last_size = world, Counter(), world.size - len(victims)
     while True:
-        if comm.size <= fuse:
-            signal_after(own.random() ** 2 / 10, signal.SIGKILL)
-            fuse = 0
         shared = random.Random(f"{seed} {done['shrinks']}")
+        quiet = shared.choice([0, 2, 10])
         try:
-            for _ in range(20) if comm.size == world.size - len(victims) else itertools.count():
+            for index in range(10) if comm.size == last_size else itertools.count():
+                if comm.size <= fuse and index == quiet:
+                    signal_after(own.random() ** 2 / 30, signal.SIGKILL)
+                    fuse = 0
                 step(comm, shared, own)
                 done["steps"] += 1
             return comm.allgather(world.rank).tolist(), done
@@ -119,8 +120,8 @@ def program(world, seed, victims):
 def job(seed):
     """Run one job, check how it ended, and count what happened in it."""
     choose = random.Random(seed)
-    size, keep_going = choose.randint(2, 8), choose.random() < 0.85
-    doomed = choose.sample(range(size), choose.randint(size // 2, size - 1) if keep_going else 1)
+    size, keep_going = choose.randint(2, 12), choose.random() < 0.9
+    doomed = choose.sample(range(size), max(1, size - choose.randint(1, 3)) if keep_going else 1)
     # Some are lit together, so that one dies while the others shrink.
     victims = {rank: size - index + choose.randint(0, 1) for index, rank in enumerate(doomed)}
     try:
