@@ -56,6 +56,7 @@ from .compat.mpi.errors import Error as _Error
 from .compat.mpi.graphs import Compute_dims
 from .compat.mpi.groups import GROUP_EMPTY, GROUP_NULL, Group
 from .compat.mpi.info import INFO_ENV, INFO_NULL, Info
+from .compat.mpi.matched import MESSAGE_NO_PROC, MESSAGE_NULL, Message
 from .compat.mpi.memory import (
     BOTTOM,
     BUFFER_AUTOMATIC,
@@ -64,7 +65,6 @@ from .compat.mpi.memory import (
     BufferAutomaticType,
     InPlaceType,
 )
-from .compat.mpi.messages import MESSAGE_NO_PROC, MESSAGE_NULL, Message
 from .compat.mpi.named import *
 from .compat.mpi.ops import (
     BAND,

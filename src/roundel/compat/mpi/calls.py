@@ -17,7 +17,7 @@ from .cores import CommBase, Core
 from .errors import mismatch
 from .info import INFO_NULL, Info
 from .pending import Pending
-from .requests import Prequest, Request
+from .requests import Prequest, Request, request_for
 from .specs import Block, Table
 from .transfers import BLOCKING, NONBLOCKING, PERSISTENT
 
@@ -94,7 +94,7 @@ def in_mode(mode: Mode, start: Callable[..., object], core: Core, *args: Any, **
     except MismatchError as found:
         raise mismatch(found) from None
     if mode is not BLOCKING:
-        return (Prequest if mode is PERSISTENT else Request)._of(call.pending(request))
+        return request_for(call.pending(request))
     for step in call.after:
         step()
     return None

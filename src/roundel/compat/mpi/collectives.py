@@ -6,7 +6,8 @@ what it can't take before it sends anything, and then the general way takes over
 
 from __future__ import annotations
 
-from numpy import ndarray
+from collections.abc import Callable
+from typing import Any
 
 from ...errors import MismatchError
 from . import movers, reductions
@@ -15,23 +16,28 @@ from .cores import CommBase
 from .errors import mismatch
 from .memory import IN_PLACE
 from .ops import SUM, Op
-from .specs import Spec
+from .pending import Pending
+from .requests import Request, request_for
+from .specs import Spec, bare
+from .transfers import NONBLOCKING
+
+_REFUSED = object()
 
 
 class Collectives(CommBase):
     _barrier, Ibarrier, Barrier_init = modes(movers.barrier)
     _bcast, Ibcast, Bcast_init = modes(movers.bcast)
-    Gather, Igather, Gather_init = modes(movers.gather)
+    _gather, Igather, Gather_init = modes(movers.gather)
     Gatherv, Igatherv, Gatherv_init = modes(movers.gatherv)
-    Scatter, Iscatter, Scatter_init = modes(movers.scatter)
+    _scatter, Iscatter, Scatter_init = modes(movers.scatter)
     Scatterv, Iscatterv, Scatterv_init = modes(movers.scatterv)
     _allgather, Iallgather, Allgather_init = modes(movers.allgather)
     Allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
     _alltoall, Ialltoall, Alltoall_init = modes(movers.alltoall)
     Alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
     Alltoallw, Ialltoallw, Alltoallw_init = modes(movers.alltoallw)
-    Reduce, Ireduce, Reduce_init = modes(reductions.reduce)
-    _allreduce, Iallreduce, Allreduce_init = modes(reductions.allreduce)
+    _reduce, Ireduce, Reduce_init = modes(reductions.reduce)
+    _allreduce, _iallreduce, Allreduce_init = modes(reductions.allreduce)
     Reduce_scatter, Ireduce_scatter, Reduce_scatter_init = modes(reductions.reduce_scatter)
     Reduce_scatter_block, Ireduce_scatter_block, Reduce_scatter_block_init = modes(
         reductions.reduce_scatter_block
@@ -46,47 +52,73 @@ class Collectives(CommBase):
     barrier = Barrier
 
     def Bcast(self, buf: Spec, root: int = 0) -> None:
-        if type(buf) is ndarray:
-            try:
-                self._core.blocking.bcast(buf, root=root)
-                return
-            except MismatchError as found:
-                raise mismatch(found) from None
-            except (TypeError, ValueError):
-                pass
-        self._bcast(buf, root)
+        x = bare(buf)
+        if x is None or _attempt(self._core.blocking.bcast, x, root=root) is _REFUSED:
+            self._bcast(buf, root)
+
+    def Gather(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> None:
+        core = self._core
+        x, out = bare(sendbuf), bare(recvbuf, core.size)
+        direct = x is not None and (out is not None or root != core.rank) and not core.inter
+        if not direct or _attempt(core.blocking.gather, x, out, root=root) is _REFUSED:
+            self._gather(sendbuf, recvbuf, root)
+
+    def Scatter(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> None:
+        core = self._core
+        x, out = bare(sendbuf, core.size), bare(recvbuf)
+        direct = out is not None and (x is not None or root != core.rank) and not core.inter
+        if not direct or _attempt(core.blocking.scatter, x, out, root=root) is _REFUSED:
+            self._scatter(sendbuf, recvbuf, root)
 
     def Allgather(self, sendbuf: Spec, recvbuf: Spec) -> None:
-        if type(sendbuf) is type(recvbuf) is ndarray:
-            try:
-                self._core.blocking.allgather(sendbuf, recvbuf)
-                return
-            except MismatchError as found:
-                raise mismatch(found) from None
-            except (TypeError, ValueError):
-                pass
-        self._allgather(sendbuf, recvbuf)
+        core = self._core
+        x, out = bare(sendbuf), bare(recvbuf, core.partners)
+        if x is None or out is None or _attempt(core.blocking.allgather, x, out) is _REFUSED:
+            self._allgather(sendbuf, recvbuf)
 
     def Alltoall(self, sendbuf: Spec, recvbuf: Spec) -> None:
-        x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
-        if type(x) is type(recvbuf) is ndarray:
-            try:
-                self._core.blocking.alltoall(x, recvbuf)
-                return
-            except MismatchError as found:
-                raise mismatch(found) from None
-            except (TypeError, ValueError):
-                pass
-        self._alltoall(sendbuf, recvbuf)
+        core = self._core
+        out = bare(recvbuf, core.partners)
+        x = out if sendbuf is IN_PLACE and not core.inter else bare(sendbuf, core.partners)
+        if x is None or out is None or _attempt(core.blocking.alltoall, x, out) is _REFUSED:
+            self._alltoall(sendbuf, recvbuf)
+
+    def Reduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM, root: int = 0) -> None:
+        core, ufunc = self._core, type(op) is Op and op._core.ufunc
+        x, out = bare(sendbuf), bare(recvbuf)
+        direct = (
+            ufunc and x is not None and (out is not None or root != core.rank) and not core.inter
+        )
+        if not direct or _attempt(core.blocking.reduce, x, out, op=ufunc, root=root) is _REFUSED:
+            self._reduce(sendbuf, recvbuf, op, root)
 
     def Allreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> None:
-        x = recvbuf if sendbuf is IN_PLACE and not self._core.inter else sendbuf
-        if type(x) is type(recvbuf) is ndarray and type(op) is Op and (ufunc := op._core.ufunc):
-            try:
-                self._core.blocking.allreduce(x, recvbuf, op=ufunc)
+        core, out = self._core, bare(recvbuf)
+        x = out if sendbuf is IN_PLACE and not core.inter else bare(sendbuf)
+        if x is not None and out is not None and type(op) is Op and (ufunc := op._core.ufunc):
+            try:  # `_attempt` written out, since passing on a keyword shows in a short call
+                core.blocking.allreduce(x, out, op=ufunc)
                 return
             except MismatchError as found:
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
         self._allreduce(sendbuf, recvbuf, op)
+
+    def Iallreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> Request:
+        core, out = self._core, bare(recvbuf)
+        x = out if sendbuf is IN_PLACE and not core.inter else bare(sendbuf)
+        if x is not None and out is not None and type(op) is Op and (ufunc := op._core.ufunc):
+            request = _attempt(core.collectives(NONBLOCKING).allreduce, x, out, op=ufunc)
+            if request is not _REFUSED:
+                return request_for(Pending(request))
+        return self._iallreduce(sendbuf, recvbuf, op)
+
+
+def _attempt(collective: Callable[..., Any], *args: object, **named: object) -> Any:
+    try:
+        return collective(*args, **named)
+    except MismatchError as found:
+        raise mismatch(found) from None
+    except (TypeError, ValueError):
+        return _REFUSED

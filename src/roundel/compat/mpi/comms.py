@@ -17,7 +17,8 @@ from .errors import error
 from .groups import Group
 from .handles import integers, text
 from .info import INFO_NULL, Info
-from .messages import Messages, ObjectMessages
+from .messages import Messages
+from .object_messages import ObjectMessages
 from .objects import Fold, ObjectCollectives
 from .ops import SUM
 from .pending import Pending

@@ -19,7 +19,7 @@ from ...comm.messages import MAX_TAG
 from ...comm.signatures import digest
 from ...launch.world import world
 from . import constants
-from .constants import ERR_COMM, ERR_RANK, ERR_ROOT, PROC_NULL, ROOT, UNDEFINED
+from .constants import ERR_COMM, ERR_ROOT, PROC_NULL, ROOT, UNDEFINED
 from .errors import Get_error_string, error, last_used_code
 from .groups import Group, compare
 from .handles import Handle, Labelled, LabelledHandle
@@ -74,10 +74,14 @@ class Core(Labelled):
         self.partners = len(group.partners)
         self.first_partner = group.partners.start
         self.inter = bool(group.setting.first_group)
-        self.blocking = variant(group, Mode.BLOCKING, flat=True)
+        self._variants: dict[tuple[Mode, str], Collectives[Any]] = {}
+        self.blocking = self.collectives(Mode.BLOCKING)
 
     def collectives(self, mode: Mode, label: str = "") -> Collectives[Any]:
-        return variant(self.group, mode, flat=True, label=label)
+        found = self._variants.get((mode, label))
+        if found is None:
+            found = self._variants[mode, label] = variant(self.group, mode, flat=True, label=label)
+        return found
 
     def lock(self, key: Hashable) -> threading.Lock:
         """Keeps threads from interleaving the calls that make up one lower-case collective."""
@@ -93,12 +97,6 @@ class Core(Labelled):
     def members(self, remote: bool = False) -> list[int]:
         indices = self.group.partners if remote else self.group.local
         return list(self.group.members[indices.start : indices.stop])
-
-    def peer(self, rank: int, what: str) -> int:
-        """The index in the engine's group of a source or a destination."""
-        if not 0 <= index(rank) < self.partners:
-            raise error(ERR_RANK, f"{what} is {rank}, but the ranks are 0 to {self.partners - 1}")
-        return rank + self.first_partner
 
     def role(self, root: int) -> tuple[groups.Root, bool, bool]:
         """The root as `comm` names it, whether it is this rank, and whether it trades with this."""
@@ -220,8 +218,9 @@ class CommBase(LabelledHandle[Core], null="COMM_NULL", invalid=ERR_COMM):
 
 
 def abort(code: int) -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+    with suppress(OSError, ValueError, AttributeError):  # the streams may be closed, or None
+        sys.stdout.flush()
+    with suppress(OSError, ValueError):
+        print(f"rank {world().rank} called Abort({code})", file=sys.stderr, flush=True)
     world()._group.job.fail(f"called Abort({code})")
     os._exit(code % 256 or 1)

@@ -104,7 +104,9 @@ def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
     choices = [] if rest or left < 1 else list(_factorings(left, lengths.count(0), left))
     if not choices or min(lengths, default=0) < 0:
         raise error(ERR_DIMS, f"{nnodes} ranks can't make a grid of {lengths}")
-    best = iter(min(choices, key=lambda c: (c[0] - c[-1], sum(n * n for n in c)) if c else ()))
+    best = iter(
+        min(choices, key=lambda c: (c[0] - c[-1], -c[-1], sum(n * n for n in c)) if c else ())
+    )
     return [length or next(best) for length in lengths]
 
 

@@ -156,8 +156,10 @@ class Handle(Generic[C]):
     def f2py(cls, arg: int) -> Self:
         return cls.fromint(arg)
 
-    py2f = toint
-    handle = property(toint)
+    def py2f(self) -> int:
+        return self.toint()
+
+    handle = property(py2f)
 
 
 def _copy(kind: type[H], original: H) -> H:

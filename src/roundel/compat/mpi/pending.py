@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 from ...comm.requests import wait_any
@@ -17,6 +16,8 @@ from .status import NO_ENVELOPE, Envelope, Status
 Steps = Sequence[Callable[[], object]]
 FROM_NOBODY = (PROC_NULL, ANY_TAG, 0)
 _PAUSE = 0.0002
+_UNWATCHED = 0.002
+"""Seconds of a wait before it is worth looking for a deadlock."""
 
 
 class Pending:
@@ -24,6 +25,8 @@ class Pending:
 
     envelope: Envelope = NO_ENVELOPE
     cancelled = False
+    numbered = False
+    """Whether the table of handles has this, which is too rare to look up for every request."""
     before: Steps = ()
     after: Steps = ()
 
@@ -80,28 +83,33 @@ class Pending:
 
 class Sending(Pending):
     def outcome(self, status: Status | None) -> None:
-        with suppress(MismatchError):  # in MPI only the receiver hears that a message didn't fit
-            super().outcome(status)
+        if self.request is not None:
+            try:  # noqa: SIM105 - `suppress` would cost as much as the message
+                self.request.wait()
+            except MismatchError:
+                pass  # in MPI only the receiver hears that a message didn't fit
+        if status is not None:
+            status._fill(NO_ENVELOPE)
 
 
 class Receiving(Pending):
-    envelope = FROM_NOBODY
-    first_partner = 0
-    """The index in the engine's group of the source that the program calls 0."""
-
     def outcome(self, status: Status | None) -> Any:
-        request, result, envelope = self.request, None, self.envelope
-        if self.cancelled:
+        request = self.request
+        if self.cancelled or request is None:
             self.ended()
-            envelope = NO_ENVELOPE
-        elif request is not None:
-            try:
-                result = request.wait()
-            except MismatchError as found:
-                raise mismatch(found) from None
-            envelope = request._source - self.first_partner, request._tag, request._received
+            if status is not None:
+                status._fill(NO_ENVELOPE if self.cancelled else FROM_NOBODY, self.cancelled)
+            return None
+        if request._running and _from_anyone(request):
+            # `wait` gives up once all other ranks have left, but this one may still send to itself.
+            wait_for_any([self])
+        try:
+            result = request.wait()
+        except MismatchError as found:
+            raise mismatch(found) from None
         if status is not None:
-            status._fill(envelope, self.cancelled)
+            source = request._source - request._group.partners.start
+            status._fill((source, request._tag, request._received))
         return result
 
     def cancel(self) -> None:
@@ -218,12 +226,20 @@ class Generalised(Pending):
             call_back(callback, *arguments)
 
 
+def _from_anyone(request: Any) -> bool:
+    *_, peer, _ = request._call()
+    return bool(peer < 0)
+
+
 def wait_for_any(pending: Sequence[Pending]) -> None:
     """Return once one of these has ended."""
     while not any(each.ended() for each in pending):
         awaited = [each.awaited() for each in pending]
         if None in awaited:  # that one needs another thread of the program
             time.sleep(_PAUSE)
+            continue
+        awaited[0]._group.job.engine.wait_any(tuple(awaited), _UNWATCHED, False)
+        if not all(request._running for request in awaited):
             continue
         try:
             wait_any(awaited)

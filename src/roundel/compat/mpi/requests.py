@@ -23,6 +23,11 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
     def _active(self) -> bool:
         return self._core is not self._null and self._core.active
 
+    def toint(self) -> int:
+        if self:
+            self._core.numbered = True
+        return super().toint()
+
     def _finish(self, status: Status | None) -> Any:
         """Wait, and leave the request null or inactive, even if it has failed."""
         core = self._core
@@ -31,8 +36,10 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         try:
             return core.outcome(status)
         finally:
-            if not core.persistent:
+            if core.numbered and not core.persistent:
                 self._forget()
+            elif not core.persistent:
+                self._core = self._null
             core.retire()
 
     def _look(self, status: Status | None) -> None:
@@ -219,6 +226,13 @@ class Grequest(Request):
             raise error(ERR_REQUEST, "this request is not from Grequest.Start")
         self._core.result = obj
         self._core.complete.set()
+
+
+def request_for(core: Pending) -> Request:
+    """`Request._of`, less the detour through `__new__` that only subclasses need."""
+    request = object.__new__(Prequest if core.persistent else Request)
+    request._core = core
+    return request
 
 
 REQUEST_NULL = Request._predefine("REQUEST_NULL")

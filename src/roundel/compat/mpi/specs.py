@@ -7,6 +7,7 @@ from operator import index
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from ...comm.arrays import Array
 from ...engine._packing import view
@@ -99,6 +100,21 @@ class Block:
                 f"but the buffer has {len(self.memory)}",
                 TooShort,
             )
+
+
+def bare(spec: Spec, blocks: int = 1) -> Array | None:
+    """The array, if the specification says nothing that the array doesn't say itself."""
+    if type(spec) is ndarray:
+        return spec
+    if type(spec) not in _LISTS or not 2 <= len(spec) <= 3:
+        return None
+    array, datatype = spec[0], spec[-1]
+    if type(array) is not ndarray or type(datatype) is not Datatype:
+        return None
+    if datatype._core is Datatype._null or datatype._core.dtype is not array.dtype:
+        return None
+    whole = len(spec) == 2 or (type(spec[1]) is int and spec[1] * blocks == array.size)
+    return array if whole else None
 
 
 def block_of(spec: Spec, writable: bool, blocks: int = 1) -> Block:
@@ -258,7 +274,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _table(values: Any, blocks: int, what: str) -> list[int]:
-    return integers(values.tolist() if type(values) is np.ndarray else values, blocks, what)
+    return integers(values.tolist() if type(values) is ndarray else values, blocks, what)
 
 
 def _check_counts(counts: list[int]) -> None:

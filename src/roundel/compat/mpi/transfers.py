@@ -10,19 +10,20 @@ import numpy as np
 from ...comm.arrays import Array
 from ...comm.group import Mode
 from ...comm.messages import BYTES, MAX_TAG, Flag
+from ...engine._packing import view_of_numbers
 from ...errors import MismatchError
 from ...schedule.steps import RECV, SEND
-from .constants import ANY_SOURCE, ANY_TAG, ERR_TAG, PROC_NULL
+from .constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
 from .cores import Core
 from .errors import error, mismatch
 from .pending import Pending, Receiving, Sending
-from .specs import Block, Spec, block_of
+from .specs import Block, Spec, bare, block_of
 
 # Looking a member up in its enum costs a good part of a short message's time.
 BLOCKING, NONBLOCKING, PERSISTENT = Mode
 STANDARD, SYNCHRONOUS, ALLOCATES, PEEKS = Flag.NONE, Flag.SYNCHRONOUS, Flag.ALLOCATES, Flag.PEEKS
 _MAY_BE_SHORT = Flag.MAY_BE_SHORT
-_ANY = -1
+_ANY = ANY_TAG  # the engine's wildcard for a source too
 
 
 def post_send(
@@ -32,11 +33,11 @@ def post_send(
     group = core.group
     if dest == PROC_NULL:
         return None
-    peer = core.peer(dest, "dest")
+    if not (0 <= dest < core.partners and 0 <= tag <= MAX_TAG):
+        check_envelope(core, dest, tag)
+    peer = dest + core.first_partner
     try:
-        return group.message(
-            mode, BYTES, SEND, (data,), peer, checked(tag), flags, None, None, None
-        )
+        return group.message(mode, BYTES, SEND, (data,), peer, tag, flags, None, None, None)
     except MismatchError:  # in MPI only the receiver hears that a message didn't fit
         return None
 
@@ -53,18 +54,20 @@ def post_receive(
     group = core.group
     if source == PROC_NULL:
         return None
-    peer = _ANY if source == ANY_SOURCE else core.peer(source, "source")
-    wanted = _ANY if tag == ANY_TAG else checked(tag)
+    if not ((0 <= source < core.partners or source == ANY_SOURCE) and ANY_TAG <= tag <= MAX_TAG):
+        check_envelope(core, 0 if source == ANY_SOURCE else source, 0 if tag == ANY_TAG else tag)
+    peer = _ANY if source == ANY_SOURCE else source + core.first_partner
     try:
-        return group.message(mode, BYTES, RECV, arrays, peer, wanted, flags, None, None, after)
+        return group.message(mode, BYTES, RECV, arrays, peer, tag, flags, None, None, after)
     except MismatchError as found:
         raise mismatch(found) from None
 
 
-def checked(tag: int) -> int:
-    if not 0 <= index(tag) <= MAX_TAG:
+def check_envelope(core: Core, rank: int, tag: int) -> None:
+    if rank != PROC_NULL and not 0 <= index(rank) < core.partners:
+        raise error(ERR_RANK, f"there is no rank {rank}; the ranks are 0 to {core.partners - 1}")
+    if rank != PROC_NULL and not 0 <= index(tag) <= MAX_TAG:
         raise error(ERR_TAG, f"tag is {tag}, but tags run from 0 to {MAX_TAG}")
-    return tag
 
 
 def block_for(peer: int, spec: Spec, writable: bool) -> Block:
@@ -72,13 +75,17 @@ def block_for(peer: int, spec: Spec, writable: bool) -> Block:
     return _NO_BLOCK if peer == PROC_NULL else block_of(spec, writable)
 
 
-def sending(
-    core: Core, mode: Mode, spec: Spec, dest: int, tag: int, flags: Flag = STANDARD
-) -> Pending:
+def outgoing(dest: int, spec: Spec) -> Array:
+    """The bytes of a message that is sent once."""
+    data = view_of_numbers(bare(spec))
+    return block_for(dest, spec, False).contiguous() if data is None else data
+
+
+def sending_again(core: Core, spec: Spec, dest: int, tag: int, flags: Flag = STANDARD) -> Pending:
     block = block_for(dest, spec, False)
     data = block.contiguous()
-    pending = Sending(post_send(core, mode, data, dest, tag, flags), mode is PERSISTENT)
-    if mode is PERSISTENT and block.array is None:
+    pending = Sending(post_send(core, PERSISTENT, data, dest, tag, flags), True)
+    if block.array is None:
         pending.before = [lambda: block.pack(data)]
     return pending
 
@@ -93,23 +100,31 @@ def buffering(core: Core, mode: Mode, spec: Spec, dest: int, tag: int) -> Pendin
     return pending
 
 
-def receiving(core: Core, mode: Mode, block: Block, source: int, tag: int) -> Receiving:
-    """In blocking mode this has ended, and has no envelope."""
-    array, after = block.array, None
-    if array is None:
-        scratch = array = np.empty(block.nbytes, np.uint8)
-        mode = mode or NONBLOCKING
+def receive_into(core: Core, mode: Mode, spec: Spec, source: int, tag: int) -> Any:
+    """The engine's request, or None if there is nothing to wait for."""
+    array = view_of_numbers(bare(spec))
+    if array is None or not array.flags.writeable:
+        block = block_for(source, spec, True)
+        if block.array is None:
+            return _receive_packed(core, mode, block, source, tag)
+        array = block.array
+    return post_receive(core, mode, (array,), source, tag, _MAY_BE_SHORT)
 
-        def after(_: object) -> None:  # the engine runs this even if the request was freed
-            block.unpack(scratch[: request._received])
 
-    request = post_receive(core, mode, (array,), source, tag, _MAY_BE_SHORT, after)
-    return _receiving(core, request, mode is PERSISTENT)
+def _receive_packed(core: Core, mode: Mode, block: Block, source: int, tag: int) -> Any:
+    packed = np.empty(block.nbytes, np.uint8)
+    mode = NONBLOCKING if mode is BLOCKING else mode  # only a request tells how much came
+
+    def unpack(_: object) -> None:  # the engine runs this even if the program frees the request
+        block.unpack(packed[: request._received])
+
+    request = post_receive(core, mode, (packed,), source, tag, _MAY_BE_SHORT, unpack)
+    return request
 
 
 def probing(core: Core, source: int, tag: int, flags: Flag) -> Receiving:
     """A receive without a buffer, which either allocates one or only peeks."""
-    return _receiving(core, post_receive(core, NONBLOCKING, (), source, tag, flags), False)
+    return Receiving(post_receive(core, NONBLOCKING, (), source, tag, flags))
 
 
 def matches_now(pending: Receiving) -> bool:
@@ -117,12 +132,6 @@ def matches_now(pending: Receiving) -> bool:
     if not pending.ended():
         pending.cancel()
     return not pending.cancelled
-
-
-def _receiving(core: Core, request: Any, persistent: bool) -> Receiving:
-    pending = Receiving(request, persistent)
-    pending.first_partner = core.first_partner
-    return pending
 
 
 _NO_BLOCK = block_of(b"", False)

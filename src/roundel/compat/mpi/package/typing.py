@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from roundel.MPI import BottomType, InPlaceType
+from roundel.compat.mpi.memory import BottomType, InPlaceType
 
 Bottom = BottomType | None
 InPlace = InPlaceType | None
