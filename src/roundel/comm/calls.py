@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ _ABSENT = (None, None, None)
 
 
 class Description(ShapeRule):
-    """Works out the calls of one collective with one root. It keeps nothing of a call.
+    """Works out the calls of one collective with one root. It keeps no caller's array.
 
     `x` and `out` are ignored on a rank that has no such side.
     """
@@ -56,6 +56,8 @@ class Description(ShapeRule):
         self._fixed = collective, style.label or collective, self.setting, style.persistent
         # A repeat knows the root by its identity, so it must be of a type that can't change.
         self._may_repeat = not self.inter and isinstance(root, int | np.integer)
+        self.checked: tuple[object, Array] = None, np.empty(0)
+        """For sizes.py: how the last good arguments looked, and what it sends for them."""
 
     def call(
         self,
@@ -83,7 +85,7 @@ class Description(ShapeRule):
         staging = Staging(self.definition.reduces, self.style.persistent)
         shift = self._stage(staging, source, target, row_bytes)
         if operator and operator.mean and target:
-            staging.after.insert(0, self._division(target.array))
+            staging.after.insert(0, partial(_divide, target.array, self._operand_count))
         plan = self._plan(
             algorithm,
             None if self.style.flat and not operator else dtype,
@@ -97,7 +99,6 @@ class Description(ShapeRule):
             and row_bytes > 0
             and not staging.used
             and (operator is None or operator.elementwise)
-            and (shift is None or self.name != "alltoallv")
             and self._is_plain(x, out)
         )
         before, after = staging.hooks(result, unwraps)
@@ -184,9 +185,13 @@ class Description(ShapeRule):
                 return shift
         return None
 
-    def _division(self, total: Array) -> Callable[[], object]:
-        count = len(self.definition.delivers(self.setting, self.style.group.index, 0)[0])
-        return partial(np.divide, total, count, out=total, casting="unsafe")
+    @cached_property
+    def _operand_count(self) -> int:
+        return len(self.definition.delivers(self.setting, self.style.group.index, 0)[0])
+
+
+def _divide(total: Array, count: int) -> None:
+    np.divide(total, count, out=total, casting="unsafe")
 
 
 def _given(operand: Operand | None) -> tuple[Any, Any, Any]:

@@ -188,6 +188,14 @@ static bool cut_output(const Plan *plan, cuts *side, PyObject *const *given, con
 
 static bool overlap_as_planned(const Plan *plan, const cuts sides[2], const rd_piece arrays[2])
 {
+    if (plan->in_place && plan->uneven[0] && plan->uneven[1]) {
+        bool same = true;
+        for (int32_t i = 0; same && i < sides[0].count; i++) {
+            rd_piece a = sides[0].blocks[i], b = sides[1].blocks[i];
+            same = a.bytes == b.bytes && (!a.bytes || a.address == b.address);
+        }
+        return same;
+    }
     if (plan->in_place) {
         int32_t first = plan->shift < 0 ? -plan->shift : 0;
         const rd_piece *input = &sides[0].blocks[first];
