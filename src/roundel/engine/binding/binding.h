@@ -74,6 +74,7 @@ typedef struct {
     rd_piece pieces[2]; /* the arrays' memory, if `reusable` */
     bool reusable;      /* bind_repeat bound the operation, so it can serve as the plan's spare */
     int waiters;
+    bool started;            /* at least once, so that `result` may hold something */
     bool active;             /* it was started, and its end has not been dealt with */
     bool let_go;             /* the caller has its arrays back, so only a wait may write to them */
     unsigned long concluder; /* the thread that is dealing with its end, or 0 */

@@ -99,7 +99,7 @@ PyObject *outcome_of(Request *self)
     if (PyList_GET_SIZE(engine_of(self)->orphans))
         sweep_orphans(engine_of(self));
     if (!self->error || self->error == Py_None)
-        return Py_NewRef(self->result ? self->result : Py_None);
+        return Py_NewRef(self->result && self->started ? self->result : Py_None);
     PyErr_SetObject((PyObject *)Py_TYPE(self->error), self->error);
     return NULL;
 }

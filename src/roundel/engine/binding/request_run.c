@@ -129,7 +129,7 @@ static bool start(Request *self)
         rd_op_enter(op);
     rd_attend(core);
     rd_op_start(op);
-    self->active = true;
+    self->active = self->started = true;
     return true;
 }
 
