@@ -214,6 +214,27 @@ def test_equal_records_match_however_they_were_made(ranks):
     ranks(2, equal_records)
 
 
+def alltoallv_in_place_and_nearly(comm):
+    """Calls that look alike, where the blocks coincide only sometimes."""
+    rank, apart = comm.rank, np.zeros(8, int)
+    for displs, recv_displs in [([0, 4], [0, 4]), ([0, 4], [0, 3]), ([1, 5], [1, 5])] * 2:
+        for own, other in (2, 3), (0, 3), (1, 0):
+            for in_place in True, False:
+                counts = [other, own] if rank else [own, other]
+                x = np.arange(8) + 10 * rank
+                out = x if in_place else apart
+                expected = out.copy()
+                for source in 0, 1:
+                    block = np.arange(counts[source]) + displs[rank] + 10 * source
+                    expected[recv_displs[source] :][: len(block)] = block
+                tables = {"displs": displs, "recv_counts": counts, "recv_displs": recv_displs}
+                same(comm.alltoallv(x, counts, out, **tables), expected)
+
+
+def test_repeated_alltoallv_in_place(ranks):
+    ranks(2, alltoallv_in_place_and_nearly)
+
+
 def many_axes(comm):
     for axes in 6, 7, 8, 20, 7, 6:
         x = np.full((2, *[1] * (axes - 2), 2), comm.rank + 1)
@@ -309,6 +330,8 @@ def sizes_left_out(comm, mode):
         same(call("scatterv", *data, out, root=turn), x)
         records = np.arange(6 * (turn + 1)).astype(PADDED).reshape(3, 2, -1)
         same(call("scatter", records if rank == turn else None, root=turn), records[rank, None])
+        wide = np.ones(3, [(f"field {index}", "u1") for index in range(40)])  # a long description
+        same(call("scatter", wide if rank == turn else None, root=turn), wide[:1])
 
 
 @pytest.mark.parametrize("persistent", [False, True])

@@ -1,5 +1,6 @@
 """What `op=` and `algorithm=` may be."""
 
+import weakref
 from functools import reduce
 
 import ml_dtypes
@@ -59,6 +60,22 @@ def names(comm):
 
 def test_names(ranks):
     assert ranks(3, names) == [[[6, -12], [6, -64], [1, -4], [3, -4], [2, -4]]] * 3
+
+
+def functions(comm):
+    def scaled_by(factor):
+        return lambda a, b: factor * a + b
+
+    assert comm.allreduce([comm.rank + 1], op=np.frompyfunc(lambda a, b: 10 * a + b, 2, 1)) == 12
+    for factor in 10, 100:  # the same code, in a new function
+        op = scaled_by(factor)
+        assert comm.allreduce(comm.rank + 1, op=op) == factor + 2
+        alive, op = weakref.ref(op), None
+        assert alive() is None
+
+
+def test_functions_are_neither_confused_nor_kept(ranks):
+    ranks(2, functions)
 
 
 def matrices(comm):

@@ -89,6 +89,7 @@ def bad_calls():
     stuck = np.lib.stride_tricks.as_strided(ones(1), (6,), (0,))
     yield "allreduce", {"out": stuck}, ValueError, "out is a broadcast view"
     yield "allreduce", {"op": "total"}, ValueError, "there is no operator 'total'; try 'sum'"
+    yield "allreduce", {"out": "max"}, TypeError, "goes by keyword, as op= or root="
     yield "allreduce", {"op": 3}, TypeError, "op must be a ufunc"
     yield "allreduce", {"op": None}, TypeError, "op must be a ufunc"
     yield "allreduce", {"op": sum}, TypeError, "pass 'sum'"

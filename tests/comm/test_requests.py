@@ -37,6 +37,7 @@ def persistent(comm):
     with comm.persistent.allreduce(x) as request:
         assert type(request) is roundel.PersistentRequest
         assert request.test() is True
+        assert request.wait() is None, "there is no result before the first start"
         assert request.start() is request
         for refused in request.start, request.close:
             with pytest.raises(ValueError, match="still active"):

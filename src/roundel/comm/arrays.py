@@ -68,7 +68,11 @@ def as_output(value: object, name: str = "out") -> Array:
         return value
     array = view_of(value, name)
     if array is None:
-        raise TypeError(f"{name} must be an array or a writable buffer, not {type(value).__name__}")
+        misplaced = isinstance(value, int | str) or callable(value)
+        raise TypeError(
+            f"{name} must be an array or a writable buffer, not {type(value).__name__}"
+            + "; an operator or a root goes by keyword, as op= or root=" * misplaced
+        )
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if not array.flags.c_contiguous and array.size and 0 in _long_strides(array):

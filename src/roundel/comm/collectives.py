@@ -17,6 +17,7 @@ from .group import ROOT, Group, Mode, Root
 from .operands import NO_TABLE
 from .operators import OpLike
 from .plans import ROLES
+from .shares import reduce_scatterv_across
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -140,7 +141,7 @@ class Collectives(Caller, Generic[R]):
     ) -> object:
         """Reduce the ranks' `x`, and give `counts[r]` of its rows to each rank r."""
         if self._group.setting.first_group:
-            return sizes.reduce_scatterv_across(self._style, x, counts, out, op, algorithm)
+            return reduce_scatterv_across(self._style, x, counts, out, op, algorithm)
         call = self._describe("reduce_scatterv")
         return call.call(x, out, algorithm, op, (counts, None))
 

@@ -41,6 +41,7 @@ class Communicator(Collectives[Any]):
         self._whole = group
         if group.setting.first_group:
             self._whole = group.derive("merge()", group.members, salt="whole")
+            self._whole.name = group.name
 
     @cached_property
     def nonblocking(self) -> Collectives[Request]:

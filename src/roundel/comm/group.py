@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..engine.native import Context, Plan
+from ..engine.native import Context
 from ..schedule import Setting
 from .signatures import digest
 
@@ -57,7 +57,7 @@ class Group(Context):
         self.partners = self.setting.partners(self.index)
         self._first_partner, self._partner_count = self.partners.start, len(self.partners)
         self.rank = self.index - self.local.start
-        self.plans: dict[tuple[Any, ...], Plan] = {}
+        self.plans: dict[tuple[Any, ...], Any] = {}
         self.helpers: dict[tuple[Any, ...], Any] = {}
         self.shrinks = 0
         self.timeout = job.timeout

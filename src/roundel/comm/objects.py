@@ -19,7 +19,7 @@ _BLOCKING, _ALLOCATES = Mode.BLOCKING, messages.Flag.ALLOCATES
 
 
 def _pairwise(ufunc: np.ufunc, builtin: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return lambda a, b: ufunc(a, b) if isinstance(a, np.ndarray) else builtin(a, b)
+    return lambda a, b: (ufunc if np.ndarray in (type(a), type(b)) else builtin)(a, b)
 
 
 _NAMED = {

@@ -119,7 +119,9 @@ def _check_closed(ufunc: np.ufunc, dtype: np.dtype[Any], name: str | None = None
         result = ufunc.resolve_dtypes((own, own, None))[2]
     except TypeError:
         raise TypeError(f"op={name} can't be applied to {dtype}") from None
-    if result != own and not (ufunc in _LOGICAL and dtype.kind not in "SUmM"):
+    # `np.frompyfunc` makes ufuncs that give objects.
+    converts = result.hasobject or (ufunc in _LOGICAL and dtype.kind not in "SUmM")
+    if result != own and not converts:
         raise TypeError(f"op={name} turns {dtype} into {result}; convert the array first")
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .arrays import dtype_name, native
 from .group import Group
 from .operators import Operator
 from .signatures import Signature, code_name
+
+T = TypeVar("T")
 
 _MOST_PLANS = 512
 _BOUNDED_FROM = 32 * 1024
@@ -69,59 +72,79 @@ def block_bytes(size_class: int) -> int | None:
 
 
 def plan_for(group: Group, kind: Kind) -> Plan:
-    if kind.op and not kind.op.elementwise:  # a cache would keep the caller's function alive
-        return _make_plan(group, kind)
     if kind.algorithm is not None and not isinstance(kind.algorithm, Algorithm | str):
         raise TypeError(f"algorithm must be a name or an Algorithm, not {kind.algorithm!r}")
-    plan = group.plans.get(kind)
-    if plan is None:
-        plan = _make_plan(group, kind)
-        if len(group.plans) >= _MOST_PLANS:
-            group.plans.clear()
-        group.plans[kind] = plan
+    op = kind.op
+    if op and not op.elementwise:  # a kept plan would keep the caller's function alive
+        nameless = kind._replace(op=Operator(np.add, op.name, op.commutative, False))
+        make = group.plans.get(nameless) or _keep(group, nameless, _plan_maker(group, nameless))
+        return _with_operator(make(), kind)
+    plan: Plan | None = group.plans.get(kind)
+    return plan or _keep(group, kind, _with_operator(_plan_maker(group, kind)(), kind))
+
+
+def _keep(group: Group, kind: Kind, value: T) -> T:
+    if len(group.plans) >= _MOST_PLANS:
+        group.plans.clear()
+    group.plans[kind] = value
+    return value
+
+
+def _with_operator(plan: Plan, kind: Kind) -> Plan:
+    if kind.op and kind.dtype is not None:
+        kind.op.attach(plan, native(kind.dtype), kind.row_shape)
     return plan
 
 
-def _make_plan(group: Group, kind: Kind) -> Plan:
+def _plan_maker(group: Group, kind: Kind) -> Callable[[], Plan]:
+    """Does the slow part of making a plan, which needs only the operator's name."""
     name, setting, op = kind.collective, kind.setting, kind.op
-    algorithm = runner = _algorithm(group, kind)
-    swaps = kind.shift is not None and kind.algorithm is None and algorithm.name == "linear"
-    nbytes = block_bytes(kind.size_class)
-    if swaps and name.startswith("alltoall") and (nbytes is None or nbytes >= _BOUNDED_FROM):
-        # The two send the same messages and `linear` posts all at once, so ranks can mix them.
-        runner = catalog(name)["inplace"]
-    program = _program(runner, setting, group.index, kind.shift)
-
+    algorithm = _algorithm(group, kind)
+    program = _program(_runner(algorithm, kind), setting, group.index, kind.shift)
     sides = algorithm.definition.sides(setting, group.index)
     item_bytes = kind.dtype.itemsize if kind.dtype is not None else 1
     row_bytes = item_bytes * math.prod(kind.row_shape)
-    grain = row_bytes if op and not op.elementwise else item_bytes
+    grain = max(row_bytes if op and not op.elementwise else item_bytes, 1)
+    signature = _signature(algorithm, kind, row_bytes).packed()
     lead = lead_side(name, setting)
+    uneven = bool(sides[0].stride), bool(sides[1].stride)
+    sources = _SOURCES.get(name, _PLAIN_SOURCES)
+    own = group.rank if uneven[0] != uneven[1] and not setting.first_group else -1
+
+    def make() -> Plan:
+        plan = Plan(program, *signature, row_bytes, grain, lead, uneven)
+        keeps_shape = name in KEEP_SHAPE
+        plan.allow_repeats(sources, own, kind.shift, kind.size_class, keeps_shape, sides[1].held)
+        return plan
+
+    return make
+
+
+def _runner(algorithm: Algorithm, kind: Kind) -> Algorithm:
+    """The algorithm that this rank runs, where the others take it to run `algorithm`."""
+    swaps = kind.shift is not None and kind.algorithm is None and algorithm.name == "linear"
+    nbytes = block_bytes(kind.size_class)
+    large = nbytes is None or nbytes >= _BOUNDED_FROM
+    if swaps and large and kind.collective.startswith("alltoall"):
+        # The two send the same messages and `linear` posts all at once, so ranks can mix them.
+        return catalog(kind.collective)["inplace"]
+    return algorithm
+
+
+def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
+    name, setting = kind.collective, kind.setting
     shown_blocks = setting.size if name in ("alltoall", "reduce_scatter") else 1
     root = setting.root - setting.group(setting.root).start
-    signature = Signature(
+    return Signature(
         kind.label,
         "persistent." if kind.persistent else "",
         str(root) if algorithm.definition.rooted else "",
-        f"{shown_blocks if lead >= 0 else 0}/{row_bytes}",
+        f"{shown_blocks if lead_side(name, setting) >= 0 else 0}/{row_bytes}",
         "".join(f", {length}" for length in kind.row_shape),
         algorithm.name if is_builtin(algorithm) else code_name(algorithm.write),
-        op.name if op else "",
+        kind.op.name if kind.op else "",
         "" if name == "barrier" else "bytes" if kind.dtype is None else dtype_name(kind.dtype),
     )
-    uneven = bool(sides[0].stride), bool(sides[1].stride)
-    plan = Plan(program, *signature.packed(), row_bytes, max(grain, 1), lead, uneven)
-    if op and kind.dtype is not None:
-        op.attach(plan, native(kind.dtype), kind.row_shape)
-    plan.allow_repeats(
-        _SOURCES.get(name, _PLAIN_SOURCES),
-        group.rank if uneven[0] != uneven[1] and not setting.first_group else -1,
-        kind.shift,
-        kind.size_class,
-        name in KEEP_SHAPE,
-        sides[1].held,
-    )
-    return plan
 
 
 def _algorithm(group: Group, kind: Kind) -> Algorithm:

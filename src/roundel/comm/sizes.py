@@ -6,19 +6,25 @@ They return tables as lists, since the caller's may be iterators.
 
 from __future__ import annotations
 
+import pickle
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..algorithms import Algorithm
 from . import parcels
-from .arrays import Array, Counts, as_input, as_output, cut, integers, rows_of
-from .calls import Call, Choice, Description
+from .arrays import Array, Counts, as_input, integers, rows_of
+from .calls import Choice, Description
 from .group import Root
-from .operands import NO_TABLE, Operand, Style, Table, check_alike
+from .operands import NO_TABLE, Operand, Table
 from .operators import OpLike, resolve
 
 if TYPE_CHECKING:
     from .collectives import Collectives
+
+_NOTE_BYTES = 256
+_CHOICES = (type(None), str, Algorithm)
 
 Form = tuple[Any, tuple[int, ...]]
 """A dtype and a shape."""
@@ -36,11 +42,12 @@ def of_alltoallv(
     """The tables to send by and to receive by."""
     source = call.input(x, sent)
     call.precheck(source, out, how)
-    counts, displs = _table(source)
-    recv_displs = _displs(call, recv_displs)
+    _, recv_displs = _lists(call, 1, (None, recv_displs))
+    assert source.cut is not None
+    counts, displs, packed, _ = source.cut
     received = np.empty(source.blocks, np.int64)
     caller._helper("alltoallv sizes").alltoall(np.array(counts, np.int64), received)
-    return (counts, displs), (received, recv_displs)
+    return (counts, None if packed else displs), (received, recv_displs)
 
 
 def of_allgatherv(
@@ -53,7 +60,7 @@ def of_allgatherv(
 ) -> Table:
     source = call.input(x)
     call.precheck(source, out, how)
-    displs = _displs(call, displs)
+    _, displs = _lists(call, 1, (None, displs))
     counts = np.empty(call.sides[1].blocks, np.int64)
     caller._helper("allgatherv sizes").allgather(_length(source), counts)
     return counts, displs
@@ -69,24 +76,27 @@ def of_gatherv(
     how: Choice,
 ) -> tuple[object, Table]:
     """The `x` to go on with, and the root's table."""
-    source = call.input(x) if call.sends else None
-    call.precheck(source, out, how)
-    counts, displs = received if call.receives else NO_TABLE
-    displs = _displs(call, displs)
-    if counts is not None:
-        counts = integers(counts, call.sides[1].blocks, "counts")
-        if source or out is not None:
-            call.output(x, out, source, (counts, displs))
+    counts, displs = table = _lists(call, 1, received) if call.receives else NO_TABLE
+    length = _once(_check_gatherv, call, x, out, table, how)
     helper = caller._helper("gatherv sizes")
     heard: Counts | None
-    if source and not call.inter:
-        heard = np.empty(call.sides[1].blocks, np.int64) if call.receives else None
-        helper.gather(_length(source), heard, root=root)
-    else:
-        forms = parcels.exchange(helper, "gather", [_form(source.array)] if source else [], root)
+    if call.inter:
+        forms = parcels.exchange(helper, "gather", [_form(as_input(x))] if call.sends else [], root)
         heard = [shape[0] if shape else 1 for _, shape in forms]
         x = _sample(forms[0]) if forms else x
+    else:
+        heard = np.empty(call.sides[1].blocks, np.int64) if call.receives else None
+        helper.gather(length, heard, root=root)
     return x, (heard if counts is None else counts, displs)
+
+
+def _check_gatherv(call: Description, x: object, out: object, table: Table, how: Choice) -> Array:
+    """Gives the length of `x`, to send."""
+    source = call.input(x) if call.sends else None
+    call.precheck(source, out, how)
+    if table[0] is not None and (source or out is not None):
+        call.output(x, out, source, table)
+    return _length(source) if source else np.empty(0, np.int64)
 
 
 def of_scatter(
@@ -99,24 +109,57 @@ def of_scatter(
     how: Choice,
 ) -> tuple[object, Table]:
     """The `out` of a scatter or a scatterv, and the root's table."""
-    source = call.input(x, sent) if call.sends else None
-    if source and call.receives and out is not None:
-        call.output(x, out, source)
-        call.precheck(source, None, how)
-    else:
-        call.precheck(source, out, how)
+    table = _lists(call, 0, sent) if call.sends else NO_TABLE
+    note = _once(_check_scatter, call, x, out, table, how)
     helper = caller._helper(f"{call.name} sizes")
-    if source:
-        table = _table(source)
-        parcels.exchange(helper, "bcast", [(_form(source.array), table[0])], root)
-        return out, table
-    heard = parcels.exchange(helper, "bcast", [], root)
-    if call.receives and out is None:
+    lacks = out is None and call.receives
+    if not call.inter:  # there the root's group mates would not hear whether more follows
+        helper.bcast(note, root=root)
+    if call.inter or not note[0]:
+        message = [(_form(as_input(x)), table[0])] if call.sends else []
+        heard = parcels.exchange(helper, "bcast", message, root)
+    else:
+        heard = [pickle.loads(note.data)] if lacks else []
+    if lacks and not call.sends:
         (dtype, shape), counts = heard[0]
         group = call.style.group
         rows = counts[group.rank] if counts else (*shape, 1)[0] // len(group.local)
         out = np.empty((rows, *shape[1:]), dtype)
-    return out, NO_TABLE
+    return out, table
+
+
+def _check_scatter(call: Description, x: object, out: object, table: Table, how: Choice) -> Array:
+    """Gives a note to broadcast: the form of `x` and the counts, or zeros if those don't fit."""
+    source = call.input(x, table) if call.sends else None
+    call.precheck(source, out, how)
+    if source and call.receives and out is not None:
+        call.output(x, out, source)
+    note = np.zeros(_NOTE_BYTES, np.uint8)
+    if source and len(text := pickle.dumps((_form(source.array), table[0]))) <= len(note):
+        note.data[: len(text)] = text
+    return note
+
+
+def _once(
+    check: Callable[[Description, object, object, Table, Choice], Array],
+    call: Description,
+    x: object,
+    out: object,
+    table: Table,
+    how: Choice,
+) -> Array:
+    """What `check` gives. It is skipped if the last call's arguments looked just like these."""
+    looks = _look(x), _look(out), table, how if isinstance(how, _CHOICES) else object()
+    if looks != call.checked[0]:
+        call.checked = looks, check(call, x, out, table, how)
+    return call.checked[1]
+
+
+def _look(value: object) -> object:
+    """All that a check can see of an argument, or something that equals nothing else."""
+    if type(value) is np.ndarray:
+        return value.dtype, value.shape, value.strides, value.flags.writeable
+    return None if value is None else object()
 
 
 def across(
@@ -153,50 +196,12 @@ def at_remote_root(
     return _sample(forms[0]) if forms else x
 
 
-def reduce_scatterv_across(
-    style: Style, x: object, counts: Counts, out: Any, op: OpLike, how: Choice
-) -> Call:
-    """As in MPI, `counts` are those of this rank's own group, which the other group doesn't know.
-
-    So the groups swap their whole reductions, and each rank keeps its rows.
-    """
-    group = style.group
-    array = as_input(x)
-    array = array.reshape(-1) if style.flat or not array.ndim else array
-    blocks = cut(counts, None, len(group.local), ("counts", "displs"))
-    if blocks.end != len(array):
-        raise ValueError(f"counts add up to {blocks.end}, but x has {len(array)} rows")
-    total = np.empty(array.shape, array.dtype)
-    share = total[blocks.displs[group.rank] :][: blocks.counts[group.rank]]
-    result = np.empty_like(share) if out is None else out
-    target = as_output(result)
-    target = target.reshape(-1) if style.flat or not target.ndim else target
-    check_alike(target, share)
-    if len(target) != len(share):
-        raise ValueError(
-            f"out has the shape {target.shape}, but reduce_scatterv gives {share.shape}"
-        )
-    named = style._replace(label=style.label or "reduce_scatterv")
-    call = Description(named, "allreduce").call(x if isinstance(x, list) else array, total, how, op)
-
-    def keep_share(whole: object) -> object:
-        if call.after:
-            call.after(whole)
-        target[...] = share
-        return result
-
-    return call._replace(after=keep_share)
-
-
-def _table(source: Operand) -> Table:
-    blocks = source.cut
-    return (blocks.counts, None if blocks.packed else blocks.displs) if blocks else NO_TABLE
-
-
-def _displs(call: Description, displs: Counts | None) -> list[int] | None:
-    if displs is None:
-        return None
-    return integers(displs, call.sides[1].blocks, call.table_names[1][1])
+def _lists(call: Description, side: int, table: Table) -> Table:
+    (counts, displs), names, ranks = table, call.table_names[side], call.sides[side].blocks
+    return (
+        None if counts is None else integers(counts, ranks, names[0]),
+        None if displs is None else integers(displs, ranks, names[1]),
+    )
 
 
 def _length(source: Operand) -> Array:
