@@ -3,6 +3,7 @@
 import sys
 import time
 
+import pytest
 from jobs import ROUNDEL_RUN, sorted_lines
 
 
@@ -106,3 +107,20 @@ def test_a_deadlock_is_reported(jobs):
     done = run(jobs, "from mpi4py import MPI; MPI.COMM_WORLD.rank or MPI.COMM_WORLD.recv()")
     assert done.returncode == 1
     assert "DeadlockError" in done.stderr
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_an_executor_over_a_communicator(jobs, ranks):
+    source = """
+        from mpi4py import MPI
+        from mpi4py.futures import MPICommExecutor
+        def where():
+            return MPI.COMM_WORLD.rank
+        with MPICommExecutor() as executor:
+            if executor is not None:
+                print(list(executor.map(pow, range(5), [2] * 5, chunksize=2)))
+                print(repr(executor.submit(divmod, 1, 0).exception())[:17])
+                print("elsewhere", executor.submit(where).result() > 0)
+    """
+    expected = ["ZeroDivisionError", "[0, 1, 4, 9, 16]", f"elsewhere {ranks > 1}"]
+    assert sorted_lines(run(jobs, source, ranks)) == expected
