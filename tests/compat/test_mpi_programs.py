@@ -88,6 +88,21 @@ def test_buffered_sends_and_exit_callbacks_outlive_the_program(jobs):
     assert sorted_lines(run(jobs, source)) == ["300000", "bye", "bye"]
 
 
+def test_exit_handlers_and_destructors_can_use_communicators(jobs):
+    source = """
+        import atexit
+        atexit.register(lambda: print(MPI.Is_finalized(), MPI.COMM_WORLD.allreduce(1)))
+        from mpi4py import MPI
+        class Owner:
+            def __del__(self):
+                self.comm.Free()
+        owner = Owner()
+        owner.comm = MPI.COMM_WORLD.Dup()
+    """
+    done = run(jobs, source)
+    assert (sorted_lines(done), done.stderr) == (["False 2"] * 2, "")
+
+
 def test_a_listening_thread_hears_its_own_rank_after_the_others_have_ended(jobs):
     source = """
         import threading

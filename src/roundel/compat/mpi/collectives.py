@@ -25,19 +25,19 @@ _REFUSED = object()
 
 
 class Collectives(CommBase):
-    _barrier, Ibarrier, Barrier_init = modes(movers.barrier)
-    _bcast, Ibcast, Bcast_init = modes(movers.bcast)
-    _gather, Igather, Gather_init = modes(movers.gather)
+    _general_barrier, Ibarrier, Barrier_init = modes(movers.barrier)
+    _general_bcast, Ibcast, Bcast_init = modes(movers.bcast)
+    _general_gather, Igather, Gather_init = modes(movers.gather)
     Gatherv, Igatherv, Gatherv_init = modes(movers.gatherv)
-    _scatter, Iscatter, Scatter_init = modes(movers.scatter)
+    _general_scatter, Iscatter, Scatter_init = modes(movers.scatter)
     Scatterv, Iscatterv, Scatterv_init = modes(movers.scatterv)
-    _allgather, Iallgather, Allgather_init = modes(movers.allgather)
+    _general_allgather, Iallgather, Allgather_init = modes(movers.allgather)
     Allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
-    _alltoall, Ialltoall, Alltoall_init = modes(movers.alltoall)
+    _general_alltoall, Ialltoall, Alltoall_init = modes(movers.alltoall)
     Alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
     Alltoallw, Ialltoallw, Alltoallw_init = modes(movers.alltoallw)
-    _reduce, Ireduce, Reduce_init = modes(reductions.reduce)
-    _allreduce, _iallreduce, Allreduce_init = modes(reductions.allreduce)
+    _general_reduce, Ireduce, Reduce_init = modes(reductions.reduce)
+    _general_allreduce, _general_iallreduce, Allreduce_init = modes(reductions.allreduce)
     Reduce_scatter, Ireduce_scatter, Reduce_scatter_init = modes(reductions.reduce_scatter)
     Reduce_scatter_block, Ireduce_scatter_block, Reduce_scatter_block_init = modes(
         reductions.reduce_scatter_block
@@ -54,34 +54,34 @@ class Collectives(CommBase):
     def Bcast(self, buf: Spec, root: int = 0) -> None:
         x = bare(buf)
         if x is None or _attempt(self._core.blocking.bcast, x, root=root) is _REFUSED:
-            self._bcast(buf, root)
+            self._general_bcast(buf, root)
 
     def Gather(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> None:
         core = self._core
         x, out = bare(sendbuf), bare(recvbuf, core.size)
         direct = x is not None and (out is not None or root != core.rank) and not core.inter
         if not direct or _attempt(core.blocking.gather, x, out, root=root) is _REFUSED:
-            self._gather(sendbuf, recvbuf, root)
+            self._general_gather(sendbuf, recvbuf, root)
 
     def Scatter(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> None:
         core = self._core
         x, out = bare(sendbuf, core.size), bare(recvbuf)
         direct = out is not None and (x is not None or root != core.rank) and not core.inter
         if not direct or _attempt(core.blocking.scatter, x, out, root=root) is _REFUSED:
-            self._scatter(sendbuf, recvbuf, root)
+            self._general_scatter(sendbuf, recvbuf, root)
 
     def Allgather(self, sendbuf: Spec, recvbuf: Spec) -> None:
         core = self._core
         x, out = bare(sendbuf), bare(recvbuf, core.partners)
         if x is None or out is None or _attempt(core.blocking.allgather, x, out) is _REFUSED:
-            self._allgather(sendbuf, recvbuf)
+            self._general_allgather(sendbuf, recvbuf)
 
     def Alltoall(self, sendbuf: Spec, recvbuf: Spec) -> None:
         core = self._core
         out = bare(recvbuf, core.partners)
         x = out if sendbuf is IN_PLACE and not core.inter else bare(sendbuf, core.partners)
         if x is None or out is None or _attempt(core.blocking.alltoall, x, out) is _REFUSED:
-            self._alltoall(sendbuf, recvbuf)
+            self._general_alltoall(sendbuf, recvbuf)
 
     def Reduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM, root: int = 0) -> None:
         core, ufunc = self._core, type(op) is Op and op._core.ufunc
@@ -90,7 +90,7 @@ class Collectives(CommBase):
             ufunc and x is not None and (out is not None or root != core.rank) and not core.inter
         )
         if not direct or _attempt(core.blocking.reduce, x, out, op=ufunc, root=root) is _REFUSED:
-            self._reduce(sendbuf, recvbuf, op, root)
+            self._general_reduce(sendbuf, recvbuf, op, root)
 
     def Allreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> None:
         core, out = self._core, bare(recvbuf)
@@ -103,7 +103,7 @@ class Collectives(CommBase):
                 raise mismatch(found) from None
             except (TypeError, ValueError):
                 pass
-        self._allreduce(sendbuf, recvbuf, op)
+        self._general_allreduce(sendbuf, recvbuf, op)
 
     def Iallreduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> Request:
         core, out = self._core, bare(recvbuf)
@@ -112,7 +112,7 @@ class Collectives(CommBase):
             request = _attempt(core.collectives(NONBLOCKING).allreduce, x, out, op=ufunc)
             if request is not _REFUSED:
                 return request_for(Pending(request))
-        return self._iallreduce(sendbuf, recvbuf, op)
+        return self._general_iallreduce(sendbuf, recvbuf, op)
 
 
 def _attempt(collective: Callable[..., Any], *args: object, **named: object) -> Any:

@@ -144,7 +144,7 @@ class Intracomm(Comm, Spawning):
         if periods is None or isinstance(periods, bool):
             periods = [bool(periods)] * len(lengths)
         wraps = integers(map(int, map(bool, periods)), len(lengths), "periods")
-        made = Cartcomm._of(self._first(self.Cart_map(lengths)))
+        made = Cartcomm._of(self._first_ranks(self.Cart_map(lengths)))
         if made:
             made._core.topology = graphs.Grid(lengths, wraps, made._core.rank)
         return made
@@ -155,7 +155,7 @@ class Intracomm(Comm, Spawning):
         from .topologies import Graphcomm
 
         ends, targets = _graph(index, edges)
-        made = Graphcomm._of(self._first(self._place_among(len(ends))))
+        made = Graphcomm._of(self._first_ranks(self._place_among(len(ends))))
         if made:
             made._core.topology = graphs.Graph(ends, targets, made._core.rank)
         return made
@@ -201,7 +201,7 @@ class Intracomm(Comm, Spawning):
             )
         return self._core.rank if self._core.rank < nodes else UNDEFINED
 
-    def _first(self, place: int) -> Core:
+    def _first_ranks(self, place: int) -> Core:
         return creation.split(self._core, min(place, 0))
 
 

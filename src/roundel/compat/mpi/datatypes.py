@@ -243,7 +243,7 @@ class Datatype(LabelledHandle[TypeCore], null="DATATYPE_NULL", invalid=ERR_TYPE)
         return super().__reduce__() if self.is_named else self._recipe()
 
     def _recipe(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), *self.decode()), self._state()
+        return _rebuild, (type(self), *self.decode()), self._subclass_state()
 
     # Packing by hand.
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ... import __version__
 from ...launch import environment
+from ...launch.world import current_job
 from . import constants
 from .comms import COMM_SELF, COMM_WORLD
 from .config import rc
@@ -47,9 +48,14 @@ def Finalize() -> None:
     """This waits for nobody. The rank leaves its job when its process ends."""
     if not Is_initialized() or _State.finalized:
         raise error(ERR_OTHER, "MPI is not initialised, or has been finalised already")
+    _delete_attributes()
+    _State.finalized = True
+
+
+def _delete_attributes() -> None:
+    """Libraries hang their clean-up on these."""
     COMM_SELF._delete_attributes()
     COMM_WORLD._delete_attributes()
-    _State.finalized = True
 
 
 def Is_initialized() -> bool:
@@ -57,7 +63,8 @@ def Is_initialized() -> bool:
 
 
 def Is_finalized() -> bool:
-    return _State.finalized
+    job = current_job()
+    return _State.finalized or (job is not None and job.ended)
 
 
 def Query_thread() -> int:
@@ -131,8 +138,9 @@ def Iflush_buffer() -> Request:
 
 
 def _finalize_at_exit(pid: int) -> None:
-    if os.getpid() == pid and Is_initialized() and not Is_finalized():
-        Finalize()
+    """Exit handlers that run after this one may still communicate, so only the job's end counts."""
+    if os.getpid() == pid and not Is_finalized():
+        _delete_attributes()
 
 
 def start() -> None:

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ...errors import MismatchError
+from ... import errors
 from . import constants
 from .constants import ERR_ARG, ERR_LASTCODE, ERR_NOT_SAME, ERR_TRUNCATE, SUCCESS
 
@@ -61,8 +61,8 @@ class Error(RuntimeError):
         return bool(self._code < other)
 
 
-class Mismatch(Error, MismatchError):
-    """A MismatchError that `except MPI.Exception` catches too."""
+class MismatchError(Error, errors.MismatchError):
+    """Roundel's, which `except MPI.Exception` catches too."""
 
 
 Error.__name__ = Error.__qualname__ = "Exception"
@@ -74,13 +74,11 @@ def error(code: int, cause: str, kind: type[Error] = Error) -> Error:
     return made
 
 
-def mismatch(found: MismatchError) -> MismatchError:
+def mismatch(found: errors.MismatchError) -> Error:
     """Roundel's words, with the class that MPI gives a difference in length or in call."""
     words = str(found)
     lengths = any(clue in words for clue in (" expects ", "same length", "same counts"))
-    made = error(ERR_TRUNCATE if lengths else ERR_NOT_SAME, words, Mismatch)
-    assert isinstance(made, Mismatch)
-    return found if isinstance(found, Mismatch) else made
+    return error(ERR_TRUNCATE if lengths else ERR_NOT_SAME, words, MismatchError)
 
 
 def call_back(function: Callable[..., Any], *arguments: object) -> Any:

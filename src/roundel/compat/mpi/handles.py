@@ -90,13 +90,13 @@ class Handle(Generic[C]):
             return name
         if original is None:
             return self._recipe()
-        return _copy, (type(self), original), self._state()
+        return _copy, (type(self), original), self._subclass_state()
 
     def _recipe(self) -> tuple[Any, ...]:
         """How to pickle a handle that is not predefined."""
         raise ValueError(f"this {type(self).__name__} belongs to its process, and can't be pickled")
 
-    def _state(self) -> dict[str, Any] | None:
+    def _subclass_state(self) -> dict[str, Any] | None:
         """What a subclass has added."""
         return {name: value for name, value in vars(self).items() if name != "_core"} or None
 

@@ -116,7 +116,7 @@ class Info(Handle[dict[str, str]], null="INFO_NULL", invalid=constants.ERR_INFO)
             self._core.clear()
 
     def _recipe(self) -> tuple[Any, ...]:
-        return type(self).Create, (self.items(),), self._state()
+        return type(self).Create, (self.items(),), self._subclass_state()
 
 
 INFO_NULL = Info._predefine("INFO_NULL")

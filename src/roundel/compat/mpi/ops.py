@@ -106,7 +106,11 @@ class Op(Handle[OpCore], null="OP_NULL", invalid=ERR_OP):
             right.unpack(result.astype(dtype, copy=False).view(np.uint8))
 
     def _recipe(self) -> tuple[Any, ...]:
-        return type(self).Create, (self._core.on_buffers, self._core.commutative), self._state()
+        return (
+            type(self).Create,
+            (self._core.on_buffers, self._core.commutative),
+            self._subclass_state(),
+        )
 
 
 def check_alike(sent: Block, received: Block, count: int | None = None) -> None:

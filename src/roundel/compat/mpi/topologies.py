@@ -55,7 +55,7 @@ class Topocomm(Intracomm):
     outdegree = property(lambda self: len(self.outedges))
     degrees = property(lambda self: (self.indegree, self.outdegree))
 
-    def _shape(self, kind: type[T]) -> T:
+    def _topology_as(self, kind: type[T]) -> T:
         topology = topology_of(self._core)
         if type(topology) is not kind:
             raise error(ERR_TOPOLOGY, "this communicator has another kind of topology")
@@ -66,10 +66,10 @@ class Cartcomm(Topocomm):
     _kinds = (CART,)
 
     def Get_dim(self) -> int:
-        return len(self._shape(Grid).dims)
+        return len(self._topology_as(Grid).dims)
 
     def Get_topo(self) -> tuple[list[int], list[int], list[int]]:
-        grid = self._shape(Grid)
+        grid = self._topology_as(Grid)
         return list(grid.dims), list(grid.periods), list(grid.coords)
 
     dim = ndim = property(Get_dim)
@@ -79,20 +79,20 @@ class Cartcomm(Topocomm):
     coords = property(lambda self: self.Get_topo()[2])
 
     def Get_cart_rank(self, coords: Sequence[int]) -> int:
-        grid = self._shape(Grid)
+        grid = self._topology_as(Grid)
         rank = grid.rank_at(integers(coords, len(grid.dims), "coords"))
         if rank == PROC_NULL:
             raise error(ERR_ARG, f"{list(coords)} is outside a grid of {grid.dims}")
         return rank
 
     def Get_coords(self, rank: int) -> list[int]:
-        return self._shape(Grid).coords_of(index(rank))
+        return self._topology_as(Grid).coords_of(index(rank))
 
     def Shift(self, direction: int, disp: int) -> tuple[int, int]:
-        return self._shape(Grid).shift(index(direction), index(disp))
+        return self._topology_as(Grid).shift(index(direction), index(disp))
 
     def Sub(self, remain_dims: Sequence[bool]) -> Cartcomm:
-        grid = self._shape(Grid)
+        grid = self._topology_as(Grid)
         remains = integers(map(bool, remain_dims), len(grid.dims), "remain_dims")
         kept = [axis for axis, remain in enumerate(remains) if remain]
         corner = [0 if axis in kept else coord for axis, coord in enumerate(grid.coords)]
@@ -106,14 +106,14 @@ class Graphcomm(Topocomm):
     _kinds = (GRAPH,)
 
     def Get_topo(self) -> tuple[list[int], list[int]]:
-        graph = self._shape(Graph)
+        graph = self._topology_as(Graph)
         return list(graph.index), list(graph.edges)
 
     def Get_dims(self) -> tuple[int, int]:
         return len(self.index), len(self.edges)
 
     def Get_neighbors(self, rank: int) -> list[int]:
-        return self._shape(Graph).around(index(rank))
+        return self._topology_as(Graph).around(index(rank))
 
     def Get_neighbors_count(self, rank: int) -> int:
         return len(self.Get_neighbors(rank))
@@ -132,10 +132,10 @@ class Distgraphcomm(Topocomm):
     _kinds = (DIST_GRAPH,)
 
     def Get_dist_neighbors_count(self) -> tuple[int, int, bool]:
-        return self.indegree, self.outdegree, self._shape(Topology).weights is not None
+        return self.indegree, self.outdegree, self._topology_as(Topology).weights is not None
 
     def Get_dist_neighbors(self) -> tuple[list[int], list[int], Weights]:
-        weights = self._shape(Topology).weights
+        weights = self._topology_as(Topology).weights
         return self.inedges, self.outedges, weights and (list(weights[0]), list(weights[1]))
 
 
