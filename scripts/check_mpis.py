@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "benchmarks"))
 import mpi_envs
 
 TEST_PACKAGES = ("pytest", "pytest-timeout", "hypothesis", "ml_dtypes")
-COLLECTIVE_TESTS = ("tests/algorithms/test_on_ranks.py",)
+COLLECTIVE_TESTS = ("tests/algorithms/test_on_ranks.py", "tests/comm")
 
 
 def check(mpi: mpi_envs.Mpi, options: Sequence[str]) -> bool:
@@ -28,11 +28,11 @@ def check(mpi: mpi_envs.Mpi, options: Sequence[str]) -> bool:
     over_mpi = f"--launcher=env ROUNDEL_ROUTE=mpi {mpiexec} -n {{n}}"
     statuses = [
         subprocess.run(
-            [mpi.python, "-m", "pytest", "-q", "-m", "not slow", *tests, *options],
+            [mpi.python, "-m", "pytest", "-q", *tests, *options],
             cwd=mpi_envs.CHECKOUT,
             env=variables,
         ).returncode
-        for tests in (["tests/mpi"], [over_mpi, *COLLECTIVE_TESTS])
+        for tests in (["tests/mpi"], [over_mpi, "-m", "not slow", *COLLECTIVE_TESTS])
     ]
     return not any(statuses)
 
@@ -40,7 +40,7 @@ def check(mpi: mpi_envs.Mpi, options: Sequence[str]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     mpi_envs.add_options(parser)
-    parser.add_argument("options", nargs="*", help="for pytest; -m '' adds the slow tests")
+    parser.add_argument("options", nargs="*", help="for pytest")
     args = parser.parse_args()
     passed = {}
     for mpi in mpi_envs.prepare_chosen(args, TEST_PACKAGES):

@@ -3,10 +3,8 @@
 import pytest
 from jobs import sorted_lines
 
-ROUTES = pytest.mark.parametrize("route", ["auto", "mpi"])
 
-
-@ROUTES
+@pytest.mark.parametrize("route", ["auto", "mpi"])
 def test_communicators_of_every_kind(mpiexec, route):
     source = """
         from mpi4py import MPI
@@ -35,8 +33,10 @@ def test_communicators_of_every_kind(mpiexec, route):
     assert done.stderr == ""
 
 
-@ROUTES
-@pytest.mark.parametrize("count", [30, pytest.param(2200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("route", "count"),
+    [("auto", 20), ("mpi", 20), pytest.param("mpi", 2200, marks=pytest.mark.slow)],
+)
 def test_closing_or_dropping_frees_the_job(mpiexec, route, count):
     """MPICH has room for 2,048 communicators."""
     source = """

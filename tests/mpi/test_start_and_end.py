@@ -80,6 +80,7 @@ def test_the_time_limit_names_the_late_rank(mpiexec):
     assert "rank 0 has not arrived" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_time_limit_holds_while_the_ranks_meet(mpiexec):
     source = f"{RANK}\nroundel.world() if rank else time.sleep(100)"
     done = mpiexec(2, source, ROUNDEL_TIMEOUT="0.2")
@@ -124,6 +125,7 @@ def test_a_failure_of_mpi_is_an_error(mpiexec):
     assert "datatype" in done.stderr.lower()
 
 
+@pytest.mark.slow
 def test_arrays_that_mpi_never_lets_go_of_end_the_job(mpiexec):
     """Rank 1 asks for the long message, and then never calls MPI again."""
     source = f"""

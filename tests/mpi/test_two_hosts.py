@@ -60,7 +60,8 @@ def test_only_what_is_for_the_other_host_crosses_the_link(run):
     assert all(4 * 2**22 < count < 4.2 * 2**22 for count in sent)
 
 
-@pytest.mark.parametrize("interleaved", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("interleaved", [False, True])
 def test_a_large_allreduce_crosses_the_link_once(two_hosts_script, hosts, interleaved):
     for share in two_hosts_script.link_volume(hosts, (4, 4), interleaved, calls=1):
         assert 1 < share <= 1.1
