@@ -1,23 +1,42 @@
 """Seeded random programs, against NumPy."""
 
+import itertools
 from random import Random
+from unittest import mock
 
+import numpy as np
 import pytest
-from oracle import MODES
+from oracle import MODES, Trial
 from programs import COLLECTIVES, DTYPES, LAYOUTS, Case
 
 import roundel
+from roundel.comm.calls import Description
+from roundel.schedule import Setting
 
 X_LAYOUTS = [*LAYOUTS, *["plain"] * 7]
 OUT_LAYOUTS = [*X_LAYOUTS, *[None, "overlap"] * 7]
 
 
+def choose_algorithm(case, common, seed):
+    """The default, or one other for each program and kind of call."""
+    conditions = Setting(case.comm.size), isinstance(case.op, np.ufunc)
+    found = roundel.catalog(case.collective).values()
+    usable = [algorithm.name for algorithm in found if not algorithm.unmet(*conditions)]
+    return common.choice([None, None, Random(seed).choice(usable)])
+
+
 def run_program(world, seed, steps):
-    """A program keeps to a few kinds of call, so that many of its calls repeat earlier ones."""
+    """With an odd seed the calls are much alike, so most of them repeat a plan without Python."""
     choices, own = Random(seed), Random(f"{seed} on {world.rank}")
     collectives, dtypes = choices.sample(COLLECTIVES, 3), choices.sample(DTYPES, 2)
     row_shape = choices.choice([(), (), (), (3,), (2, 2), (0,)])
     comms = [world, world, world.split(world.rank % 2, -world.rank), world.dup()]
+    lengths, x_layouts, out_layouts = [0, 1, 2, 3, 3, 5, 6, 7, 130, 5000], X_LAYOUTS, OUT_LAYOUTS
+    made = comms[2:]
+    if seed % 2:
+        collectives, dtypes = [COLLECTIVES[seed // 2 % len(COLLECTIVES)]], [np.dtype("c8")]
+        lengths, x_layouts, out_layouts = [4, 5, 6, 7], ["plain"], ["plain", None, "overlap"]
+        comms = [world]
     pending, idle = [], {}
     for step in range(steps):
         common = Random(f"{seed} at {step}")
@@ -28,11 +47,12 @@ def run_program(world, seed, steps):
                 pending.remove(case)
                 case.finish()
         else:
-            rows = common.choice([0, 1, 2, 3, 3, 5, 6, 7, 130, 5000])
+            rows = common.choice(lengths)
             kind = common.choice(collectives), common.choice(dtypes), (rows, *row_shape)
-            layouts = own.choice(X_LAYOUTS), own.choice(OUT_LAYOUTS)
+            layouts = own.choice(x_layouts), own.choice(out_layouts)
             case = Case(common.choice(comms), *kind, common.choice(MODES), layouts, common, own)
-            case.label = f"seed {seed}, step {step}: {case.label}"
+            algorithm = case.keywords["algorithm"] = choose_algorithm(case, common, seed)
+            case.label = f"seed {seed}, step {step}, algorithm {algorithm}: {case.label}"
             if case.mode == "persistent":
                 idle[step] = case
         case.start()
@@ -46,18 +66,37 @@ def run_program(world, seed, steps):
     roundel.wait_all(case.request for case in pending)
     for case in pending:
         case.finish()
-    for comm in comms[2:]:
+    for comm in made:
         comm.close()
 
 
 def run_programs(comm, seeds):
     for seed in seeds:
-        run_program(comm, 1000 * comm.size + seed, steps=80)
+        run_program(comm, 6 * comm.size + seed, steps=80)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4, 5])
 def test_random_programs(ranks, size):
     ranks(size, run_programs, range(6))
+
+
+def python_calls_of_repeats(comm):
+    counted = []
+    for name, mode in itertools.product(COLLECTIVES, MODES):
+        if mode != "nonblocking" and name in ("scatter", "scatterv", "gatherv"):
+            continue  # these exchange sizes first
+        for in_place in False, True:
+            Trial(comm, name, 40, in_place=in_place).run(mode)
+            args, keywords = Trial(comm, name, 41, in_place=in_place).arguments()
+            call = getattr(comm if mode == "blocking" else getattr(comm, mode), name)
+            with mock.patch.object(Description, "call", side_effect=AssertionError(name)):
+                request = call(*args, **keywords)
+            counted.append(request if mode != "nonblocking" else request.wait())
+    return len(counted)
+
+
+def test_a_call_with_new_arrays_and_lengths_skips_python(ranks):
+    assert ranks(2, python_calls_of_repeats) == [78, 78]
 
 
 @pytest.mark.slow
