@@ -50,11 +50,9 @@ def kill_behind_shrink(comm):
 
 
 def ctrl_c(comm):
-    if comm.rank == 1:
-        time.sleep(0.5)
-    else:
+    if comm.rank == 0:
         threading.Timer(0.01, os.kill, [os.getpid(), signal.SIGINT]).start()
-        comm.barrier()
+    time.sleep(0.5) if comm.rank == 1 else comm.barrier()
 
 
 def time_to_error(comm, mistake):

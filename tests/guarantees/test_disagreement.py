@@ -82,7 +82,8 @@ def differ_in_root(world, name):
             with world.dup() as comm, raises(MismatchError, f"{name}(", "root=", "same root"):
                 result = call(comm, mode, name, np.full(length, comm.rank + 1.0), root=root)
                 assert result is None or (name == "bcast" and np.all(result == root + 1))
-                comm.alltoall(np.zeros(3))
+                comm.alltoall(np.zeros(3))  # some rank meets a stray message in this call
+                comm.barrier()  # and so never joins this one
 
 
 def test_roots():
