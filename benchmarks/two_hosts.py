@@ -47,7 +47,7 @@ def time_collectives(hosts: Hosts, sizes: str, seconds: str) -> dict[str, Any]:
         bench = "-m", "roundel", "bench", *COLLECTIVES, "--sizes", sizes, "--time", seconds
         command = hosts.command((1, 1), sys.executable, *bench, "--json", file)
         subprocess.run(command, check=True, stdout=sys.stderr)
-        return json.loads(file.read_text())
+        return dict(json.loads(file.read_text()))
 
 
 def link_volume(hosts: Hosts, ranks: tuple[int, int], interleaved: bool, calls: int) -> list[float]:
