@@ -61,6 +61,10 @@ def check_uneven_collectives(comm):
         )
         call(comm, mode, "Reduce_scatter", data(rank, sum(counts)), mine, counts)
         yield mode, outs, mine
+    for dtype in ("i2", "f8", "i2"):
+        out = blank(3 * size, dtype)
+        comm.Alltoallv([data(rank, 3 * size, dtype), pairs], [out, (np.array(pairs, "i"), displs)])
+        yield out
 
 
 def check_in_place(comm):

@@ -18,7 +18,8 @@ from .memory import IN_PLACE
 from .ops import SUM, Op
 from .pending import Pending
 from .requests import Request, request_for
-from .specs import Spec, bare
+from .shortcuts import bare, bare_table
+from .specs import Spec
 from .transfers import NONBLOCKING
 
 _REFUSED = object()
@@ -32,9 +33,9 @@ class Collectives(CommBase):
     _general_scatter, Iscatter, Scatter_init = modes(movers.scatter)
     Scatterv, Iscatterv, Scatterv_init = modes(movers.scatterv)
     _general_allgather, Iallgather, Allgather_init = modes(movers.allgather)
-    Allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
+    _general_allgatherv, Iallgatherv, Allgatherv_init = modes(movers.allgatherv)
     _general_alltoall, Ialltoall, Alltoall_init = modes(movers.alltoall)
-    Alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
+    _general_alltoallv, Ialltoallv, Alltoallv_init = modes(movers.alltoallv)
     Alltoallw, Ialltoallw, Alltoallw_init = modes(movers.alltoallw)
     _general_reduce, Ireduce, Reduce_init = modes(reductions.reduce)
     _general_allreduce, _general_iallreduce, Allreduce_init = modes(reductions.allreduce)
@@ -82,6 +83,27 @@ class Collectives(CommBase):
         x = out if sendbuf is IN_PLACE and not core.inter else bare(sendbuf, core.partners)
         if x is None or out is None or _attempt(core.blocking.alltoall, x, out) is _REFUSED:
             self._general_alltoall(sendbuf, recvbuf)
+
+    def Allgatherv(self, sendbuf: Spec, recvbuf: Spec) -> None:
+        x, (out, counts, displs) = bare(sendbuf), bare_table(recvbuf)
+        run = self._core.blocking.allgatherv
+        if (
+            x is None
+            or out is None
+            or _attempt(run, x, out, counts=counts, displs=displs) is _REFUSED
+        ):
+            self._general_allgatherv(sendbuf, recvbuf)
+
+    def Alltoallv(self, sendbuf: Spec, recvbuf: Spec) -> None:
+        (x, counts, displs), (out, theirs, places) = bare_table(sendbuf), bare_table(recvbuf)
+        run = self._core.blocking.alltoallv
+        if (
+            x is None
+            or out is None
+            or _REFUSED
+            is _attempt(run, x, counts, out, displs=displs, recv_counts=theirs, recv_displs=places)
+        ):
+            self._general_alltoallv(sendbuf, recvbuf)
 
     def Reduce(self, sendbuf: Spec, recvbuf: Spec, op: Op = SUM, root: int = 0) -> None:
         core, ufunc = self._core, type(op) is Op and op._core.ufunc

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from ...comm.requests import wait_any
 from ...errors import MismatchError, RoundelError
+from ...launch.world import current_job
 from .constants import ANY_TAG, ERR_ARG, ERR_REQUEST, PROC_NULL
 from .errors import call_back, error, mismatch
 from .status import NO_ENVELOPE, Envelope, Status
@@ -224,6 +226,13 @@ class Generalised(Pending):
     def _call(self, name: str, *arguments: object) -> None:
         if callback := self._callbacks.get(name):
             call_back(callback, *arguments)
+
+
+def polled(found: bool) -> bool:
+    """Programs poll in loops. With more ranks than cores, the rank they wait for needs this one."""
+    if not found and (job := current_job()) and job.cluster.crowded:
+        os.sched_yield()
+    return found
 
 
 def _from_anyone(request: Any) -> bool:

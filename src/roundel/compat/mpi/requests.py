@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from .constants import ERR_IN_STATUS, ERR_REQUEST, SUCCESS, UNDEFINED
 from .errors import Error, error
 from .handles import Handle, integers
-from .pending import Generalised, Partitioned, Pending, wait_for_any
+from .pending import Generalised, Partitioned, Pending, polled, wait_for_any
 from .pickling import load
 from .status import Status
 
@@ -62,10 +62,10 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         return True
 
     def Test(self, status: Status | None = None) -> bool:
-        return self._ended() and self.Wait(status)
+        return polled(self._ended()) and self.Wait(status)
 
     def Get_status(self, status: Status | None = None) -> bool:
-        if ended := self._ended():
+        if ended := polled(self._ended()):
             self._look(status)
         return ended
 
@@ -73,7 +73,7 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         return self._object(status)
 
     def test(self, status: Status | None = None) -> tuple[bool, Any]:
-        return (True, self._object(status)) if self._ended() else (False, None)
+        return (True, self._object(status)) if polled(self._ended()) else (False, None)
 
     def Cancel(self) -> None:
         self._core.cancel()
@@ -266,7 +266,7 @@ def _any(
             return place, True, action(requests[place], status)
     if not places:
         action(REQUEST_NULL, status)
-    return UNDEFINED, not places, None
+    return UNDEFINED, polled(not places), None
 
 
 def _some(
@@ -277,12 +277,13 @@ def _some(
     if not places:
         return None, None
     places = [place for place in places if requests[place]._ended()]
+    polled(bool(places))
     return places, _each([requests[place] for place in places], statuses, action)
 
 
 def _all(requests: Sequence[Request], statuses: Statuses, action: Action) -> list[Any] | None:
     requests = _checked(requests)
-    return _each(requests, statuses, action) if all(map(Request._ended, requests)) else None
+    return _each(requests, statuses, action) if polled(all(map(Request._ended, requests))) else None
 
 
 def _each(requests: list[Request], statuses: Statuses, action: Action) -> list[Any]:

@@ -102,25 +102,10 @@ class Block:
             )
 
 
-def bare(spec: Spec, blocks: int = 1) -> Array | None:
-    """The array, if the specification says nothing that the array doesn't say itself."""
-    if type(spec) is ndarray:
-        return spec
-    if type(spec) not in _LISTS or not 2 <= len(spec) <= 3:
-        return None
-    array, datatype = spec[0], spec[-1]
-    if type(array) is not ndarray or type(datatype) is not Datatype:
-        return None
-    if datatype._core is Datatype._null or datatype._core.dtype is not array.dtype:
-        return None
-    whole = len(spec) == 2 or (type(spec[1]) is int and spec[1] * blocks == array.size)
-    return array if whole else None
-
-
 def block_of(spec: Spec, writable: bool, blocks: int = 1) -> Block:
     """All of a buffer whose count, if it has one, is that of each of `blocks` equal blocks."""
     if isinstance(spec, _LISTS):
-        source, count, displ, datatype = _fields(spec, _LISTS)
+        source, count, displ, datatype = fields_of(spec, _LISTS)
     elif type(spec) is Block:
         return spec
     elif spec is None:
@@ -149,7 +134,7 @@ class Table:
     def __init__(self, spec: Spec, writable: bool, blocks: int) -> None:
         if spec is None:
             raise TypeError("expected a buffer, not None")
-        fields = _fields(spec, tuple) if isinstance(spec, _LISTS) else (spec, None, None, None)
+        fields = fields_of(spec, tuple) if isinstance(spec, _LISTS) else (spec, None, None, None)
         source, counts, displs, datatype = fields
         self.memory, code = memory_of(source, writable)
         self.kind = _kind(datatype, code)
@@ -204,7 +189,7 @@ def blocks_of(spec: Spec, writable: bool, blocks: int) -> list[Block]:
     return [Block(memory, *fields) for fields in zip(displs, counts, kinds, strict=True)]
 
 
-def _fields(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
+def fields_of(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
     """The buffer, count, displacement and datatype. A count of a type in `pairs` holds two."""
     if len(spec) == 2:
         source, second = spec

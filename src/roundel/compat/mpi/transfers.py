@@ -16,8 +16,9 @@ from ...schedule.steps import RECV, SEND
 from .constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
 from .cores import Core
 from .errors import error, mismatch
-from .pending import Pending, Receiving, Sending
-from .specs import Block, Spec, bare, block_of
+from .pending import Pending, Receiving, Sending, polled
+from .shortcuts import bare
+from .specs import Block, Spec, block_of
 
 # Looking a member up in its enum costs a good part of a short message's time.
 BLOCKING, NONBLOCKING, PERSISTENT = Mode
@@ -131,7 +132,7 @@ def matches_now(pending: Receiving) -> bool:
     """Whether a probe has met a message. If not, it is withdrawn."""
     if not pending.ended():
         pending.cancel()
-    return not pending.cancelled
+    return polled(not pending.cancelled)
 
 
 _NO_BLOCK = block_of(b"", False)
