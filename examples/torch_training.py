@@ -47,7 +47,9 @@ class Block(nn.Module):
 def tensor_parallel(group):
     plan = {name: ColwiseParallel() for name in ("query", "key", "value", "up")}
     plan |= {name: RowwiseParallel() for name in ("mix", "down")}
-    return parallelize_module(Block(), DeviceMesh.from_group(group, "cpu"), plan)
+    # Without a name, PyTorch's caches would take one backend's mesh for the other's.
+    mesh = DeviceMesh.from_group(group, "cpu", mesh_dim_names=(group.name(),))
+    return parallelize_module(Block(), mesh, plan)
 
 
 def data_parallel(group):

@@ -11,9 +11,16 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
+STEPS = 6
+
 
 def layers():
     return nn.Sequential(nn.Linear(7, 48), nn.Tanh(), nn.Linear(48, 5))
+
+
+def mesh_of(group):
+    """Without a name, PyTorch's caches would take one backend's mesh for the other's."""
+    return DeviceMesh.from_group(group, "cpu", mesh_dim_names=(group.name(),))
 
 
 def weights(model):
@@ -27,7 +34,7 @@ def trained(build, group, seed, batch):
     before = weights(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     torch.manual_seed(seed)
-    for _ in range(6):
+    for _ in range(STEPS):
         optimizer.zero_grad()
         model(batch()).square().mean().backward()
         optimizer.step()
@@ -36,7 +43,12 @@ def trained(build, group, seed, batch):
 
 
 def compare(build, seed, batch=lambda: torch.randn(6, 7), **tolerance):
-    ours, theirs = (trained(build, g, seed, batch) for g in (dist.group.WORLD, gloo_group()))
+    gloo, world = gloo_group(), dist.group.WORLD
+    ours = trained(build, world, seed, batch)
+    calls = world._group.upcoming
+    assert calls > STEPS and gloo._get_sequence_number_for_group() == 0
+    theirs = trained(build, gloo, seed, batch)
+    assert world._group.upcoming == calls, "the second run must use Gloo alone"
     torch.testing.assert_close(ours, theirs, **tolerance)
 
 
@@ -75,7 +87,7 @@ def check_ddp_with_sparse_gradients(rank, size):
 
 def check_fully_shard(rank, size):
     def build(group):
-        model, mesh = layers(), DeviceMesh.from_group(group, "cpu")
+        model, mesh = layers(), mesh_of(group)
         for module in (model[0], model[2], model):
             fully_shard(module, mesh=mesh)
         return model
@@ -86,7 +98,7 @@ def check_fully_shard(rank, size):
 def check_tensor_parallel(rank, size):
     def build(group):
         plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
-        return parallelize_module(layers(), DeviceMesh.from_group(group, "cpu"), plan)
+        return parallelize_module(layers(), mesh_of(group), plan)
 
     compare(build, 1)
 

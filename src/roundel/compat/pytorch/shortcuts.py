@@ -23,13 +23,12 @@ _ADD = np.add
 
 
 def allreduce(caller: Caller, ranks: int, operands: tuple[Any, ...]) -> Results:
-    tensors: list[Tensor]
     tensors, options = operands
     if len(tensors) != 1 or (x := direct_array(tensors[0])) is None:
         return None
     if options.reduceOp == _SUM:
         caller.allreduce(x, x, op=_ADD)
-        return tensors
+        return [tensors[0]]
     return None
 
 
