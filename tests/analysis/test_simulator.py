@@ -259,3 +259,8 @@ def test_bad_arguments(change, error, words):
 def test_a_machine_names_its_bad_figure(name, value):
     with pytest.raises((TypeError, ValueError), match=name):
         replace(PLAIN, **{name: value})
+
+
+def test_a_root_may_be_any_whole_number():
+    tree, machine = catalog("bcast")["binomial"], Machine(latency=1e-6, bandwidth=1e9)
+    assert simulate(tree, 8, 8, machine, root=1.0) == simulate(tree, 8, 8, machine, root=1)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from jobs import read_until
 
 from roundel import catalog
 from roundel.algorithms.collectives import COLLECTIVES
@@ -56,6 +57,7 @@ def test_a_file_with_right_wrong_and_skipped_algorithms(command):
         (["absent.py"], None, "there is no file absent.py"),
         (["mine.py"], "x = 1", "has no function marked"),
         (["mine.py", "-n", "3"], RING.replace('")', '", power_of_two=True)'), "nothing is left"),
+        (["mine.py"], RING + "raise SystemExit(0)", "mine.py, line 10: SystemExit"),
         (["--ranks", "0"], None, "not a number of ranks"),
     ],
 )
@@ -63,3 +65,16 @@ def test_bad_input_gets_one_line(command, words, source, phrase):
     done = command(*words, source=source)
     assert done.returncode == 2
     assert phrase in done.stderr and "Traceback" not in done.stderr
+
+
+def test_workers_end_with_the_command(jobs):
+    slow = """
+        @roundel.algorithm("barrier")
+        def slow(s):
+            print("begun", flush=True)
+            time.sleep(60)
+    """
+    process = jobs.start(sys.executable, "-m", "roundel", "verify", jobs.script(slow), "-n", 1)
+    read_until(process.stdout, "begun")
+    process.terminate()
+    assert not jobs.leftovers()

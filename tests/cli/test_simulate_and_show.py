@@ -1,6 +1,7 @@
 """`roundel simulate` and `roundel show`, and how they find a user's algorithm."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -107,8 +108,9 @@ def test_the_picture_in_the_docs_is_current(roundel):
         ("simulate alltoall pairwise -n 100000", "too large to simulate"),
         ("simulate allgather recursive_doubling -n 6", "power of two"),
         ("simulate alltoall --goal out.goal", "one algorithm, rank count and size"),
-        ("simulate alltoall --plot out.gif", "must end in"),
+        ("simulate alltoall --plot out.gif", "end its name in"),
         ("simulate alltoall --plot gone/out.svg", "no folder gone"),
+        ("simulate allgather ring --sizes 8 --goal mine.py", "named like a Python script"),
         ("simulate alltoall --local-latency 1us", "--ranks-per-host"),
         ("show alltoall bruck -n 500", "too many to show"),
         ("show alltoall bruck -o out.png", "must end in .svg"),
@@ -123,3 +125,29 @@ def test_mistakes_are_named_and_write_nothing(roundel, line, words):
     Path("broken.py").write_text("\n1 / 0\n")
     assert words in roundel(line, status=2)
     assert not list(Path().glob("out.*"))
+
+
+@pytest.mark.parametrize("command", ["show", "simulate"])
+@pytest.mark.parametrize("step", ["s.output[s.rank + 1]", "s.send(s.input[0], s.rank + 1)"])
+def test_an_exception_in_an_algorithm_names_its_line(roundel, command, step):
+    Path("off.py").write_text(MINE.replace("bruck(s)", step))
+    out = roundel(f"{command} allgather off.py:ring -n 4", status=1)
+    assert "wrong at 4 ranks: rank 3 raises" in out and f"off.py:7: {step}" in out
+
+
+def test_names_may_follow_options(roundel):
+    assert roundel("simulate alltoall bruck -n 4 linear") == roundel(
+        "simulate alltoall bruck linear -n 4"
+    )
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_plot_where_nothing_takes_time(roundel):
+    assert "wrote one.svg" in roundel(f"simulate bcast -n 1 --sizes 8,1k --plot one.svg {PLAIN}")
+
+
+@pytest.mark.parametrize("ranks", [2, 20])
+def test_a_reader_that_has_gone_is_no_error(jobs, ranks):
+    process = jobs.start(sys.executable, "-m", "roundel", "show", "alltoall", "linear", "-n", ranks)
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read()) == (141, b"")

@@ -52,5 +52,12 @@ def test_a_job_that_fails_still_leaves_its_trace(jobs):
 
 def test_a_trace_that_cannot_be_written_is_refused_before_the_job_runs(jobs):
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--trace", "no/trace.json", jobs.script("print('ran')"))
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.returncode, done.stdout) == (2, "")
     assert "no/trace.json" in done.stderr
+
+
+def test_a_trace_without_its_name_does_not_replace_the_script(jobs):
+    script, argument = jobs.script("print('ran')"), jobs.script("", "data.txt")
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--trace", script, argument)
+    assert done.returncode == 2 and "named like a Python script" in done.stderr
+    assert "print('ran')" in (jobs.folder / script).read_text()

@@ -15,6 +15,7 @@ from .graph import Graph, View, connect
 from .machine import Machine
 from .symmetry import sample, shared_view
 from .timeline import Progress, Timeline
+from .verify import written
 
 MAX_RANKS = 1 << 20
 MAX_WORK = 25_000_000
@@ -102,7 +103,8 @@ def place(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Sett
     size = first_group + _whole("ranks", last, least=1)
     if size > MAX_RANKS:
         raise TooLargeError(f"{size:,} ranks are too many to simulate; the limit is {MAX_RANKS:,}")
-    if _whole("root", root, least=0) >= size:
+    root = _whole("root", root, least=0)
+    if root >= size:
         raise ValueError(f"there is no root {root} among {size} ranks")
     per_host = machine.ranks_per_host or size
     hosts = tuple(rank // per_host for rank in range(size)) if per_host < size else None
@@ -113,13 +115,13 @@ def build(algorithm: Algorithm, setting: Setting, progress: Progress | None = No
     """The graph of all ranks' schedules, or of rank 0's where that comes to the same."""
     view = _symmetry(algorithm, setting, progress)
     if view:
-        return connect(setting, [algorithm.schedule(setting, 0)], view)
+        return connect(setting, [written(algorithm, setting, 0)], view)
     return connect(setting, schedules(algorithm, setting, progress))
 
 
 def _symmetry(algorithm: Algorithm, setting: Setting, progress: Progress | None) -> View | None:
     def sampled(setting: Setting) -> View | None:
-        return shared_view(algorithm.schedule(setting, rank) for rank in sample(setting))
+        return shared_view(written(algorithm, setting, rank) for rank in sample(setting))
 
     if setting.size <= _FEW or setting.hosts or setting.first_group or algorithm.unmet(setting):
         return None
@@ -153,7 +155,7 @@ def _write(algorithm: Algorithm, setting: Setting, rank: int) -> Schedule:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return algorithm.schedule(setting, rank)
+        return written(algorithm, setting, rank)
     finally:
         if collecting:
             gc.enable()
@@ -185,7 +187,7 @@ def _refuse_if_hopeless(algorithm: Algorithm, setting: Setting) -> None:
         if trial.size > _FEW and not algorithm.unmet(trial):
             # A root may do far more than the rest, so it must not be the one that counts.
             ranks = [(trial.root + 1 + trial.size * third // 3) % trial.size for third in range(3)]
-            usual = sorted(_work(algorithm.schedule(trial, rank)) for rank in ranks)[1]
+            usual = sorted(_work(written(algorithm, trial, rank)) for rank in ranks)[1]
             if usual * setting.size > MAX_WORK:
                 raise _too_large(algorithm, setting, usual * setting.size)
 

@@ -60,24 +60,34 @@ def _sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[in
 
 def _prove(algorithm: Algorithm, setting: Setting) -> list[Schedule]:
     """Prove one setting, and return its schedules for separate arrays."""
+    forms = [_forms(algorithm, setting, rank) for rank in range(setting.size)]
     try:
-        forms = [_forms(algorithm, setting, rank) for rank in range(setting.size)]
         prove(algorithm, forms)
     except Fault as fault:
-        message = f"{title(algorithm)} is wrong at {_describe(algorithm, setting)}: {fault}"
-        raise VerificationError(message) from fault.__cause__
+        raise _wrong(algorithm, setting, str(fault)) from None
     return [schedules[0] for schedules in forms]
 
 
 def _forms(algorithm: Algorithm, setting: Setting, rank: int) -> list[Schedule]:
     shifts = () if setting.first_group else algorithm.definition.shifts(setting, rank)
+    return [written(algorithm, setting, rank, shift) for shift in (None, *dict.fromkeys(shifts))]
+
+
+def written(
+    algorithm: Algorithm, setting: Setting, rank: int, shift: int | None = None
+) -> Schedule:
+    """One rank's schedule. An exception in the author's code is a fault, with its line."""
     try:
-        return [
-            algorithm.schedule(setting, rank, shift) for shift in (None, *dict.fromkeys(shifts))
-        ]
+        return algorithm.schedule(setting, rank, shift)
     except Exception as error:
-        what = f"rank {rank} raises {type(error).__name__}: {error}"
-        raise Fault(f"{what}\n    {_authors_line(error)}") from error
+        what = f"rank {rank} raises {type(error).__name__}: {error}\n    {_authors_line(error)}"
+        raise _wrong(algorithm, setting, what) from error
+
+
+def _wrong(algorithm: Algorithm, setting: Setting, what: str) -> VerificationError:
+    return VerificationError(
+        f"{title(algorithm)} is wrong at {_describe(algorithm, setting)}: {what}"
+    )
 
 
 def _authors_line(error: Exception) -> str:

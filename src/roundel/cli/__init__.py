@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -29,17 +31,27 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="roundel", description="Collectives for Python processes."
     )
     parser.add_argument("--version", action="version", version=f"roundel {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # the other commands' imports would slow this one's start
             module = import_module(f".{name}", __name__)
             module.configure(command)
-    args = parser.parse_args(words)
+    # Names may follow options, except in `run`, where the rest of the line is the script's.
+    if words and words[0] in COMMANDS.keys() - {"run"}:
+        args = commands.choices[words[0]].parse_intermixed_args(words[1:])
+    else:
+        args = parser.parse_args(words)
     try:
-        return int(module.main(args) or 0)
+        status = int(module.main(args) or 0)
+        if sys.stdout:
+            sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `roundel show ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it ends
+        return 128 + signal.SIGPIPE
     except (RoundelError, ValueError, OSError) as error:
-        print(f"roundel {args.command}: {error}", file=sys.stderr)
+        print(f"roundel {words[0]}: {error}", file=sys.stderr)
         return 2 if isinstance(error, ValueError) else 1
     except KeyboardInterrupt:
         return 130

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
@@ -29,6 +28,7 @@ from .benchmark.cell import (
 from .benchmark.contenders import SPELLINGS
 from .benchmark.ranks import measure, measure_on_new_ranks
 from .loading import load_algorithm
+from .outputs import check_plottable, unwritable
 from .sizes import parse_rank_count, parse_seconds, parse_sizes
 
 _METHOD = """Under mpiexec it uses those ranks, and alternates with mpi4py in the same processes:
@@ -70,7 +70,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(args: Namespace) -> None:
     cells = _cells(args)
     if args.plot:
-        plot.check(args.plot)
+        check_plottable(args.plot)
     start = environment.detect()
     comm = world()
     joined = bool(start or current_seat())
@@ -119,15 +119,8 @@ def _check_algorithms(cells: Sequence[Cell], ranks: int) -> None:
 
 
 def _unwritable(args: Namespace) -> str | None:
-    """Why a file could not be saved. It is better said before the measurements than after."""
-    for path in filter(None, (args.json, args.plot)):
-        if path.is_dir():
-            return f"cannot write {path}: it is a folder"
-        if not path.parent.is_dir():
-            return f"cannot write {path}: there is no folder {path.parent}"
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
-            return f"cannot write {path}: permission denied"
-    return None
+    paths = filter(None, (args.json, args.plot))
+    return next(filter(None, map(unwritable, paths)), None)
 
 
 def _mpi4py(comm: Any) -> Any:

@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 from ..algorithms import Algorithm, catalog, is_builtin
+from ..launch.failures import summary
 
 
 def load_algorithm(collective: str, text: str) -> Algorithm:
@@ -45,10 +46,10 @@ def algorithms_in(path: str | Path) -> list[Algorithm]:
         sys.path.append(folder)
     try:
         names = runpy.run_path(str(file), run_name="_roundel_file")
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit with status 0 would pass for a proof
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         place = f"{path}{lines[-1] if lines else ''}"
-        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+        raise ValueError(f"{place}: {summary(error)}") from error
     found = dict.fromkeys(value for value in names.values() if isinstance(value, Algorithm))
     return [one for one in found if not is_builtin(one)]

@@ -132,7 +132,8 @@ def _draw(axes: Axes, cells: list[tuple[Ranking, int]], labels: list[str], by_si
     name = format_size if by_size else "{:,}".format
     axes.set_title(f"{first.ranks:,} ranks" if by_size else format_size(first.sizes[at]))
     axes.set_xscale("log")
-    axes.set_yscale("log")
+    if any(any(ranking.seconds(label)) for ranking, _ in cells for label in ranking.predictions):
+        axes.set_yscale("log")  # one rank may take no time at all
     axes.minorticks_off()
     ticks = xs[:: -(-len(xs) // 8)]
     axes.set_xticks(ticks, [name(x) for x in ticks], fontsize=8)

@@ -68,8 +68,6 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
         return cause.status
     except Terminated:
         return 128 + signal.SIGTERM
-    except BrokenPipeError:  # as in `roundel run ... | head`
-        return 128 + signal.SIGPIPE
 
 
 def _plan(args: argparse.Namespace) -> wire.Plan:

@@ -11,6 +11,7 @@ from ..analysis.listing import by_round, heading
 from ..analysis.simulator import place
 from .loading import load_algorithm
 from .options import add_machine_options, machine_from
+from .outputs import check_writable
 from .sizes import parse_rank_count, parse_size
 
 
@@ -37,6 +38,7 @@ def main(args: Namespace) -> None:
     machine = machine_from(args, lambda: draw.MACHINE)
     setting = place(args.ranks, machine, args.root)
     if args.output:
+        check_writable(args.output)
         args.output.write_text(draw.svg(algorithm, setting, args.size, machine), encoding="utf-8")
         print(f"wrote {args.output}")
     else:

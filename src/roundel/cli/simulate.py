@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 
 from ..algorithms import Algorithm, catalog
@@ -15,13 +14,13 @@ from ..comm import tuning
 from ..schedule import Setting
 from .loading import load_algorithm
 from .options import add_machine_options, describe_machine, machine_from, progress_bar
+from .outputs import check_plottable, check_writable
 from .ranking import Ranking, plot, print_table
 from .sizes import parse_rank_counts, parse_sizes
 
 EXAMPLE = Machine(latency=2e-6, bandwidth=1e10, overhead=2e-7, reduce_rate=1e10)
 _TABLE_SIZES = [8, 1 << 10, 1 << 15, 1 << 20]
 _PLOT_SIZES = [1 << power for power in range(3, 25)]
-_PLOT_FORMATS = (".svg", ".png", ".pdf")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -49,10 +48,12 @@ def main(args: Namespace) -> None:
     if args.collective == "barrier":
         sizes = [0]
     if args.goal:
+        check_writable(args.goal)
         _export(algorithms, args, sizes, machine)
         return
     if args.plot:
-        _check_plot(args.plot)
+        check_plottable(args.plot)
+        check_writable(args.plot)
 
     rankings = _rank(algorithms, args, sizes, machine)
     if not any(ranking.predictions for ranking in rankings):
@@ -113,16 +114,6 @@ def _rank(
                 except TooLargeError as error:
                     ranking.left_out.append(str(error))
     return rankings
-
-
-def _check_plot(path: Path) -> None:
-    """Fail now, and not after minutes of simulation."""
-    if path.suffix.lower() not in _PLOT_FORMATS:
-        raise ValueError(f"the plot's name must end in {', '.join(_PLOT_FORMATS)}, unlike {path}")
-    if not path.parent.is_dir():
-        raise ValueError(f"there is no folder {path.parent}")
-    if not find_spec("matplotlib"):
-        raise ValueError("a plot needs Matplotlib: pip install 'roundel[plot]'")
 
 
 def _export(

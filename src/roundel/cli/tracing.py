@@ -9,9 +9,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 from ..comm.trace import Event, read
+from .outputs import check_writable
 
 VERSION = 1
 _MOST_LINES = 8
@@ -20,7 +22,7 @@ _MOST_LINES = 8
 @contextmanager
 def traced(path: str, ranks: int) -> Iterator[int]:
     """Gives the descriptor for the ranks to record to, and writes the trace however they end."""
-    open(path, "a").close()  # a path that can't be written is refused before the job runs
+    check_writable(Path(path))
     with open(os.memfd_create("roundel-trace", 0), "rb") as recording:
         fcntl.fcntl(recording, fcntl.F_SETFL, os.O_APPEND)
         try:

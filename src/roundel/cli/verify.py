@@ -19,6 +19,7 @@ from ..algorithms.collectives import COLLECTIVES
 from ..analysis.proof.settings import settings
 from ..analysis.verify import title, verify
 from ..errors import RoundelError, VerificationError
+from ..launch import linux
 from .loading import algorithms_in
 from .sizes import parse_rank_counts
 
@@ -119,6 +120,7 @@ def _run(algorithms: list[Algorithm], jobs: list[Job]) -> Iterator[tuple[Job, st
 
 def _start(algorithms: list[Algorithm]) -> None:
     _algorithms[:] = algorithms
+    linux.signal_at_parent_death(signal.SIGKILL)  # or it would wait for more jobs for ever
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker with no traceback
     gc.set_threshold(1_000_000)  # a proof makes many objects and no cycles
 

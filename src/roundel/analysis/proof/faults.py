@@ -29,6 +29,7 @@ class Fault(Exception):
 
 def quote(file: str, line: int) -> str:
     """A source line with its place."""
+    linecache.checkcache(file)  # a notebook may have reloaded it since the last fault
     text = linecache.getline(file, line).strip()
     return f"{file}:{line}: {text}" if text else f"{file}:{line}"
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,6 @@ from ..sizes import format_size
 Curves = Mapping[str, Mapping[int, float]]
 """Seconds by block size, for each label of a panel."""
 COLUMNS = 3
-
-
-def check(path: Path) -> None:
-    """Refuse now what `save` would refuse after the measurements."""
-    if path.suffix.lower() not in (".svg", ".png", ".pdf"):
-        raise ValueError(f"cannot tell the format of {path}; end its name in .svg, .png or .pdf")
-    if not find_spec("matplotlib"):
-        raise ValueError("a plot needs Matplotlib: pip install 'roundel[plot]'")
 
 
 def save(path: Path, title: str, panels: Mapping[str, Curves]) -> None:
