@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, SupportsIndex
 
@@ -75,9 +76,17 @@ def algorithm(
     collective: str, *, commutative: bool = False, power_of_two: bool = False, inter: bool = False
 ) -> Callable[[Callable[[Builder], None]], Algorithm]:
     """Make the decorated function an algorithm for `collective`, under the given conditions."""
+    if callable(collective):
+        raise TypeError('name the collective, as in @roundel.algorithm("allgather")')
     named(collective)
+    if inter and collective in ("scan", "exscan"):
+        raise ValueError(f"{collective} is not defined between two groups")
 
     def define(write: Callable[[Builder], None]) -> Algorithm:
-        return Algorithm(collective, write.__name__, write, commutative, power_of_two, inter)
+        if not callable(write):
+            raise TypeError(f"an algorithm is a function of the builder, not {write!r}")
+        function = write.func if isinstance(write, partial) else write
+        name = getattr(function, "__name__", getattr(function, "name", type(function).__name__))
+        return Algorithm(collective, name, write, commutative, power_of_two, inter)
 
     return define
