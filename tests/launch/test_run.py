@@ -1,5 +1,6 @@
 """roundel.run"""
 
+import asyncio
 import os
 import signal
 import sys
@@ -271,6 +272,7 @@ def test_a_nested_job_is_its_own_and_so_is_its_failure():
         ({"timeout": float("nan")}, ValueError, "positive"),
         ({"timeout": "3"}, TypeError, "seconds"),
         ({"fn": 3}, TypeError, "callable"),
+        ({"fn": asyncio.sleep}, TypeError, "async function"),
         ({"args": np.zeros(3)}, TypeError, r"args=\(x,\)"),
         ({"args": (threading.Lock(),)}, TypeError, "can't be sent"),
     ],

@@ -253,7 +253,7 @@ TORCH_ON_TWO_MACHINES = {
         ({"PMI_RANK": "0", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "2"}, "machines, and that needs"),
         ({"PMIX_RANK": "1"}, "PMIX_RANK shows a launcher"),
         (TORCH_ON_TWO_MACHINES, "Start the job with mpiexec"),
-        ({"ROUNDEL_ROUTE": "mpi"}, "pip install 'roundel[mpi]'"),
+        ({"ROUNDEL_ROUTE": "mpi"}, "pip install mpi4py"),
         ({"ROUNDEL_ROUTE": "tcp"}, "ROUNDEL_ROUTE must be"),
         ({"ROUNDEL_TIMEOUT": "soon"}, "ROUNDEL_TIMEOUT must be"),
     ],

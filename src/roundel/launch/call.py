@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import inspect
 import pickle
 import sys
 import time
@@ -27,6 +28,8 @@ def results(supervisor: Spawned, plan: wire.Plan) -> list[Any]:
 
 
 def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError("fn is an async function; pass lambda comm: asyncio.run(fn(comm))")
     try:
         pickled, sources = pickling.dump_code((fn, args))
     except (TypeError, pickle.PicklingError) as error:

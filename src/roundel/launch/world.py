@@ -128,7 +128,7 @@ def _mpi(why: str) -> ModuleType:
     if missing:
         raise RoundelError(
             f"{why}, and that needs mpi4py, which is not installed.\n"
-            "Install it with: pip install 'roundel[mpi]'"
+            "Install it with: pip install mpi4py"
         )
     return import_module(".mpi", __package__)
 
