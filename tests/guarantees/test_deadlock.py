@@ -204,6 +204,7 @@ def test_what_is_only_slow_is_no_deadlock():
     assert run_each(main, 3, zip(scenarios)) == [[3, 3, 3]] * len(scenarios)
 
 
+@pytest.mark.slow
 def test_a_rank_whose_sender_has_just_finished_is_not_stuck():
     def main(comm, delay):
         if comm.rank == 0:
@@ -219,6 +220,7 @@ def test_a_rank_whose_sender_has_just_finished_is_not_stuck():
     assert run_each(main, 3, zip([0.7, 0.8, 0.9])) == [[None, None, 1]] * 3
 
 
+@pytest.mark.slow
 def test_the_jobs_time_limit_names_the_ranks_that_have_not_arrived(tmp_path):
     def main(comm, mode):
         done = tmp_path / mode

@@ -52,7 +52,7 @@ def differ_in_every_way(world, mode):
     return world.allreduce(1)
 
 
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("size", [pytest.param(2, marks=pytest.mark.slow), 4])
 def test_every_rank_gets_the_two_calls_side_by_side(size):
     assert run_each(differ_in_every_way, size, zip(MODES)) == [[size] * size] * 3
 

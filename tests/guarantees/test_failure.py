@@ -72,7 +72,7 @@ def test_ranks_that_do_not_need_the_dead_one_go_on():
     assert survivors_of(run(main, 4, keep_going=True), 3) == [2, 2, None]
 
 
-@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_kill_in_mid_transfer(shared):
     def main(comm, mode, name):
         x = comm.empty(3 << 19) if shared else np.empty(3 << 19)
@@ -176,6 +176,7 @@ def test_threads_that_wait_for_one_request_all_get_its_error():
     run(main, 2)
 
 
+@pytest.mark.slow
 def test_survivors_agree_when_a_second_rank_dies_while_they_shrink():
     def main(world, second, messages):
         """The second rank dies as it is about to send yet another message."""
