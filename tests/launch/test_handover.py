@@ -54,10 +54,10 @@ def test_a_rank_too_many_is_refused_and_the_rest_go_on(memory, threads):
 
 
 def test_all_learn_who_is_missing(memory, threads):
-    with pytest.raises(TimeoutError, match="ranks 2, 3 did not join"), Host() as host:
+    with pytest.raises(TimeoutError, match="ranks 2 and 3 did not join"), Host() as host:
         waiting = threads.submit(read, Taker(host.address, 1))
         host.give(memory, [1, 2, 3], timeout=0.2)
-    with pytest.raises(TimeoutError, match="ranks 2, 3 did not join"):
+    with pytest.raises(TimeoutError, match="ranks 2 and 3 did not join"):
         waiting.result()
 
 

@@ -219,7 +219,7 @@ def test_the_tasks_of_a_slurm_step_join(jobs):
     assert [sorted_lines(finish(task)) for task in tasks] == [["1 2"], ["0 2"]]
 
 
-@pytest.mark.parametrize(("rank", "absent"), [(0, "ranks 1, 2"), (1, "rank 0")])
+@pytest.mark.parametrize(("rank", "absent"), [(0, "ranks 1 and 2"), (1, "rank 0")])
 def test_a_rank_that_never_joins_is_named(jobs, rank, absent):
     variables = srun(jobs, rank, 3, ROUNDEL_TIMEOUT="0.1")
     done = jobs.run(sys.executable, jobs.script(SUM), 1, env=variables)

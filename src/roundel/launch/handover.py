@@ -25,6 +25,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from .. import __version__
+from ..comm.faults import name_ranks
 from ..errors import RankFailedError, RoundelError
 from . import wire
 
@@ -185,10 +186,6 @@ class Taker:
         os.set_inheritable(fds[0], False)
         self._taken = True
         return fds[0]
-
-
-def name_ranks(ranks: Collection[int]) -> str:
-    return ("rank " if len(ranks) == 1 else "ranks ") + ", ".join(map(str, sorted(ranks)))
 
 
 def _new_socket() -> socket.socket:

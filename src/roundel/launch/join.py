@@ -13,12 +13,13 @@ import sys
 import time
 from collections.abc import Collection
 
+from ..comm.faults import name_ranks
 from ..comm.job import Job
 from ..comm.settings import new_segment
 from ..errors import RankFailedError, RoundelError
 from . import environment, failures, linux
 from .environment import Start
-from .handover import POLL_INTERVAL, Host, Taker, UnreachableError, name_ranks
+from .handover import POLL_INTERVAL, Host, Taker, UnreachableError
 
 JOIN_LIMIT = 600.0  # seconds, unless ROUNDEL_TIMEOUT is set
 _NOTICE_AFTER = 30.0
