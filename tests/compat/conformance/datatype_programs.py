@@ -86,3 +86,5 @@ def check_numpy_conversions(comm):
             datatype = dtlib.from_numpy_dtype(np.dtype(spec, align=align))
             yield datatype.size, datatype.Get_extent(), str(dtlib.to_numpy_dtype(datatype))
             datatype.Free()
+    late = np.dtype({"names": ["f0"], "formats": ["i4"], "offsets": [4], "itemsize": 12})
+    assert dtlib.to_numpy_dtype(dtlib.from_numpy_dtype(late)) == late

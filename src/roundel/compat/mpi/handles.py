@@ -258,9 +258,11 @@ class LabelledHandle(Handle[L]):
     def _delete_attribute(self, keyval: int) -> None:
         if found := self._core.attributes.get(keyval):
             key, value = found
-            if key.delete:
-                call_back(key.delete, self._narrowed(self._core), keyval, value)
-            self._core.attributes.pop(keyval, None)
+            try:
+                if key.delete:
+                    call_back(key.delete, self._narrowed(self._core), keyval, value)
+            finally:
+                self._core.attributes.pop(keyval, None)
 
     def _delete_attributes(self) -> None:
         for keyval in reversed(list(self._core.attributes)):

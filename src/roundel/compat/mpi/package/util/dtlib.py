@@ -29,9 +29,11 @@ def from_numpy_dtype(dtype: DTypeLike) -> Datatype:
         if len(shape) == 1:
             return item.Create_contiguous(shape[0])
         return item.Create_subarray(shape, shape, [0] * len(shape))
+    if not dtype.itemsize and dtype.kind == "V":
+        raise ValueError(f"the dtype {dtype} has no length")
     basic = named.BYTE if dtype.kind == "V" else Datatype.fromcode(dtype.char)
     count = dtype.itemsize // basic.size
-    return basic.Dup() if count == 1 else basic.Create_contiguous(count)
+    return basic.Dup() if count <= 1 else basic.Create_contiguous(count)
 
 
 def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
@@ -47,7 +49,7 @@ def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
     if combiner == "STRUCT":
         members = zip(given["datatypes"], given["blocklengths"], strict=True)
         formats = [_repeated(to_numpy_dtype(member), count) for member, count in members]
-        return _record(formats, given["displacements"], datatype.extent)
+        return _record(formats, given["displacements"], datatype.ub)
     item = to_numpy_dtype(old)
     match combiner:
         case "DUP":
