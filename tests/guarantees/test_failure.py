@@ -30,7 +30,7 @@ ENDINGS = [
 
 def test_every_kind_of_wait_hears_of_every_kind_of_ending():
     def main(world, ending, words):
-        comms = [world.dup() for _ in range(6)]
+        comms = world.kept = [world.dup() for _ in range(6)]  # or returning would close them
         if world.rank == 1:
             time.sleep(0.15)
             return ending()
