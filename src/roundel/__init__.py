@@ -62,6 +62,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "MPI":
+            return import_module(".MPI", __name__)
         for home, names in _HOMES.items():
             if name in names:
                 value = globals()[name] = getattr(import_module(f".{home}", __name__), name)

@@ -66,7 +66,7 @@ def _tuning() -> str:
 
 def _route() -> str:
     if not _version("mpi4py"):
-        return "not available; install roundel[mpi]"
+        return "not available; install mpi4py"
     return "MPI, and inside one too (ROUNDEL_ROUTE)" if environment.wants_mpi() else "MPI"
 
 

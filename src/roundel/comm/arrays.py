@@ -39,11 +39,11 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     """A text that equal dtypes share, however a record's was made."""
     if dtype.subdtype:
         return f"{dtype_name(dtype.base)}{list(dtype.shape)}"
-    if dtype.names is None:
+    if dtype.names is None or dtype.fields is None:
         return str(dtype)
     fields, end = [], 0
     for name in dtype.names:
-        field, offset = (dtype.fields or {})[name][:2]
+        field, offset = dtype.fields[name][:2]
         fields.append(f"{name}: {dtype_name(field)}" + f" at byte {offset}" * (offset != end))
         end = offset + field.itemsize
     return f"({', '.join(fields)}" + f"; {dtype.itemsize} bytes" * (end != dtype.itemsize) + ")"
@@ -193,5 +193,5 @@ def _from_torch(tensor: Any, torch: Any) -> Array:
     if is_bfloat16:
         import ml_dtypes
 
-        return array.view(np.dtype(ml_dtypes.bfloat16))
+        array = array.view(np.dtype(ml_dtypes.bfloat16))
     return array

@@ -170,7 +170,8 @@ def _advice(calls: list[Signature], fault: Fault) -> str:
     if a.collective != b.collective or a.mode != b.mode:
         advice = "Every rank must make the same calls in the same order."
         if any(call.collective.endswith(" sizes") for call in calls):
-            advice += " Either every rank passes the sizes that it will receive, or none does."
+            advice += " Either every rank passes the sizes that it will receive or none does,"
+            advice += " and all use the same mode."
         return advice
     same_length = fault.extents[0] == fault.extents[1]
     for differs, what in [

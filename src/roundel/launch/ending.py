@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import atexit
-import gc
 import os
 import sys
 from collections.abc import Callable
 from functools import cache
-from contextlib import suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Protocol
 
@@ -46,21 +44,6 @@ class Others(Protocol):
     def drain(self) -> None: ...
     def fail(self, reason: str) -> None: ...
     def is_shared(self) -> bool: ...
-
-
-def exit_if_nothing_to_finalise() -> None:
-    """Spare a forked rank the taking apart of its modules, which copies most of their pages.
-
-    An open file, or anything else with a finaliser, makes it shut down in the usual way.
-    """
-    gc.collect()
-    for kind in set(map(type, gc.get_objects())):  # not those frozen before the fork
-        if hasattr(kind, "__del__") and not str(kind.__module__).startswith("roundel."):
-            return
-    with suppress(AttributeError, ValueError, OSError):  # a replaced or closed stream
-        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-            stream.flush()  # type: ignore[union-attr]
-        linux.exit_from_c(0)
 
 
 def end_with_process(job: Job) -> None:
@@ -126,8 +109,9 @@ class _Ending:
 
     def _fail(self, error: BaseException) -> None:
         self._failed = True
-        for party in filter(None, (self.job, self.others)):
-            party.fail(failures.reason_for(error))
+        for party in (self.job, self.others):
+            if party:
+                party.fail(failures.reason_for(error))
         shared = (self.job and self.job.world.size > 1) or (self.others and self.others.is_shared())
         if "mpi4py.MPI" in sys.modules and shared:
             # MPI_Finalize would wait for ranks that wait for this one inside an MPI call.

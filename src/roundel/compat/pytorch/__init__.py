@@ -11,7 +11,7 @@ def register() -> None:
         if find_spec(name) is None:
             raise ModuleNotFoundError(
                 f"roundel.torch needs {name}, which is not installed.\n"
-                "Install it with: pip install 'roundel[torch]'",
+                "Install it with: pip install torch ml_dtypes",
                 name=name,
             )
     import torch.distributed as dist

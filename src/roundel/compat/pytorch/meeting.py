@@ -119,6 +119,6 @@ def _world_ranks(reports: list[Report]) -> list[int]:
     far = [rank for rank, report in enumerate(reports) if not report.reaches_host]
     raise RoundelError(
         f"{name_ranks(far)} can't share memory with rank 0, from another machine or container.\n"
-        "Across machines, the backend 'roundel' needs MPI: install 'roundel[mpi]', start the job "
+        "Across machines, the backend 'roundel' needs MPI: install mpi4py, start the job "
         "with mpiexec or srun, and make it the default process group's backend."
     )
