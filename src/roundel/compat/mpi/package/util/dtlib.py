@@ -49,7 +49,7 @@ def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
     if combiner == "STRUCT":
         members = zip(given["datatypes"], given["blocklengths"], strict=True)
         formats = [_repeated(to_numpy_dtype(member), count) for member, count in members]
-        return _record(formats, given["displacements"], datatype.ub)
+        return _record(formats, given["displacements"], max(datatype.extent, datatype.true_ub))
     item = to_numpy_dtype(old)
     match combiner:
         case "DUP":
@@ -63,10 +63,8 @@ def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
         case "RESIZED" if not given["lb"] and item.fields:
             formats, offsets = zip(*(field[:2] for field in item.fields.values()), strict=True)
             return _record(list(formats), list(offsets), given["extent"])
-        case "RESIZED" if not given["lb"]:
-            return (
-                item if item.itemsize == given["extent"] else _record([item], [0], given["extent"])
-            )
+        case "RESIZED" if not given["lb"] and given["extent"] == item.itemsize:
+            return item
         case "RESIZED" | "SUBARRAY" | "DARRAY":
             raise ValueError(f"no dtype is laid out like this {combiner.lower()} datatype")
     offsets = given.get("displacements")
