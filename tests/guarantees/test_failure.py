@@ -248,3 +248,14 @@ def test_shrinking_needs_no_room_for_buffered_messages():
         roundel.wait_all(sent)
 
     run(main, 2)
+
+
+def test_a_message_to_itself_arrives_after_all_other_ranks_have_ended():
+    def main(comm):
+        if comm.rank == 0:
+            with raises(RankFailedError, "rank 1"):
+                comm.recv(np.zeros(1, int), 1)
+            comm.send([7], 0)
+            return comm.recv(np.zeros(1, int)).tolist()
+
+    assert run(main, 2) == [[7], None]

@@ -77,7 +77,7 @@ def test_killing_the_ranks_parent_ends_them(jobs):
 def test_sigterm_reaches_the_ranks_handlers(jobs):
     script = jobs.script("""
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
-        print("ready")
+        os.write(1, b"ready\\n")  # a handler can't print in the middle of another print
         time.sleep(600)
     """)
     job = jobs.start(*ROUNDEL_RUN, "-n", 2, script)

@@ -23,6 +23,12 @@ static rd_link *dead_member(const rd_context *context)
     return NULL;
 }
 
+static bool has_mail_from_itself(const rd_context *context)
+{
+    const rd_link *self = member(context, context->rank);
+    return self->out.slot != self->in.slot || !rd_list_empty(&self->outbox);
+}
+
 /* An open receive whose sender ended well fails only when it is waited for: it may be cancelled. */
 static rd_link *lost_sender(const rd_op *op)
 {
@@ -31,6 +37,8 @@ static rd_link *lost_sender(const rd_op *op)
     bool awaited = op->flags & RD_AWAITED;
     if (link)
         return link->life > RD_FINISHED || (awaited && has_left(context, link)) ? link : NULL;
+    if (has_mail_from_itself(context))
+        return NULL;
     if ((link = dead_member(context)) || !awaited)
         return link;
     for (int32_t rank = 0; rank < context->size; rank++)
