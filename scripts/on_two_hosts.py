@@ -115,7 +115,7 @@ def two_hosts() -> Iterator[Hosts]:
 
 
 def _new_prefix() -> str:
-    return f"roundel-{os.urandom(4).hex()}"
+    return f"roundel-{os.getpid()}-{os.urandom(2).hex()}"
 
 
 def _await_link(namespace: str) -> None:

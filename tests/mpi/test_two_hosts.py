@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
-from jobs import sorted_lines
+from jobs import finish, sorted_lines
 
 ROOT = Path(__file__).resolve().parents[2]
 ROWS = 40_000
@@ -77,12 +78,16 @@ def test_an_exception_on_one_host_ends_the_other(run, jobs):
 
 @pytest.mark.slow
 def test_the_benchmark_prints_its_table_and_removes_its_hosts(two_hosts_script, jobs):
-    def namespaces():
-        return subprocess.run(["ip", "netns"], capture_output=True, check=True).stdout.split()
-
-    before = set(namespaces())
     script = ROOT / "benchmarks" / "two_hosts.py"
-    done = jobs.run(sys.executable, script, "--sizes", "8,1M", "--time", "10ms")
+    job = jobs.start(sys.executable, script, "--sizes", "8,1M", "--time", "10ms")
+
+    def has_hosts():
+        return f"roundel-{job.pid}-" in subprocess.check_output(["ip", "netns"], text=True)
+
+    while not has_hosts():
+        assert job.poll() is None
+        time.sleep(0.05)
+    done = finish(job)
     assert done.returncode == 0, done.stderr
     assert "| Block | 8 B | 1 MiB |" in done.stdout and "| *target* | 1.25x | 1.1x |" in done.stdout
-    assert {name for name in namespaces() if name.startswith(b"roundel-")} <= before
+    assert not has_hosts()
