@@ -279,6 +279,7 @@ struct rd_engine {
     uint64_t activity, activity_at_lock; /* counts everything that happens */
     uint32_t attention;
     int64_t next_watch, window;
+    int64_t wary_until; /* till then it sleeps where it would yield */
     rd_beacon *beacon;
     rd_node sends, receives, chores, pulls, labours, callbacks; /* ready tasks; labours are long */
     rd_node running;

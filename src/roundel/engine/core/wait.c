@@ -11,6 +11,8 @@ enum {
     MICROSECOND = 1000,
     SPIN_FOR = 100 * MICROSECOND,
     YIELD_FOR = 2000 * MICROSECOND,
+    LONG_YIELD = 1000 * MICROSECOND,
+    WARY_FOR = 50000 * MICROSECOND,
     NAP = 1000 * MICROSECOND,
     NAPS_BEFORE_PARKING = 20,
     POLLS_IN_A_HURRY = 256,
@@ -89,14 +91,19 @@ static bool reached(rd_engine *engine, const rd_goal *goal)
 }
 
 /* Lets the other threads in. The lock is not fair, so it would otherwise come straight back. */
-static void step_aside(rd_engine *engine, bool yield)
+static void step_aside(rd_engine *engine, bool yield, int64_t now)
 {
     rd_unlock(engine);
     if (yield)
         sched_yield();
+    bool lost_the_core = yield && rd_now() - now > LONG_YIELD;
     for (int tries = 0; tries < 100 && atomic_load(&engine->contenders); tries++)
         sched_yield();
     rd_lock(engine);
+    /* A program that computes keeps the core for a whole time slice after a yield, but has to
+     * give it up for a thread that wakes. With a route, nothing would wake us. */
+    if (lost_the_core && !engine->route)
+        engine->wary_until = now + WARY_FOR;
 }
 
 /* Sleeps until a peer or another thread has news. False if a signal came. */
@@ -156,8 +163,7 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
 {
     if (goal && !engine->crowded)
         engine->cramped = shares_core(engine);
-    int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR,
-            yield_for = goal ? YIELD_FOR : spin_for;
+    int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR;
     int64_t deadline = goal ? goal->deadline : INT64_MAX, now = rd_now();
     int64_t busy_at = goal && goal->patient ? now - RD_TICK : now;
     for (uint64_t activity = engine->activity;;) {
@@ -178,8 +184,9 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
         if (busy)
             busy_at = now;
         int64_t idle = now - busy_at;
+        int64_t yield_for = goal && now >= engine->wary_until ? YIELD_FOR : spin_for;
         if (busy || idle < yield_for || (engine->route && now < engine->route->urgent_until))
-            step_aside(engine, !busy && idle >= spin_for);
+            step_aside(engine, !busy && idle >= spin_for, now);
         else if (!doze(engine, sleep_length(engine, idle, deadline - now)) && goal)
             return RD_PAUSED;
     }
