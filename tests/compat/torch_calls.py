@@ -418,11 +418,15 @@ def check_splits_on_one_rank_only(rank, size):
 
 def check_bad_arguments_lose_nothing(rank, size):
     x, whole, freed = torch.ones(2), torch.ones(2 * size), torch.ones(2)
+    freed_view = freed[1:]
     freed.untyped_storage().resize_(0)
     for function, args, error, text in [
         (dist.all_reduce, (x, ReduceOp.BAND), TypeError, "BAND can't be applied to torch.float32"),
         (dist.all_reduce, (x.bool(), ReduceOp.AVG), TypeError, "AVG can't be applied"),
         (dist.all_reduce, (freed,), ValueError, "no memory"),
+        (dist.all_reduce, (freed_view,), ValueError, "no memory"),
+        (dist.broadcast, (freed_view, 0), ValueError, "no memory"),
+        (dist.all_reduce, (torch.eye(2).to_mkldnn(),), TypeError, "only torch.sparse_coo"),
         (dist.reduce, (x.cfloat(), 0, ReduceOp.MAX), TypeError, "MAX can't be applied"),
         (dist.broadcast, (x, size), ValueError, f"root is {size}"),
         (dist.broadcast, (x.to_sparse(), 0), TypeError, "only all_reduce takes sparse"),

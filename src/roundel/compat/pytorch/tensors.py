@@ -28,14 +28,17 @@ def direct_array(tensor: Tensor) -> Array | None:
     ):
         dtype = tensor.dtype
         if not (dtype.is_complex and tensor.is_conj()):
-            return _array_at(tensor.data_ptr(), tensor.numel(), dtype)
+            return _array_at(tensor.data_ptr(), tensor.storage_offset(), tensor.numel(), dtype)
     return None
 
 
 def stand_in(tensor: Tensor) -> Tensor:
     """An empty contiguous CPU tensor of the same shape and dtype."""
     if tensor.layout is not _STRIDED:
-        raise TypeError(f"only all_reduce takes sparse tensors, and this one is {tensor.layout}")
+        raise TypeError(
+            "only all_reduce takes sparse tensors, and only torch.sparse_coo; "
+            f"this one is {tensor.layout}"
+        )
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
 
 
@@ -51,14 +54,14 @@ def array_of(tensor: Tensor) -> Array:
     `Tensor.numpy()` would forbid resizing the storage for good, and `fully_shard` frees its
     buffers that way. DLPack takes longer than a small collective.
     """
-    return _array_at(tensor.data_ptr(), tensor.numel(), tensor.dtype)
+    return _array_at(tensor.data_ptr(), tensor.storage_offset(), tensor.numel(), tensor.dtype)
 
 
 @lru_cache(maxsize=4096)
-def _array_at(address: int, count: int, dtype: torch.dtype) -> Array:
+def _array_at(address: int, offset: int | torch.SymInt, count: int, dtype: torch.dtype) -> Array:
     if not count:
         return np.empty(0, _numpy_dtype(dtype))
-    if not address:
+    if address == offset * dtype.itemsize:  # a view adds its offset even to a null pointer
         raise ValueError(f"a tensor of {count} elements has no memory; was its storage freed?")
     shape = (count * dtype.itemsize,)
     interface = {"version": 3, "typestr": "|u1", "shape": shape, "data": (address, False)}
