@@ -222,3 +222,20 @@ def check_abort(rank, size):
     if rank:
         with pytest.raises(roundel.RankFailedError, match="rank 0"):
             dist.all_reduce(torch.ones(1), group=group)
+
+
+def check_polling_obeys_the_time_limit(rank, size):
+    group = dist.new_group(timeout=SOON)
+    if rank == 0:
+        receive = dist.irecv(x := torch.empty(5), 1, group)
+        assert not receive.is_completed()
+        work = dist.all_reduce(data(rank), group=group, async_op=True)
+        eventually(work.is_completed)
+        assert isinstance(work.exception(), TimeoutError)
+        assert not receive.is_completed()  # a message may be polled for without end
+    dist.barrier()
+    if rank == 0:
+        eventually(receive.is_completed)
+        same(x, data(1))
+    elif rank == 1:
+        dist.send(data(1), 0, group)

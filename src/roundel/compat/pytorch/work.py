@@ -92,6 +92,9 @@ class Work(Finished):
     def is_completed(self) -> bool:
         if running := self.running:
             self.group.job.engine.wait_any(running, 0, True)
+            if self.is_collective:  # or a loop that polls would outlast the time limit
+                self._wanted_since = self._wanted_since or time.monotonic()
+                self.check_time()
             if self.running:
                 return False
         self.settle()
@@ -142,7 +145,7 @@ class Work(Finished):
             raise self._error
 
     def check_time(self) -> None:
-        """End the requests if a future has been waiting for them for too long."""
+        """End the requests if a future, or a caller that polls, has waited for too long."""
         limit = self._limit or self.group.timeout
         if limit and self._wanted_since and time.monotonic() - self._wanted_since >= limit:
             self._time_out(limit)
