@@ -134,7 +134,7 @@ class Messages(CommBase):
         status: Status | None = None,
     ) -> None:
         data = block_for(dest, buf, False).packed()
-        _swap(self._core, BLOCKING, data, dest, sendtag, buf, source, recvtag).outcome(status)
+        Messages.Sendrecv(self, data, dest, sendtag, buf, source, recvtag, status)
 
     def Isendrecv_replace(
         self,
@@ -145,9 +145,7 @@ class Messages(CommBase):
         recvtag: int = ANY_TAG,
     ) -> Request:
         data = block_for(dest, buf, False).packed()
-        return request_for(
-            _swap(self._core, NONBLOCKING, data, dest, sendtag, buf, source, recvtag)
-        )
+        return Messages.Isendrecv(self, data, dest, sendtag, buf, source, recvtag)
 
     def Probe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
