@@ -175,3 +175,30 @@ def test_handles_can_be_pickled_where_mpi4py_allows_it():
     assert pickle.loads(pickle.dumps(face)).Get_true_extent() == (64, 32)
     with pytest.raises(ValueError, match="can't be pickled"):
         pickle.dumps(MPI.Grequest.Start())
+
+
+def test_a_wait_after_get_status_leaves_a_buffer_with_gaps_alone(ranks):
+    def program(comm):
+        x, seen = np.zeros(3, int), []
+        every_other = MPI.LONG.Create_vector(2, 1, 2).Commit()
+        request = MPI.COMM_WORLD.Bcast_init([x, 1, every_other])
+        for turn in (1, 2):
+            x[:] = turn if comm.rank == 0 else -1
+            request.Start()
+            while not request.Get_status():
+                pass
+            x[0] += 10
+            request.Wait()
+            seen.append(x.tolist())
+        return seen
+
+    assert ranks(2, program)[1] == [[11, -1, 1], [12, -1, 2]]
+
+
+def test_a_struct_of_one_resized_type_is_not_padded():
+    narrow = MPI.DOUBLE.Create_resized(0, 9)
+    assert MPI.Datatype.Create_struct([3], [0], [narrow]).extent == 27
+    pair = MPI.Datatype.Create_struct([1, 1], [0, 9], [narrow, narrow]).Commit()
+    packed = bytearray(32)
+    pair.Pack(bytes(range(36)), packed, 0, MPI.COMM_SELF)
+    assert list(packed) == [byte for byte in range(36) if byte % 9 != 8]

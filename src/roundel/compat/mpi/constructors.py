@@ -51,6 +51,8 @@ def hindexed_block(old: Layout, blocklength: int, displacements: list[int]) -> L
 
 def struct(blocklengths: list[int], displacements: list[int], layouts: list[Layout]) -> Layout:
     _check_counts(*blocklengths)
+    if len(set(layouts)) == 1:  # as in MPICH, no padding then, which would undo a resizing
+        return hindexed(layouts[0], blocklengths, displacements)
     fields = zip(layouts, blocklengths, displacements, strict=True)
     return record([old.repeated(count).shifted(offset) for old, count, offset in fields if count])
 

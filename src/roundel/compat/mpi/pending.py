@@ -31,6 +31,8 @@ class Pending:
     """Whether the table of handles has this, which is too rare to look up for every request."""
     before: Steps = ()
     after: Steps = ()
+    delivered = False
+    """Whether `after` has run. Once `Get_status` says so, the buffer is the program's again."""
 
     def __init__(self, request: Any = None, persistent: bool = False) -> None:
         self.request = request
@@ -44,7 +46,7 @@ class Pending:
             step()
         if self.request is not None:
             self.request.start()
-        self.active, self.cancelled = True, False
+        self.active, self.cancelled, self.delivered = True, False, False
 
     def awaited(self) -> Any:
         """The engine's request to sleep on while this has not ended, if there is one."""
@@ -68,8 +70,10 @@ class Pending:
                 self.request.wait()
             except MismatchError as found:
                 raise mismatch(found) from None
-        for step in self.after:
-            step()
+        if self.after and not self.delivered:
+            self.delivered = True
+            for step in self.after:
+                step()
         if status is not None:
             status._fill(self.envelope)
 
