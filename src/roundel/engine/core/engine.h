@@ -280,6 +280,7 @@ struct rd_engine {
     uint32_t attention;
     int64_t next_watch, window;
     int64_t wary_until; /* till then it sleeps where it would yield */
+    int32_t doubt;      /* that yielding pays */
     rd_beacon *beacon;
     rd_node sends, receives, chores, pulls, labours, callbacks; /* ready tasks; labours are long */
     rd_node running;

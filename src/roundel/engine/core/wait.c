@@ -13,6 +13,8 @@ enum {
     YIELD_FOR = 2000 * MICROSECOND,
     LONG_YIELD = 1000 * MICROSECOND,
     WARY_FOR = 50000 * MICROSECOND,
+    WEIGHT_OF_LONG_YIELD = 4, /* against a short one */
+    MOST_DOUBT = 24 * WEIGHT_OF_LONG_YIELD,
     NAP = 1000 * MICROSECOND,
     NAPS_BEFORE_PARKING = 20,
     POLLS_IN_A_HURRY = 256,
@@ -91,19 +93,27 @@ static bool reached(rd_engine *engine, const rd_goal *goal)
 }
 
 /* Lets the other threads in. The lock is not fair, so it would otherwise come straight back. */
-static void step_aside(rd_engine *engine, bool yield, int64_t now)
+static void step_aside(rd_engine *engine, bool yield)
 {
     rd_unlock(engine);
     if (yield)
         sched_yield();
-    bool lost_the_core = yield && rd_now() - now > LONG_YIELD;
     for (int tries = 0; tries < 100 && atomic_load(&engine->contenders); tries++)
         sched_yield();
     rd_lock(engine);
-    /* A program that computes keeps the core for a whole time slice after a yield, but has to
-     * give it up for a thread that wakes. With a route, nothing would wake us. */
-    if (lost_the_core && !engine->route)
+}
+
+/* A program that computes keeps the core for a whole time slice after a yield, but has to give it
+ * up for a thread that wakes. So sleep instead for a while, once long yields have become common. */
+static void judge_yield(rd_engine *engine, int64_t began)
+{
+    int64_t now = rd_now();
+    if (now - began <= LONG_YIELD) {
+        engine->doubt -= engine->doubt > 0;
+    } else if ((engine->doubt += WEIGHT_OF_LONG_YIELD) >= MOST_DOUBT) {
+        engine->doubt = MOST_DOUBT - 2 * WEIGHT_OF_LONG_YIELD;
         engine->wary_until = now + WARY_FOR;
+    }
 }
 
 /* Sleeps until a peer or another thread has news. False if a signal came. */
@@ -164,6 +174,8 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
     if (goal && !engine->crowded)
         engine->cramped = shares_core(engine);
     int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR;
+    /* In a long operation our own peers hold the core. With a route, nothing would wake us. */
+    bool judges = goal && goal->count && goal->ops[0]->bytes <= SHORT_OPERATION && !engine->route;
     int64_t deadline = goal ? goal->deadline : INT64_MAX, now = rd_now();
     int64_t busy_at = goal && goal->patient ? now - RD_TICK : now;
     for (uint64_t activity = engine->activity;;) {
@@ -184,11 +196,15 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
         if (busy)
             busy_at = now;
         int64_t idle = now - busy_at;
-        int64_t yield_for = goal && now >= engine->wary_until ? YIELD_FOR : spin_for;
-        if (busy || idle < yield_for || (engine->route && now < engine->route->urgent_until))
-            step_aside(engine, !busy && idle >= spin_for, now);
-        else if (!doze(engine, sleep_length(engine, idle, deadline - now)) && goal)
+        int64_t yield_for = !goal || (judges && now < engine->wary_until) ? spin_for : YIELD_FOR;
+        if (busy || idle < yield_for || (engine->route && now < engine->route->urgent_until)) {
+            bool yield = !busy && idle >= spin_for;
+            step_aside(engine, yield);
+            if (yield && judges)
+                judge_yield(engine, now);
+        } else if (!doze(engine, sleep_length(engine, idle, deadline - now)) && goal) {
             return RD_PAUSED;
+        }
     }
 }
 
