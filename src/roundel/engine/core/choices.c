@@ -6,7 +6,7 @@ enum {
     SAMPLE = 8 << 10,
     SAMPLE_EVERY = 16,
     MOST_VOTES = 2,
-    FIRST_TRIALS = 3,
+    FIRST_TRIALS = 8,
     TRIAL_EVERY = 64,
 };
 
@@ -67,21 +67,23 @@ bool rd_prefers_pull(rd_op *op)
         uint32_t count = experience->count++;
         /* A near tie goes to pulling, so that two ranks rarely choose differently. */
         bool faster = experience->cost[true] < 1.08f * experience->cost[false];
-        op->pulls = count < 2 * FIRST_TRIALS ? count < FIRST_TRIALS
-                                             : faster != (count % TRIAL_EVERY >= TRIAL_EVERY - 2);
+        bool trial = count % TRIAL_EVERY >= TRIAL_EVERY - 2;
+        op->pulls = count < FIRST_TRIALS ? count % 2 : faster != trial;
         op->chose_at = rd_now();
     }
     return op->pulls;
 }
 
-/* Delays only ever add time, so a low figure is believed at once and a high one slowly. */
+/* The first calls also pay for fresh pages, so of those the fastest counts. After them it is a
+ * running mean, in which no single delay weighs much. */
 void rd_learn(rd_op *op)
 {
-    float *known = &experience_of(op)->cost[op->pulls];
+    rd_experience *experience = experience_of(op);
+    float *known = &experience->cost[op->pulls];
     float cost = (float)(rd_now() - op->chose_at) / (float)(op->bytes | 1);
-    if (*known == 0 || cost < *known)
+    if (experience->count > FIRST_TRIALS && *known)
+        *known += ((cost < 1.5f * *known ? cost : 1.5f * *known) - *known) / 4;
+    else if (!*known || cost < *known)
         *known = cost;
-    else
-        *known += ((cost < 2 * *known ? cost : 2 * *known) - *known) / 4;
     op->chose_at = 0;
 }
