@@ -190,6 +190,7 @@ def test_every_mutant_that_changes_a_result_is_caught(collective):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_many_more_mutants(collective):
     tally = hunt(collective, rounds=3, mutants=25, seed=1)

@@ -64,6 +64,7 @@ def test_every_row_is_planned_and_reported(load):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.timeout(300)
 def test_every_row_runs(load, tmp_path):
     """This environment stands for the MPI's own, so that the test installs nothing."""

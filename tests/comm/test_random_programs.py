@@ -100,6 +100,7 @@ def test_a_call_with_new_arrays_and_lengths_skips_python(ranks):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("size", [2, 3, 4, 7])
 def test_more_random_programs(ranks, size):
     ranks(size, run_programs, range(100, 100 + 60 // size))

@@ -222,6 +222,7 @@ def test_cuda_tensors_are_staged(jobs, script):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("path", "options", "rows"),
     [
