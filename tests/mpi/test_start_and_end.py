@@ -34,6 +34,35 @@ def test_a_clean_end_is_quiet_whatever_is_left_over(mpiexec, ending):
     assert (sorted_lines(done), done.stderr) == (["7", "7"], "")
 
 
+def test_the_background_thread_has_ended_when_mpi_begins_to(mpiexec):
+    source = f"""
+        {RANK}
+        import threading
+        comm = roundel.world()
+        # MPI_Finalize deletes the latest attribute first.
+        report = lambda *_: say([thread.name for thread in threading.enumerate()], out.min())
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=report), True)
+        out = np.zeros(4_000_000)
+        comm.nonblocking.allreduce(np.ones(out.size), out)
+        MPI.Finalize()
+    """
+    assert sorted_lines(mpiexec(2, source)) == ["['MainThread'] 2.0"] * 2
+
+
+def test_a_job_ends_when_mpi_is_finalised_behind_its_back(mpiexec):
+    source = """
+        from mpi4py.MPI import Finalize
+        comm = roundel.world()
+        say(comm.allreduce(np.ones(1)))
+        Finalize()
+        try:
+            comm.barrier()
+        except (RuntimeError, roundel.RoundelError):
+            say("ended")
+    """
+    assert sorted_lines(mpiexec(2, source)) == ["[2.]", "[2.]", "ended", "ended"]
+
+
 @pytest.mark.parametrize("join", ["roundel.world()", "roundel.from_mpi(MPI.COMM_WORLD)"])
 def test_an_exception_ends_the_job_with_its_traceback(mpiexec, jobs, join):
     source = f"""

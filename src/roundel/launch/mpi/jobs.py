@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache
+from functools import cache, wraps
 
 from mpi4py.run import set_abort_status
 
@@ -88,6 +88,7 @@ class Leases:
         # MPI_Finalize begins by deleting the attributes of COMM_SELF.
         self._key: int | None = MPI.Comm.Create_keyval(delete_fn=self._before_finalize)
         MPI.COMM_SELF.Set_attr(self._key, True)
+        _precede_finalize(self._before_finalize)
         ending.end_around_world(self)
 
     def add(self, lease: Lease) -> None:
@@ -164,6 +165,22 @@ class Leases:
 @cache
 def leases() -> Leases:
     return Leases()
+
+
+def _precede_finalize(action: Callable[[], None]) -> None:
+    """Make `MPI.Finalize()` call `action` first.
+
+    No other thread may be inside MPI when MPI_Finalize begins, and ours might. The attribute on
+    COMM_SELF is too late for that: MPICH has stopped taking its locks by then, and aborts.
+    """
+    finalize = MPI.Finalize
+
+    @wraps(finalize)
+    def finalize_afterwards() -> None:
+        action()
+        finalize()
+
+    MPI.Finalize = finalize_afterwards
 
 
 def _needs_route(cluster: Cluster) -> bool:
