@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from .errors import DeadlockError, MismatchError, RankFailedError, RoundelError, VerificationError
 
+TYPE_CHECKING = False  # a launcher starts its ranks before it needs `typing`
 if TYPE_CHECKING:
     from .algorithms import Algorithm, algorithm, catalog
     from .analysis.machine import Machine

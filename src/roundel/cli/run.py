@@ -14,6 +14,7 @@ from functools import partial
 from ..launch import failures, linux, spawn, wire
 from ..launch.launcher import Launcher, Terminated
 from ..launch.output import Lines
+from ..launch.signals import PATIENCE
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -105,11 +106,11 @@ def _signals_as_exceptions() -> Iterator[None]:
         # ends this process even if it is stuck writing to a pipe that nobody reads.
         signal.signal(signum, lambda *_: None)
         signal.signal(signal.SIGALRM, lambda *_: stop(signum, None))
-        signal.setitimer(signal.ITIMER_REAL, wire.PATIENCE[signum] + 0.3)
+        signal.setitimer(signal.ITIMER_REAL, PATIENCE[signum] + 0.3)
         raise KeyboardInterrupt if signum == signal.SIGINT else Terminated
 
-    before = {signum: signal.getsignal(signum) for signum in (*wire.PATIENCE, signal.SIGALRM)}
-    for signum in wire.PATIENCE:
+    before = {signum: signal.getsignal(signum) for signum in (*PATIENCE, signal.SIGALRM)}
+    for signum in PATIENCE:
         if before[signum] != signal.SIG_IGN:
             signal.signal(signum, stop)
     try:

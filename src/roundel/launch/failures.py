@@ -10,7 +10,8 @@ from types import TracebackType
 from typing import NamedTuple
 
 from ..errors import RankFailedError
-from .wire import Ended, describe_exit
+from .signals import describe_exit
+from .wire import Ended
 
 # Marks an error that `roundel.run` raised. Its rank belongs to that job, not to the caller's.
 _OF_INNER_JOB = "_of_inner_job"

@@ -15,6 +15,7 @@ from ..errors import RoundelError
 from . import failures, wire
 from .failures import Failure
 from .output import PROMPT_DELAY, Lines
+from .signals import PATIENCE, describe_exit
 from .spawn import Spawned
 
 GRACE = 1.0  # seconds that ranks have to end by themselves once one of them has failed
@@ -38,7 +39,7 @@ class Launcher:
     ) -> None:
         self.results: dict[int, bytes] = {}
         self.failures: dict[int, Failure] = {}
-        self._supervisor, self._socket = supervisor
+        self._supervisor, self._socket = supervisor.process, supervisor.line
         self._plan = plan
         self._lines = (stdout, stderr)
         self._on_failure = on_failure
@@ -58,7 +59,7 @@ class Launcher:
             raise
         status = self._supervisor.wait()
         if self._running:
-            how = wire.describe_exit(status)
+            how = describe_exit(status)
             raise RoundelError(f"the ranks' parent process {how}, and the job ended with it")
         if self._plan.keep_going or not self.failures:  # someone else had them stopped
             self.failures |= self._stopped
@@ -149,9 +150,9 @@ class Launcher:
         """Pass a signal on, and show what the ranks write as they end."""
         self._on_failure = lambda failure: None
         self._send(wire.Stop(signum))
-        self._send(wire.Stop(signal.SIGKILL, wire.PATIENCE[signum]))
+        self._send(wire.Stop(signal.SIGKILL, PATIENCE[signum]))
         with suppress(OSError):
-            self._follow(time.monotonic() + wire.PATIENCE[signum] + _LAST_WORDS)
+            self._follow(time.monotonic() + PATIENCE[signum] + _LAST_WORDS)
 
     def _send(self, stop: wire.Stop) -> None:
         with suppress(ConnectionError):  # the job is over already

@@ -6,9 +6,12 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
 
-from . import spawn, wire
+from . import spawn
+
+TYPE_CHECKING = False  # `typing` can wait until the supervisor is starting
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def run(
@@ -34,7 +37,7 @@ def run(
         raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")
     ranks, timeout = _checked_ranks(ranks), _checked_timeout(timeout)
     with spawn.supervisor(ranks, for_call=True, title=sys.argv[:1]) as supervisor:
-        from . import call  # only now, while the supervisor is starting
+        from . import call, wire  # only now, while the supervisor is starting
 
         plan = wire.Plan(call.pack(fn, tuple(args)), ranks, timeout, bool(keep_going))
         return call.results(supervisor, plan)

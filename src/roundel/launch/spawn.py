@@ -15,9 +15,8 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
 
-from .wire import PATIENCE
+from .signals import PATIENCE
 
 _LONGEST_CLEAN_UP = 10.0  # seconds
 
@@ -29,17 +28,19 @@ _THREAD_COUNTS = (
     "BLIS_NUM_THREADS",
 )
 
-# The search path comes first, since it may be the only way to find Roundel.
+# The search path comes first, since it may be the only way to find Roundel. The collector is off
+# until the supervisor's imports are done, as they make many objects and next to no garbage.
 _BOOT = (
-    "import marshal, sys; file = open(int(sys.argv[1]), 'rb'); "
+    "import gc, marshal, sys; gc.disable(); file = open(int(sys.argv[1]), 'rb'); "
     "sys.path[:], *arguments = marshal.load(file); file.close(); "
     "from roundel.launch.supervisor import main; main(*arguments)"
 )
 
 
-class Spawned(NamedTuple):
-    process: subprocess.Popen[bytes]
-    line: socket.socket
+class Spawned:
+    def __init__(self, process: subprocess.Popen[bytes], line: socket.socket) -> None:
+        self.process = process
+        self.line = line
 
 
 @contextmanager

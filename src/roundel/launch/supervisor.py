@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from ..engine.segment import report_death
 from . import linux, rank, wire
+from .signals import PATIENCE, describe_exit
 
 _BACKLOG = 64  # messages that may wait for a slow launcher before the ranks' writes block
 
@@ -27,7 +28,7 @@ def main(line_fd: int, launcher: int, preload: list[str]) -> None:
     interrupt = signal.getsignal(signal.SIGINT)
     if interrupt != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the ranks run, end without a word
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, wire.PATIENCE)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, PATIENCE)
     linux.signal_at_parent_death(signal.SIGKILL)
     _preload(preload)
     line = socket.socket(fileno=line_fd)
@@ -39,7 +40,6 @@ def main(line_fd: int, launcher: int, preload: list[str]) -> None:
 
 def _preload(modules: list[str]) -> None:
     """Import once what every rank needs."""
-    gc.disable()  # imports make many objects and next to no garbage
     for name in modules:
         import_module(f"..{name}", __package__)
     gc.freeze()  # a collection in a rank would otherwise copy every page of these modules
@@ -126,7 +126,7 @@ class _Supervisor:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         linux.signal_at_parent_death(signal.SIGCHLD)  # any signal does: it only ends the poll
-        for signum in wire.PATIENCE:
+        for signum in PATIENCE:
             if signal.getsignal(signum) != signal.SIG_IGN:
                 signal.signal(signum, self._signalled)
 
@@ -134,7 +134,7 @@ class _Supervisor:
         # A terminal or a scheduler signals the whole group. The ranks have this one already,
         # and a second would break into their clean-up.
         self._signals_seen.add(signum)
-        self._schedule(wire.Stop(signal.SIGKILL, wire.PATIENCE[signum]))
+        self._schedule(wire.Stop(signal.SIGKILL, PATIENCE[signum]))
 
     def _supervise(self, wakeup: int) -> NoReturn:
         try:
@@ -208,7 +208,7 @@ class _Supervisor:
                 continue
             number, code = self._ranks.pop(pid), os.waitstatus_to_exitcode(status)
             ended = wire.Ended(number, code, time.monotonic(), number in self._stopped)
-            report_death(self._segment, number, wire.describe_exit(code))
+            report_death(self._segment, number, describe_exit(code))
             self._went_wrong |= code != 0
             for fd in [fd for fd, (owner, _) in self._pipes.items() if owner == number]:
                 self._drain(fd)

@@ -8,7 +8,6 @@ launcher needs a handful of descriptors however many ranks there are.
 
 from __future__ import annotations
 
-import signal
 import socket
 import struct
 from collections.abc import Sequence
@@ -18,9 +17,6 @@ STDOUT, STDERR, REPORTS = STREAMS = range(3)
 CHUNK = 1 << 16  # the most that is read from a pipe at a time
 LARGEST_MESSAGE = CHUNK + 1024
 REPORT_LENGTH = struct.Struct("Q")  # comes before each pickled report
-
-# The signals that stop a job, and the seconds that ranks then have before they are killed.
-PATIENCE: dict[int, float] = {signal.SIGINT: 0.5, signal.SIGTERM: 2.0}
 
 
 class Call(NamedTuple):
@@ -76,13 +72,3 @@ def send(line: socket.socket, data: bytes, fds: Sequence[int] = ()) -> None:
     """Send one message. A peer that has gone gives an exception, and never SIGPIPE."""
     rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))
     line.sendmsg([data], [rights] if fds else [], socket.MSG_NOSIGNAL)
-
-
-def describe_exit(code: int) -> str:
-    """Say how a process ended, as in "was killed by SIGKILL"."""
-    if code >= 0:
-        return f"exited with status {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"
