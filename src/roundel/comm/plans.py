@@ -15,13 +15,12 @@ from ..schedule import Setting, flatten
 from .arrays import dtype_name, native
 from .group import Group
 from .operators import Operator
+from .selection import LARGE
 from .signatures import Signature, code_name
 
 T = TypeVar("T")
 
 _MOST_PLANS = 512
-_BOUNDED_FROM = 32 * 1024
-"""Bytes in a block from which an in-place alltoall must not buffer all its blocks."""
 
 # The arguments of an entry, by role. See `entry`.
 ROLES = ("x", "out", "counts", "displs", "recv_counts", "recv_displs")
@@ -124,7 +123,7 @@ def _runner(algorithm: Algorithm, kind: Kind) -> Algorithm:
     """The algorithm that this rank runs, where the others take it to run `algorithm`."""
     swaps = kind.shift is not None and kind.algorithm is None and algorithm.name == "linear"
     nbytes = block_bytes(kind.size_class)
-    large = nbytes is None or nbytes >= _BOUNDED_FROM
+    large = nbytes is None or nbytes >= LARGE
     if swaps and large and kind.collective.startswith("alltoall"):
         # The two send the same messages and `linear` posts all at once, so ranks can mix them.
         return catalog(kind.collective)["inplace"]

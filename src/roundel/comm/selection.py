@@ -46,8 +46,11 @@ CONTEXT_SWITCH = 2e-6
 """Where ranks share cores, what a round costs for each rank on a core."""
 COLD_CACHE = 0.5e-6
 """Where ranks share cores, what a message costs on top of its usual work."""
+SHORT = 64 * 1024
+"""A message above this many bytes costs an extra round trip."""
 LARGE = 32 * 1024
-"""A message above this many bytes costs an extra round trip. Unknown blocks count as this long."""
+"""Bytes in a block from which an in-place alltoall must not buffer all its blocks. Unknown blocks
+count as this long."""
 
 
 class Selector:
@@ -137,7 +140,7 @@ class Selector:
             return stage.copied * nbytes / self._near.bandwidth
         message = stage.moved * nbytes / stage.messages
         crossing = _crossing(stage, setting)
-        trips = 3 if message * stage.segments > LARGE else 1
+        trips = 3 if message * stage.segments > SHORT else 1
         wait = trips * (self._far if crossing else self._near).latency
         overhead = self._near.overhead + COLD_CACHE * (self._crowding > 1)
         moving = message / self._near.bandwidth
