@@ -35,6 +35,8 @@ python.extension_module(
     engine / 'core/operation.c',
     engine / 'core/program.c',
     engine / 'core/pull.c',
+    engine / 'core/shelf.c',
+    engine / 'core/stream.c',
     engine / 'core/transfer.c',
     engine / 'core/wait.c',
     engine / 'core/watch.c',

@@ -26,7 +26,7 @@ def operands(dtype):
 @pytest.mark.parametrize("kernels", CHOICES)
 def test_16_bit_floats_give_numpys_bits(kernels):
     def main(comm):
-        assert _native.choose_kernels(kernels == "portable", native.CACHE_BYTES) == kernels
+        assert _native.choose_kernels(kernels == "portable") == kernels
         tails = [slice(start, start + length) for start in (15_001, 70_000) for length in range(35)]
         for dtype in (np.float16, ml_dtypes.bfloat16):
             pair = operands(dtype)
@@ -45,11 +45,12 @@ def test_16_bit_floats_give_numpys_bits(kernels):
 @pytest.mark.parametrize("kernels", CHOICES)
 def test_copies_at_every_alignment_move_their_bytes_and_no_others(kernels):
     def main(comm):
-        source = np.random.default_rng(0).integers(1, 256, 50_000, np.uint8)
-        for cache_bytes in (native.CACHE_BYTES, 0):
-            _native.choose_kernels(kernels == "portable", cache_bytes)
+        source = np.random.default_rng(0).integers(1, 256, 150_000, np.uint8)
+        _native.choose_kernels(kernels == "portable")
+        for cache_bytes in (1 << 30, 0):
+            _native.set_cache_bytes(cache_bytes)
             for start in range(66):
-                for length in (511, 512, 513, 575, 4096 + start, 40_000 + start):
+                for length in (511, 512, 513, 575, 4096 + start, 40_000 + start, 140_000 - start):
                     x, target = source[3 * start :][:length], np.zeros(length + 200, np.uint8)
                     out = target[start + 1 : start + 1 + length]
                     comm.allgather(x, out) if start % 2 else comm.sendrecv(x, 0, out, 0)

@@ -17,9 +17,12 @@ enum {
     LONGEST = 150 * 1000,
     SLOTS = 8, /* rings this small are often full */
     RING_BYTES = 16 << 10,
-    INBOX_BYTES = 64 << 10,
+    SHUTTLE_BYTES = RING_BYTES / 2,
+    INBOX_BYTES = 128 << 10,
+    SHELF_BYTES = 2 * LONGEST / 64 * 64,
     HEAP_BYTES = 1 << 20,
-    HEAPS = (1 + RANKS) * INBOX_BYTES,
+    SHELVES = (1 + RANKS) * INBOX_BYTES,
+    HEAPS = SHELVES + RANKS * SHELF_BYTES,
 };
 static const int64_t SECOND = 1000 * 1000 * 1000;
 
@@ -28,7 +31,7 @@ static rd_engine *engines[RANKS];
 static rd_program programs[RANKS];
 static const rd_signature signature = {.hash = 1};
 static const int32_t members[RANKS] = {0, 1, 2};
-static _Atomic long sleeps, aborts, detaches; /* relaxed, so that they order nothing */
+static _Atomic long sleeps, aborts, detaches, commits; /* relaxed, so that they order nothing */
 
 #define COUNT(counter) atomic_fetch_add_explicit(&counter, 1, memory_order_relaxed)
 
@@ -49,6 +52,11 @@ void *__wrap_rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool i
 }
 
 void __wrap_rd_unmap(void *address, size_t bytes) { (void)address, (void)bytes; }
+
+bool __wrap_rd_commit(int fd, uint64_t offset, size_t bytes)
+{
+    return (void)fd, (void)offset, (void)bytes, COUNT(commits), true;
+}
 
 bool __wrap_rd_claim(int fd, int place) { return (void)fd, (void)place, true; }
 
@@ -99,16 +107,20 @@ typedef struct {
     char *arrays[2];      /* private, and in the heap */
 } caller;
 
+/* In some rounds one block goes to all ranks, and so onto the shelf. */
+static bool is_alike(int round) { return round % 3 == 0; }
+
 static char content(int from, int to, int round)
 {
-    return (char)(1 + (from * 3 + to + round) % 99);
+    return (char)(1 + (from * 3 + (is_alike(round) ? 0 : to) + round) % 99);
 }
 
 static rd_op *start(caller *self, rd_context *context, char *arrays, size_t length, int round)
 {
     rd_op *op = rd_op_new(&programs[self->rank]);
     for (int i = 0; i < 2 * RANKS; i++) {
-        op->blocks[i] = (rd_piece){arrays + i * length, length};
+        op->blocks[i] =
+            (rd_piece){arrays + (i < RANKS && is_alike(round) ? 0 : i * length), length};
         memset(arrays + i * length, i < RANKS ? content(self->rank, i, round) : 0, length);
     }
     op->context = context;
@@ -192,8 +204,8 @@ static void *serve(void *engine) { return rd_serve(engine), NULL; }
 
 int main(void)
 {
-    rd_layout layout = {RANKS,       SLOTS,       RING_BYTES, 0,
-                        INBOX_BYTES, INBOX_BYTES, HEAPS,      2 * HEAP_BYTES};
+    rd_layout layout = {RANKS, SLOTS,          RING_BYTES, 0,           INBOX_BYTES,  INBOX_BYTES,
+                        HEAPS, 2 * HEAP_BYTES, SHELVES,    SHELF_BYTES, SHUTTLE_BYTES};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);
@@ -217,7 +229,7 @@ int main(void)
         rd_stop_serving(engines[rank]);
         pthread_join(servers[rank], NULL);
     }
-    require(sleeps && aborts && detaches, "a path was never taken");
+    require(sleeps && aborts && detaches && commits, "a path was never taken");
     printf("%d calls, %ld sleeps, %ld aborts, %ld moves to copies\n", RANKS * CALLERS * ROUNDS,
            sleeps, aborts, detaches);
     return 0;

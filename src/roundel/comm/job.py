@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..engine.native import Engine, allow_readers
+from ..engine.native import Engine, allow_readers, limit_cache
 from ..engine.segment import Life, Notice, Segment
 from ..errors import MismatchError, RoundelError
-from . import faults, tuning
+from . import faults
 from .communicator import Communicator
 from .group import Group
 from .heap import Heap
-from .selection import Selector
+from .selection import Selector, Tuned
 from .settings import Settings
 from .supervisor import TICK, Retired, Supervisor
 
@@ -68,11 +68,10 @@ class Job:
         self.background = background
         self.after_close: Callable[[], None] | None = None
         """Is called whenever one of its communicators has been closed."""
-        self.selector = Selector(
-            self.cluster.crowding, tuning.parse(settings.tuning) if settings.tuning else None
-        )
+        self.selector = Selector(self.cluster.crowding, _tuning(settings))
         if settings.ancestor != os.getpid():
             allow_readers(settings.ancestor)
+        limit_cache(settings.cache_bytes)
         self.engine = Engine(
             fd,
             self.segment.layout.for_engine(),
@@ -163,6 +162,14 @@ class Job:
         deadline = time.monotonic() + _LAST_WORDS
         while self.engine.has_backlog() and time.monotonic() < deadline:
             self.engine.wait_any((), 0.001, False)
+
+
+def _tuning(settings: Settings) -> Tuned | None:
+    if not settings.tuning:
+        return None
+    from .tuning import parse  # here, so that a rank with no tuning starts sooner
+
+    return parse(settings.tuning)
 
 
 def _disown() -> None:

@@ -32,6 +32,7 @@ __all__ = [
     "Route",
     "address_of",
     "allow_readers",
+    "limit_cache",
     "use_types",
 ]
 
@@ -61,6 +62,9 @@ def _refusal(status: int) -> Exception:
 
 _native.word_refusals(_refusal)
 
-# An operation with more bytes than this writes past the cache.
-CACHE_BYTES = 24 * 1024 * 1024
-KERNELS = _native.choose_kernels(False, CACHE_BYTES)
+KERNELS = _native.choose_kernels(False)
+
+
+def limit_cache(nbytes: int) -> None:
+    """Make larger operations write past the cache. Of a process's jobs, the tightest counts."""
+    _native.set_cache_bytes(min(nbytes, _native.set_cache_bytes(nbytes)))

@@ -2,8 +2,9 @@
 
     header    the layout, and the job's settings
     beacons   per rank: is it alive, and is it asleep
-    inboxes   per rank: a ring from every rank
+    inboxes   per rank: a ring and two shuttles from every rank
     boards    per rank: notices for the supervisors, read and written through the descriptor
+    shelves   per rank: copies of messages that several peers read
     heaps     per rank: the arrays from `comm.empty`
 
 The file is sparse, so only what is touched takes memory. A launcher imports this module, which
@@ -21,7 +22,7 @@ from typing import NamedTuple
 MAX_RANKS = 1024
 _MAGIC = b"roundel1"
 _HEADER_BYTES = 128 * 1024
-_HEADER = struct.Struct("8s10Q")
+_HEADER = struct.Struct("8s13Q")
 _PAGE = 64 * 1024  # the largest in use
 _HUGE_PAGE = 2 * 1024 * 1024
 
@@ -29,11 +30,15 @@ _HUGE_PAGE = 2 * 1024 * 1024
 _BEACON_BYTES = 1024
 _COUNTERS_BYTES = 128
 _PACKET_BYTES = 64
+_SHUTTLES = 4
 _REAPED_AT = 4
 _ARRIVALS_AT, _ARRIVALS = 256, 48
 
 _RINGS_PER_RANK = 2560 * 1024
 _SMALLEST_RING, _LARGEST_RING = 16 * 1024, 256 * 1024
+_LARGEST_SHUTTLE = 64 * 1024
+_SHELF_BYTES = 4 * 1024 * 1024
+_FEW_RANKS = 32
 
 
 class Life(IntEnum):
@@ -59,7 +64,7 @@ _NOTICE = struct.Struct("II")
 
 
 class Layout(NamedTuple):
-    """The first eight fields are `rd_layout`."""
+    """All fields but the last are `rd_layout`."""
 
     ranks: int
     slots: int
@@ -69,24 +74,32 @@ class Layout(NamedTuple):
     inbox_bytes: int
     heaps: int
     heap_bytes: int
+    shelves: int
+    shelf_bytes: int
+    shuttle_bytes: int
     boards: int
 
     def for_engine(self) -> bytes:
-        return struct.pack("8Q", *self[:8])
+        return struct.pack("11Q", *self[:-1])
 
 
 def lay_out(ranks: int, heap_bytes: int) -> Layout:
     """Rings shrink as ranks multiply, which bounds the memory that one rank touches."""
     share = 1 << (_RINGS_PER_RANK // ranks).bit_length() - 1
     ring_bytes = min(max(share, _SMALLEST_RING), _LARGEST_RING)
-    slots = 256 if ranks <= 32 else 64
+    slots = 256 if ranks <= _FEW_RANKS else 64
+    shuttle_bytes = min(ring_bytes // 2, _LARGEST_SHUTTLE) if ranks <= _FEW_RANKS else 0
+    per_peer = _COUNTERS_BYTES + _SHUTTLES // 2 * shuttle_bytes + slots * _PACKET_BYTES + ring_bytes
     inboxes = _round_up(_HEADER_BYTES + ranks * _BEACON_BYTES, _PAGE)
-    inbox_bytes = _round_up(ranks * (_COUNTERS_BYTES + slots * _PACKET_BYTES + ring_bytes), _PAGE)
+    inbox_bytes = _round_up(ranks * per_peer, _PAGE)
     boards = inboxes + ranks * inbox_bytes
-    heaps = _round_up(boards + ranks * len(Notice) * _NOTICE_BYTES, _HUGE_PAGE)
+    shelves = boards + ranks * len(Notice) * _NOTICE_BYTES
+    shelf_bytes = min(heap_bytes, _SHELF_BYTES)
+    heaps = _round_up(shelves + ranks * shelf_bytes, _HUGE_PAGE)
     heap_bytes = _round_up(heap_bytes, _HUGE_PAGE)
     return Layout(
-        ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, inbox_bytes, heaps, heap_bytes, boards
+        *(ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, inbox_bytes, heaps, heap_bytes),
+        *(shelves, shelf_bytes, shuttle_bytes, boards),
     )
 
 

@@ -62,7 +62,7 @@ typedef struct {
     bool in_place, keeps_shape, returns;
     rd_op *spare;             /* from the last such call, still bound */
     rd_piece spare_arrays[2]; /* to these */
-    rd_experience experience[RD_SIZE_CLASSES];
+    rd_experience experience[RD_SIZE_CLASSES][2];
 } Plan;
 
 typedef struct {

@@ -52,11 +52,17 @@ static PyObject *use_types(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *choose_kernels(PyObject *Py_UNUSED(module), PyObject *args)
 {
     int portable;
-    Py_ssize_t cache_bytes;
-    if (!PyArg_ParseTuple(args, "pn", &portable, &cache_bytes))
+    if (!PyArg_ParseTuple(args, "p", &portable))
         return NULL;
-    rd_cache_bytes = (size_t)cache_bytes;
     return PyUnicode_FromString(rd_choose_kernels(portable));
+}
+
+static PyObject *set_cache_bytes(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "n", &bytes))
+        return NULL;
+    return PyLong_FromSize_t(atomic_exchange(&rd_cache_bytes, (size_t)bytes));
 }
 
 static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)
@@ -78,6 +84,7 @@ static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array)
 static PyMethodDef functions[] = {
     {"word_refusals", word_refusals, METH_O, NULL},
     {"use_types", use_types, METH_VARARGS, NULL},
+    {"set_cache_bytes", set_cache_bytes, METH_VARARGS, NULL},
     {"choose_kernels", choose_kernels, METH_VARARGS, NULL},
     {"allow_readers", allow_readers, METH_VARARGS, NULL},
     {"address_of", address_of, METH_O, NULL},

@@ -3,12 +3,18 @@
 #include "cursor.h"
 
 enum {
+    WORTH_A_CHOICE = 4 << 10,
     SAMPLE = 8 << 10,
     SAMPLE_EVERY = 16,
     MOST_VOTES = 2,
-    FIRST_TRIALS = 8,
-    TRIAL_EVERY = 64,
+    TRIAL = 3, /* calls each way */
+    FIRST_TRIALS = 3,
+    AT_FIRST_EVERY = 16,
+    TRIALS_EVERY = 128,
+    /* One trial may be wrong, and two ranks that choose differently get the worst of both ways. */
+    ENOUGH_WINS = 2,
 };
+static const float CLEARLY = 0.9f;
 
 static void fill(rd_cursor *cursor, char *into, size_t count, bool past_cache)
 {
@@ -30,9 +36,9 @@ static int64_t time_to_fill(rd_cursor *cursor, char *into, size_t count, bool pa
     return rd_now() - began;
 }
 
-/* A ring's lines are in the reader's cache. Where the two cores share no cache, claiming each
+/* These lines are in the reader's cache. Where the two cores share no cache, claiming each
  * line and then handing it back takes twice as long as a trip through memory. */
-void rd_fill_ring(rd_link *link, rd_cursor *cursor, char *into, size_t count)
+static void fill_cold(rd_link *link, rd_cursor *cursor, char *into, size_t count)
 {
     if (link->fills++ % SAMPLE_EVERY == 0) {
         size_t sample = rd_min(SAMPLE, count / 128 * 64);
@@ -47,43 +53,64 @@ void rd_fill_ring(rd_link *link, rd_cursor *cursor, char *into, size_t count)
     fill(cursor, into, count, link->votes > 0);
 }
 
+void rd_fill(rd_link *link, rd_cursor *cursor, char *into, size_t count)
+{
+    size_t warm = link->shuttles.count ? rd_shuttle_warmth(&link->shuttles) : 0;
+    size_t cold = link->place >= 0 && count >= warm + WORTH_A_CHOICE ? count - warm : 0;
+    rd_cursor_gather(cursor, into, count - cold);
+    if (cold)
+        fill_cold(link, cursor, into + warm, cold);
+}
+
 static rd_experience *experience_of(const rd_op *op)
 {
-    return &op->experience[63 - __builtin_clzll(op->bytes | 1)];
+    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][op->reads_heap];
 }
 
-/* Use the way that has been faster for this kind of call, and try the other now and then. Ranks
- * that make the same calls count alike, so they try together, which is the only fair trial. */
-bool rd_prefers_pull(rd_op *op)
-{
-    const rd_engine *engine = op->context->engine;
-    /* Streaming needs both ranks on a core at the same time. */
-    if (engine->crowded || engine->cramped || engine->serving || !op->experience) {
-        op->chose_at = 0;
-        return true;
-    }
-    if (!op->chose_at) {
-        rd_experience *experience = experience_of(op);
-        uint32_t count = experience->count++;
-        /* A near tie goes to pulling, so that two ranks rarely choose differently. */
-        bool faster = experience->cost[true] < 1.08f * experience->cost[false];
-        bool trial = count % TRIAL_EVERY >= TRIAL_EVERY - 2;
-        op->pulls = count < FIRST_TRIALS ? count % 2 : faster != trial;
-        op->chose_at = rd_now();
-    }
-    return op->pulls;
-}
-
-/* The first calls also pay for fresh pages, so of those the fastest counts. After them it is a
- * running mean, in which no single delay weighs much. */
-void rd_learn(rd_op *op)
+/* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
+ * calls the other way, and as many the usual way. Ranks that make the same calls hold their trials
+ * together, which is the only fair test. */
+static void choose(rd_op *op)
 {
     rd_experience *experience = experience_of(op);
-    float *known = &experience->cost[op->pulls];
-    float cost = (float)(rd_now() - op->chose_at) / (float)(op->bytes | 1);
-    if (experience->count > FIRST_TRIALS && *known)
-        *known += ((cost < 1.5f * *known ? cost : 1.5f * *known) - *known) / 4;
-    else if (!*known || cost < *known)
-        *known = cost;
-    op->chose_at = 0;
+    uint32_t count = experience->count++;
+    uint32_t turn = count % (count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY : TRIALS_EVERY);
+    if (turn == 2 * TRIAL) {
+        const float *best = experience->best;
+        if (best[true] && best[true] < CLEARLY * best[false])
+            experience->wins += experience->wins <= ENOUGH_WINS;
+        else
+            experience->wins -= experience->wins > 0;
+        experience->best[false] = experience->best[true] = 0;
+    }
+    bool trial = turn < 2 * TRIAL;
+    op->unusual = trial ? turn >= TRIAL : experience->wins >= ENOUGH_WINS;
+    /* After a change of way, the first call pays for fresh pages and cold lines. */
+    op->timed_from = trial && turn % TRIAL ? rd_now() : 0;
+    op->has_chosen = true;
+}
+
+bool rd_prefers_pull(rd_op *op, bool from_heap)
+{
+    const rd_engine *engine = op->context->engine;
+    if (!op->has_chosen && op->experience) {
+        op->reads_heap = from_heap;
+        choose(op);
+    }
+    /* Streaming needs both ranks on a core at the same time. */
+    if (engine->crowded || engine->cramped || engine->serving || !op->experience) {
+        op->timed_from = 0;
+        return true;
+    }
+    return from_heap != (op->unusual && from_heap == op->reads_heap);
+}
+
+/* Delays only ever add time, so the fastest call counts. */
+void rd_learn(rd_op *op)
+{
+    float *best = &experience_of(op)->best[op->unusual];
+    float cost = (float)(rd_now() - op->timed_from) / (float)(op->bytes | 1);
+    if (!*best || cost < *best)
+        *best = cost;
+    op->timed_from = 0;
 }

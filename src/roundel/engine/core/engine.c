@@ -12,8 +12,8 @@ enum {
     SMALLEST_WINDOW = 256 << 10,
 };
 
-/* An inbox holds all that peers write to one rank: counters, then slots, then payloads. A rank
- * reads only its own, so the kernel maps no more of the others' than it writes. */
+/* An inbox holds all that peers write to one rank: counters, shuttles, slots and payloads. A
+ * rank reads little but its own, so the kernel maps not much more of the others' than it writes. */
 static char *inbox(const rd_engine *engine, int place)
 {
     return engine->segment + engine->layout.inboxes + (size_t)place * engine->layout.inbox_bytes;
@@ -38,6 +38,22 @@ static rd_ring ring_between(const rd_engine *engine, int writer, int reader)
     };
 }
 
+/* Half of a pair's shuttles lie in each one's inbox, and start with the other. */
+static void share_shuttles(rd_link *link, int own_place)
+{
+    const rd_engine *engine = link->engine;
+    size_t bytes = engine->layout.shuttle_bytes, each = RD_SHUTTLES / 2;
+    int places[] = {own_place, link->place};
+    for (uint8_t number = 0; number < RD_SHUTTLES; number++) {
+        bool theirs = (number < each) == (link->place < own_place);
+        int writer = places[theirs], reader = places[!theirs];
+        char *end = (char *)ring_between(engine, 0, reader).slots;
+        link->shuttles.addresses[number] = end - (writer * each + number % each + 1) * bytes;
+        if (!theirs)
+            rd_shuttle_arrives(&link->shuttles, number, 0);
+    }
+}
+
 static void connect_link(rd_engine *engine, int rank, int place, int own_place)
 {
     rd_link *link = &engine->links[rank];
@@ -58,6 +74,8 @@ static void connect_link(rd_engine *engine, int rank, int place, int own_place)
     link->in = ring_between(engine, place, own_place);
     link->ours = counters(engine, own_place, place);
     link->theirs = counters(engine, place, own_place);
+    if (place != own_place && engine->layout.shuttle_bytes >= link->cell)
+        share_shuttles(link, own_place);
 }
 
 static int64_t window_for(int size)

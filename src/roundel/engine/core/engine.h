@@ -17,6 +17,7 @@
 #include "packet.h"
 #include "program.h"
 #include "ring.h"
+#include "shuttles.h"
 #include "system.h"
 
 enum {
@@ -70,6 +71,7 @@ _Static_assert(sizeof(rd_beacon) == 1024 && sizeof(rd_counters) == 128, "as in s
 typedef struct {
     uint64_t ranks, slots, ring_bytes;
     uint64_t beacons, inboxes, inbox_bytes, heaps, heap_bytes; /* offsets and sizes */
+    uint64_t shelves, shelf_bytes, shuttle_bytes;              /* sizes may be 0 */
 } rd_layout;
 
 /* ---- Operations */
@@ -121,7 +123,7 @@ typedef struct rd_task {
     int32_t waits;
     uint32_t id;
     size_t length, done;
-    uint64_t place;
+    uint64_t place; /* where the sender holds an announced message; a send's copy on the shelf */
     rd_message *early;
     struct rd_task *fused; /* the copy or reduce that consumes the bytes as they come */
     void *route_state;
@@ -142,10 +144,11 @@ enum rd_op_flag {
 
 enum { RD_ANY = -1 };
 
-/* How long a kind of call has taken with each way of receiving long messages. */
+/* How the two ways of receiving long messages have done in one kind of call. See choices.c. */
 typedef struct {
-    float cost[2]; /* streamed, pulled; nanoseconds per byte */
+    float best[2]; /* nanoseconds per byte in this trial: the usual way, and the other */
     uint32_t count;
+    int32_t wins; /* of the other way, less its losses */
 } rd_experience;
 
 struct rd_op {
@@ -163,7 +166,7 @@ struct rd_op {
     _Atomic int state;
     int32_t unfinished, age;
     int32_t pins; /* an aborted operation stays RD_RUNNING while others still use its memory */
-    bool entered, numbered, failed;
+    bool entered, numbered, failed, uses_shelf;
     rd_fault *fault; /* NULL after a failure only if memory ran out */
 
     int32_t block_count, outputs, task_count;
@@ -175,9 +178,9 @@ struct rd_op {
     rd_piece *homes; /* the caller's blocks, while the operation runs on copies of them */
     char *copies;
 
-    rd_experience *experience; /* by the bit length of `bytes`; optional */
-    int64_t chose_at;
-    bool pulls;
+    rd_experience (*experience)[2]; /* by the bit length of `bytes`, and `reads_heap`; optional */
+    int64_t timed_from;
+    bool has_chosen, reads_heap, unusual;
 
     rd_step message; /* the one step of a point-to-point operation */
     int32_t source, tag;
@@ -230,6 +233,7 @@ struct rd_link {
     uint32_t next_id, fills;
     int votes; /* for writing its ring past the cache */
     rd_ring out, in;
+    rd_shuttles shuttles;
     rd_beacon *beacon;
     rd_counters *ours, *theirs;
     rd_node outbox, notes, announced, streaming, receiving;
@@ -296,6 +300,8 @@ struct rd_engine {
     int fd;
     rd_layout layout;
     char *segment, *heap, *bounce;
+    size_t shelf_used, shelf_backed;
+    int32_t shelf_users; /* running operations */
     uint64_t cookie;
     rd_piece spare; /* scratch kept for the next operation */
     rd_signature texts[RD_BUCKETS];
@@ -399,19 +405,28 @@ static inline void rd_link_activate(rd_link *link)
 
 void rd_sign(rd_packet *packet, const rd_task *task);
 void rd_send(rd_task *task);
+void rd_finish_send(rd_task *task);
 void rd_accept(rd_task *task, const rd_packet *packet, const char *payload);
 void rd_flush_tasks(rd_link *link);
 void rd_handle_packet(rd_link *link, const rd_packet *packet, const char *payload);
+void rd_fuse_if_possible(rd_task *task);
 void rd_deliver(rd_task *task, const char *bytes, size_t count);
 void rd_answer(rd_task *task, enum rd_task_state state);
 void rd_release_credit(rd_link *link, const rd_packet *packet);
 void rd_expect(rd_task *task, bool expecting);
 rd_task *rd_find_task(rd_node *list, uint32_t id);
 
+/* ---- stream.c */
+
+bool rd_stream(rd_task *task); /* one packet; false if that has to wait */
+void rd_handle_data(rd_link *link, const rd_packet *packet, const char *payload);
+
 /* ---- pull.c */
 
 enum { RD_BOUNCE = 256 * 1024 };
-#define RD_IN_HEAP (UINT64_C(1) << 63) /* the rest of such a place is an offset in the heap */
+#define RD_IN_HEAP (UINT64_C(1) << 63)  /* the rest of such a place is an offset in the heap */
+#define RD_ON_SHELF (UINT64_C(1) << 62) /* and of such a one, in the segment */
+#define RD_SHARED (RD_IN_HEAP | RD_ON_SHELF)
 
 uint64_t rd_place_of(const rd_task *task);
 bool rd_can_read(rd_link *link);
@@ -419,10 +434,16 @@ bool rd_choose_pull(rd_task *task);
 void rd_pull(rd_task *task);
 void rd_withdraw(rd_link *link);
 
+/* ---- shelf.c */
+
+/* Gives a ready send a place on the shelf, if those behind it in the queue have the same bytes. */
+void rd_shelve(rd_task *task);
+
 /* ---- choices.c */
 
-void rd_fill_ring(rd_link *link, rd_cursor *cursor, char *into, size_t count);
-bool rd_prefers_pull(rd_op *op);
+/* Writes the payload of the packet that was just reserved. */
+void rd_fill(rd_link *link, rd_cursor *cursor, char *into, size_t count);
+bool rd_prefers_pull(rd_op *op, bool from_heap);
 void rd_learn(rd_op *op);
 
 /* ---- faults.c */

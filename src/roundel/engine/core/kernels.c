@@ -11,10 +11,19 @@
 
 static void copy_portably(char *into, const char *from, size_t bytes) { memcpy(into, from, bytes); }
 
+static void trade_portably(char *into, char *buffer, const char *from, size_t bytes,
+                           bool past_cache)
+{
+    (void)past_cache;
+    memcpy(into, buffer, bytes);
+    memcpy(buffer, from, bytes);
+}
+
+void (*rd_trade)(char *, char *, const char *, size_t, bool) = trade_portably;
 void (*rd_copy_long)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_to_peer)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_past_cache)(char *, const char *, size_t) = copy_portably;
-size_t rd_cache_bytes = 24 << 20;
+_Atomic size_t rd_cache_bytes = SIZE_MAX;
 
 static float as_float(uint32_t bits)
 {
@@ -81,24 +90,43 @@ VECTOR static inline void store(char *into, __m256i value)
 }
 
 enum writing { PLAINLY, CLAIMING, PAST_CACHE };
-enum { CLAIM_AHEAD = 2048 };
+enum { AHEAD = 2048, PAGE = 4096 };
+
+VECTOR static inline void copy_line(char *into, const char *from, enum writing how)
+{
+    __m256i low = load(from), high = load(from + 32);
+    if (how == PAST_CACHE) {
+        _mm256_stream_si256((__m256i *)into, low);
+        _mm256_stream_si256((__m256i *)(into + 32), high);
+    } else {
+        store(into, low);
+        store(into + 32, high);
+    }
+}
+
+/* Working on two stretches at once keeps more reads in flight. This gives their length, which
+ * must not be whole pages, or the two would compete for the same places in the cache. */
+static inline size_t stretch_for(size_t bytes, size_t worthwhile)
+{
+    return bytes < worthwhile ? 0 : (bytes / 2 & -(size_t)PAGE) - PAGE / 2;
+}
 
 /* Whole cache lines of the destination, with the two ragged ends copied apart. The C library's
  * `rep movsb` is several times slower on some processors and alignments. */
 VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes, enum writing how)
 {
     memcpy(into, from, 64);
-    for (size_t at = -(uintptr_t)into % 64; at + 64 <= bytes; at += 64) {
-        __m256i low = load(from + at), high = load(from + at + 32);
-        if (how == CLAIMING && at + CLAIM_AHEAD < bytes)
-            rd_prefetch_to_write(into + at + CLAIM_AHEAD);
-        if (how == PAST_CACHE) {
-            _mm256_stream_si256((__m256i *)(into + at), low);
-            _mm256_stream_si256((__m256i *)(into + at + 32), high);
-        } else {
-            store(into + at, low);
-            store(into + at + 32, high);
-        }
+    size_t at = -(uintptr_t)into % 64;
+    size_t half =
+        how == CLAIMING ? 0 : stretch_for(bytes, how == PAST_CACHE ? 8 * PAGE : 32 * PAGE);
+    for (size_t end = at + half; at < end; at += 64) {
+        copy_line(into + at, from + at, how);
+        copy_line(into + at + half, from + at + half, how);
+    }
+    for (at += half; at + 64 <= bytes; at += 64) {
+        if (how == CLAIMING && at + AHEAD < bytes)
+            rd_prefetch_to_write(into + at + AHEAD);
+        copy_line(into + at, from + at, how);
     }
     if ((uintptr_t)(into + bytes) % 64)
         memcpy(into + bytes - 64, from + bytes - 64, 64);
@@ -119,6 +147,37 @@ VECTOR static void stream_with_avx2(char *into, const char *from, size_t bytes)
 {
     copy_lines(into, from, bytes, PAST_CACHE);
     _mm_sfence(); /* a later release store must order these too */
+}
+
+/* One pass, in which waiting for the buffer, for `from` and for `into` all overlap. */
+VECTOR static inline void trade_lines(char *into, char *buffer, const char *from, size_t bytes,
+                                      enum writing how)
+{
+    size_t at = -(uintptr_t)into % 64 < bytes ? -(uintptr_t)into % 64 : bytes;
+    trade_portably(into, buffer, from, at, false);
+    size_t half = stretch_for(bytes, 8 * PAGE);
+    for (size_t end = at + half; at < end; at += 64) {
+        copy_line(into + at, buffer + at, how);
+        copy_line(into + at + half, buffer + at + half, how);
+        copy_line(buffer + at, from + at, PLAINLY);
+        copy_line(buffer + at + half, from + at + half, PLAINLY);
+    }
+    for (at += half; at + 64 <= bytes; at += 64) {
+        copy_line(into + at, buffer + at, how);
+        copy_line(buffer + at, from + at, PLAINLY);
+    }
+    trade_portably(into + at, buffer + at, from + at, bytes - at, false);
+}
+
+VECTOR static void trade_with_avx2(char *into, char *buffer, const char *from, size_t bytes,
+                                   bool past_cache)
+{
+    if (past_cache) {
+        trade_lines(into, buffer, from, bytes, PAST_CACHE);
+        _mm_sfence();
+    } else {
+        trade_lines(into, buffer, from, bytes, PLAINLY);
+    }
 }
 
 VECTOR static inline __m256 combine(__m256 a, __m256 b, bool multiply)
@@ -185,6 +244,7 @@ static bool choose_avx2(void)
     unsigned a, b, c, d;
     if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C))
         return false;
+    rd_trade = trade_with_avx2;
     rd_copy_long = copy_with_avx2;
     rd_copy_to_peer = claim_with_avx2;
     rd_copy_past_cache = stream_with_avx2;
@@ -201,6 +261,7 @@ static bool choose_avx2(void) { return false; }
 
 const char *rd_choose_kernels(bool portable)
 {
+    rd_trade = trade_portably;
     rd_copy_long = rd_copy_to_peer = rd_copy_past_cache = copy_portably;
     half_loops[RD_FLOAT16][RD_ADD] = half_loops[RD_FLOAT16][RD_MULTIPLY] = NULL;
     half_loops[RD_BFLOAT16][RD_ADD] = add_bfloat16;

@@ -2,6 +2,7 @@
 #ifndef RD_KERNELS_H
 #define RD_KERNELS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -36,7 +37,9 @@ enum { RD_LONG_COPY = 512 };
 extern void (*rd_copy_long)(char *into, const char *from, size_t bytes);
 extern void (*rd_copy_to_peer)(char *into, const char *from, size_t bytes);
 extern void (*rd_copy_past_cache)(char *into, const char *from, size_t bytes);
-extern size_t rd_cache_bytes;
+/* Copies `buffer` to `into`, and `from` to `buffer`. */
+extern void (*rd_trade)(char *into, char *buffer, const char *from, size_t bytes, bool past_cache);
+extern _Atomic size_t rd_cache_bytes; /* this rank's share */
 
 static inline void rd_copy(char *into, const char *from, size_t bytes)
 {
@@ -46,11 +49,17 @@ static inline void rd_copy(char *into, const char *from, size_t bytes)
         rd_copy_long(into, from, bytes);
 }
 
-/* A copy into the arrays of an operation that has `total` bytes. What would not stay in the cache
- * anyway is written past it, which saves reading each line before it is overwritten. */
+/* What would not stay in the cache anyway is written past it, which saves reading each line before
+ * it is overwritten. Relaxed: either way gives the same result. */
+static inline bool rd_exceeds_cache(size_t bytes)
+{
+    return bytes > atomic_load_explicit(&rd_cache_bytes, memory_order_relaxed);
+}
+
+/* A copy into the arrays of an operation that has `total` bytes. */
 static inline void rd_copy_out(char *into, const char *from, size_t bytes, size_t total)
 {
-    if (total > rd_cache_bytes && bytes >= RD_LONG_COPY)
+    if (bytes >= RD_LONG_COPY && rd_exceeds_cache(total))
         rd_copy_past_cache(into, from, bytes);
     else
         rd_copy(into, from, bytes);

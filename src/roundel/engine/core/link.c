@@ -4,6 +4,8 @@
 
 #include "engine.h"
 
+enum { FETCHED_AT_ONCE = 1024 }; /* bytes of a payload, while its packet is matched */
+
 typedef struct {
     rd_node node;
     rd_packet head;
@@ -37,11 +39,17 @@ void rd_wake_peers(rd_engine *engine)
     }
 }
 
+static bool takes_shuttle(const rd_link *link, enum rd_packet_kind kind, size_t size)
+{
+    return link->shuttles.count && (kind == RD_DATA || (kind == RD_EAGER && size > RD_INLINE));
+}
+
 rd_packet *rd_link_reserve(rd_link *link, enum rd_packet_kind kind, size_t size, char **payload)
 {
     rd_route *route = link->engine->route;
     bool fits_inline = kind == RD_EAGER && size <= RD_INLINE;
-    size_t behind = fits_inline ? 0 : size;
+    bool shuttled = takes_shuttle(link, kind, size);
+    size_t behind = fits_inline || shuttled ? 0 : size;
     rd_packet *packet = link->place >= 0 ? rd_ring_reserve(&link->out, behind, payload)
                         : route          ? route->reserve(route, link, behind, payload)
                                          : NULL;
@@ -53,6 +61,8 @@ rd_packet *rd_link_reserve(rd_link *link, enum rd_packet_kind kind, size_t size,
     /* The reader polls the packet's line, so nothing is written there until the payload is done. */
     if (fits_inline)
         *payload = packet->bytes;
+    else if (shuttled)
+        *payload = rd_shuttle_next(&link->shuttles);
     return packet;
 }
 
@@ -62,7 +72,9 @@ void rd_link_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, 
     if (kind == RD_EAGER && size <= RD_INLINE) {
         packet->inline_size = (uint8_t)size;
     } else {
-        packet->inline_size = RD_OUT_OF_LINE;
+        packet->inline_size = takes_shuttle(link, kind, size)
+                                  ? RD_IN_SHUTTLE + rd_shuttle_leaves(&link->shuttles)
+                                  : RD_OUT_OF_LINE;
         packet->size = (uint32_t)size;
     }
     link->engine->activity++;
@@ -142,6 +154,17 @@ bool rd_link_define(rd_link *link, const rd_signature *signature)
     return true;
 }
 
+/* It could leave again at once. But nothing that handles a packet sends a message, except the
+ * trade in stream.c, which relies on this. */
+static const char *receive_shuttle(rd_link *link, const rd_packet *packet)
+{
+    rd_shuttle_arrives(&link->shuttles, packet->inline_size - RD_IN_SHUTTLE, packet->size);
+    const char *payload = rd_shuttle_next(&link->shuttles);
+    for (size_t at = 0; at < packet->size && at < FETCHED_AT_ONCE; at += 64)
+        rd_prefetch_to_write(payload + at);
+    return payload;
+}
+
 /* Unless `thorough`, packets that no step waits for stay in the ring. Most belong to the next
  * call, which can then read them from there, with no copy in between. */
 void rd_link_poll(rd_link *link, bool thorough)
@@ -156,6 +179,8 @@ void rd_link_poll(rd_link *link, bool thorough)
          (packet = rd_ring_peek(&link->in, &payload));
          left--) {
         bool bulk = packet->kind == RD_DATA;
+        if (packet->inline_size >= RD_IN_SHUTTLE && packet->inline_size != RD_OUT_OF_LINE)
+            payload = receive_shuttle(link, packet);
         if (packet->inline_size != RD_OUT_OF_LINE)
             rd_ring_prepare(&link->out);
         rd_handle_packet(link, packet, payload);

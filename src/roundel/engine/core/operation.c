@@ -7,6 +7,7 @@
 enum {
     CHORE = 64 << 10,  /* local work up to this is done at once */
     SLICE = 256 << 10, /* longer work stops this often to poll */
+    PULLS_COMPARED = 64,
 };
 
 static void make_ready(rd_task *task)
@@ -30,7 +31,7 @@ static void reset(rd_op *op, rd_task *task)
     task->state = RD_BLOCKED;
     task->expecting = task->probed = false;
     task->waits = step->waits;
-    task->done = 0;
+    task->done = task->place = 0;
     task->early = NULL;
     task->fused = NULL;
     for (int which = 0; which < RD_OPERANDS; which++)
@@ -131,8 +132,10 @@ void rd_op_settle(rd_op *op)
 {
     if (op->pins)
         return;
-    if (op->chose_at)
+    if (op->timed_from)
         rd_learn(op);
+    op->context->engine->shelf_users -= op->uses_shelf;
+    op->uses_shelf = op->has_chosen = false;
     rd_list_remove(&op->node);
     if (!(op->flags & RD_PERSISTENT))
         forget_number(op);
@@ -211,10 +214,24 @@ void rd_run_ready(rd_engine *engine)
     }
 }
 
+/* One whose reduce is still waiting for another would have to go through scratch, so it is last. */
+static rd_task *best_pull(rd_engine *engine)
+{
+    int left = PULLS_COMPARED;
+    RD_EACH(rd_task, task, &engine->pulls, node) {
+        int32_t user = task->step->fused;
+        if (task->done || user < 0 || task->op->tasks[user].waits == 1)
+            return task;
+        if (!--left)
+            break;
+    }
+    return first(&engine->pulls);
+}
+
 void rd_run_labour(rd_engine *engine)
 {
     /* A pull goes first, because its sender waits for it. */
-    rd_task *task = first(rd_list_empty(&engine->pulls) ? &engine->labours : &engine->pulls);
+    rd_task *task = rd_list_empty(&engine->pulls) ? first(&engine->labours) : best_pull(engine);
     if (!task)
         return;
     rd_wake_peers(engine);

@@ -1,8 +1,8 @@
 /* What ranks send each other, on every route.
  *
  * A short message is one EAGER packet. A long one starts with an ANNOUNCE. Once that meets its
- * receive, the receiver either reads the sender's memory and answers DONE, or answers ASK and
- * gets the bytes in DATA packets. The other kinds are notes, which belong to no step. */
+ * receive, the receiver either reads the sender's memory or shelf and answers DONE, or answers ASK
+ * and gets the bytes in DATA packets. The other kinds are notes, which belong to no step. */
 #ifndef RD_PACKET_H
 #define RD_PACKET_H
 
@@ -27,7 +27,7 @@ enum rd_packet_kind {
     RD_BYE,    /* the sender has ended; on one machine its beacon says so */
 };
 
-enum { RD_INLINE = 24, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };
+enum { RD_INLINE = 24, RD_IN_SHUTTLE = 128, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };
 
 #define RD_POINT_TO_POINT (UINT64_C(1) << 63)
 
@@ -48,7 +48,7 @@ typedef struct {
     uint64_t extent;
     uint32_t address; /* rd_address(), or the tag */
     uint8_t kind;
-    uint8_t inline_size;   /* or RD_OUT_OF_LINE */
+    uint8_t inline_size;   /* or RD_IN_SHUTTLE plus its number, or RD_OUT_OF_LINE */
     _Atomic uint16_t flag; /* ring.h's */
 } rd_packet;
 
@@ -85,7 +85,7 @@ static inline uint64_t rd_number_of(const rd_packet *packet) { return packet->nu
 
 static inline size_t rd_payload_size(const rd_packet *packet)
 {
-    return packet->inline_size == RD_OUT_OF_LINE ? packet->size : packet->inline_size;
+    return packet->inline_size > RD_INLINE ? packet->size : packet->inline_size;
 }
 
 static inline size_t rd_message_length(const rd_packet *packet)

@@ -1,5 +1,6 @@
 /* Receive a long message by reading the sender's memory: through the kernel, or directly if it
- * lies in the sender's heap, the part of the segment that holds its shared arrays. */
+ * lies on the sender's shelf or in its heap, the part of the segment that holds its shared arrays.
+ */
 #include <sched.h>
 
 #include "cursor.h"
@@ -13,6 +14,8 @@ uint64_t rd_place_of(const rd_task *task)
 {
     if (!task->length || task->link->place < 0)
         return 0;
+    if (task->place)
+        return task->place;
     rd_cursor cursor = task->cursors[RD_LEFT];
     if (rd_cursor_run(&cursor, task->length) < task->length)
         return 0;
@@ -27,6 +30,8 @@ static const char *within_reach(const rd_task *task)
 {
     rd_link *link = task->link;
     const rd_engine *engine = link->engine;
+    if (task->place & RD_ON_SHELF)
+        return engine->segment + (task->place & ~RD_ON_SHELF);
     if (!(task->place & RD_IN_HEAP))
         return link->rank == engine->rank ? (const char *)(uintptr_t)task->place : NULL;
     if (!link->heap)
@@ -49,8 +54,12 @@ bool rd_choose_pull(rd_task *task)
 {
     if (!task->place)
         return false;
-    return within_reach(task) ||
-           (!(task->place & RD_IN_HEAP) && rd_can_read(task->link) && rd_prefers_pull(task->op));
+    rd_link *link = task->link;
+    if (task->place & RD_ON_SHELF || link->rank == link->engine->rank)
+        return within_reach(task);
+    bool in_heap = task->place & RD_IN_HEAP;
+    return (in_heap ? within_reach(task) != NULL : rd_can_read(link)) &&
+           rd_prefers_pull(task->op, in_heap);
 }
 
 static bool read_slice(rd_task *task)
@@ -86,6 +95,8 @@ static bool read_slice(rd_task *task)
 void rd_pull(rd_task *task)
 {
     rd_link *link = task->link;
+    if (!task->done)
+        rd_fuse_if_possible(task);
     uint32_t deserted = atomic_load(&link->theirs->deserted);
     atomic_store(&link->ours->reading, 1);
     bool offered = (int32_t)(task->id - atomic_load(&link->theirs->withdrawn)) >= 0;

@@ -5,8 +5,7 @@
 #include "cursor.h"
 
 enum {
-    HELD_MESSAGE = 128, /* what holding a message costs its receiver, beside the payload */
-    WORTH_A_CHOICE = 4 << 10,
+    HELD_MESSAGE = 128,      /* what holding a message costs its receiver, beside the payload */
     READ_IN_PLACE = 8 << 10, /* from here on, reading a shared array beats copying it twice */
 };
 
@@ -59,8 +58,7 @@ static bool suits_eager(const rd_task *task)
     const rd_link *link = task->link;
     if (task->length > link->cell || task->op->flags & RD_SYNCHRONOUS)
         return false;
-    return task->length < READ_IN_PLACE || !link->engine->heap || link->place < 0 ||
-           !task->op->program || !(rd_place_of(task) & RD_IN_HEAP);
+    return task->length < READ_IN_PLACE || !task->op->program || !(rd_place_of(task) & RD_SHARED);
 }
 
 static bool has_credit(const rd_task *task)
@@ -68,7 +66,7 @@ static bool has_credit(const rd_task *task)
     return task->link->credit >= (int64_t)(task->length + HELD_MESSAGE);
 }
 
-static void finish_send(rd_task *task)
+void rd_finish_send(rd_task *task)
 {
     rd_route *route = task->link->engine->route;
     if (task->link->place < 0)
@@ -77,25 +75,17 @@ static void finish_send(rd_task *task)
         rd_task_finish(task);
 }
 
-static void fill(rd_task *task, char *payload, size_t size)
-{
-    if (size >= WORTH_A_CHOICE && task->link->place >= 0)
-        rd_fill_ring(task->link, &task->cursors[RD_LEFT], payload, size);
-    else
-        rd_cursor_gather(&task->cursors[RD_LEFT], payload, size);
-}
-
 static bool send_eagerly(rd_task *task)
 {
     char *payload;
     rd_packet *packet = rd_link_reserve(task->link, RD_EAGER, task->length, &payload);
     if (!packet)
         return false;
-    fill(task, payload, task->length);
+    rd_fill(task->link, &task->cursors[RD_LEFT], payload, task->length);
     rd_sign(packet, task);
     rd_link_commit(task->link, packet, RD_EAGER, task->length);
     task->link->credit -= (int64_t)(task->length + HELD_MESSAGE);
-    finish_send(task);
+    rd_finish_send(task);
     return true;
 }
 
@@ -127,29 +117,12 @@ static bool begin(rd_task *task)
 void rd_send(rd_task *task)
 {
     rd_link *link = task->link;
+    if (task->length >= READ_IN_PLACE && !task->place)
+        rd_shelve(task);
     /* The outbox is flushed after a poll, which may bring the credit that is missing. */
     bool short_of_credit = !has_credit(task) && task->length <= link->cell;
     if (short_of_credit || !rd_list_empty(&link->outbox) || !begin(task))
         queue(task, RD_UNSENT, &link->outbox);
-}
-
-static bool stream(rd_task *task)
-{
-    rd_link *link = task->link;
-    /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
-    size_t cell = link->votes > 0 ? link->out.byte_capacity / 2 : link->cell;
-    size_t size = rd_min(cell, task->length - task->done);
-    char *payload;
-    rd_packet *packet = rd_link_reserve(link, RD_DATA, size, &payload);
-    if (!packet)
-        return false;
-    fill(task, payload, size);
-    packet->id = task->id;
-    rd_link_commit(link, packet, RD_DATA, size);
-    rd_wake_peers(link->engine);
-    if ((task->done += size) == task->length)
-        finish_send(task);
-    return true;
 }
 
 static void handle_ask(rd_link *link, const rd_packet *packet)
@@ -225,7 +198,7 @@ void rd_answer(rd_task *task, enum rd_task_state state)
     try_answer(task);
 }
 
-static void fuse_if_possible(rd_task *task)
+void rd_fuse_if_possible(rd_task *task)
 {
     if (task->step->fused < 0)
         return;
@@ -237,14 +210,14 @@ static void fuse_if_possible(rd_task *task)
 void rd_accept(rd_task *task, const rd_packet *packet, const char *payload)
 {
     if (packet->kind == RD_EAGER) {
-        fuse_if_possible(task);
+        rd_fuse_if_possible(task);
         rd_deliver(task, payload, task->length);
         rd_task_finish(task);
         return;
     }
     rd_engine *engine = task->link->engine;
     if (task->link->place >= 0 || (engine->route && task->length < engine->route->direct_from))
-        fuse_if_possible(task);
+        rd_fuse_if_possible(task);
     task->id = packet->id;
     task->place = packet->place;
     rd_expect(task, true);
@@ -254,16 +227,6 @@ void rd_accept(rd_task *task, const rd_packet *packet, const char *payload)
         queue(task, RD_PULLING, &engine->pulls);
     else
         rd_answer(task, RD_ASKING);
-}
-
-static void handle_data(rd_link *link, const rd_packet *packet, const char *payload)
-{
-    rd_task *task = rd_find_task(&link->receiving, packet->id);
-    if (!task || packet->size > task->length - task->done)
-        return; /* it was aborted */
-    rd_deliver(task, payload, packet->size);
-    if (task->done == task->length)
-        rd_task_finish(task);
 }
 
 /* ---- Both */
@@ -277,7 +240,7 @@ void rd_flush_tasks(rd_link *link)
     }
     /* A few packets at a time, so that a fast reader can't keep us from our own receives. */
     for (int burst = 0; burst < 4 && !rd_list_empty(&link->streaming); burst++)
-        if (!stream(RD_OWNER(link->streaming.next, rd_task, node)))
+        if (!rd_stream(RD_OWNER(link->streaming.next, rd_task, node)))
             return;
 }
 
@@ -304,7 +267,7 @@ void rd_handle_packet(rd_link *link, const rd_packet *packet, const char *payloa
         handle_ask(link, packet);
         break;
     case RD_DATA:
-        handle_data(link, packet, payload);
+        rd_handle_data(link, packet, payload);
         break;
     case RD_DEFINE:
         handle_define(link, payload);

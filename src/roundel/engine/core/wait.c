@@ -11,6 +11,7 @@ enum {
     MICROSECOND = 1000,
     SPIN_FOR = 100 * MICROSECOND,
     YIELD_FOR = 2000 * MICROSECOND,
+    CHOOSY_FOR = 1000 * MICROSECOND,
     LONG_YIELD = 1000 * MICROSECOND,
     WARY_FOR = 50000 * MICROSECOND,
     WEIGHT_OF_LONG_YIELD = 4, /* against a short one */
@@ -144,11 +145,11 @@ static int64_t sleep_length(const rd_engine *engine, int64_t idle, int64_t left)
     return most < left ? most : left;
 }
 
-static void poll_a_while(rd_engine *engine, const rd_goal *goal, bool spinning)
+static void poll_a_while(rd_engine *engine, const rd_goal *goal, bool spinning, bool thorough)
 {
     uint64_t activity = engine->activity;
     for (int polls = spinning ? POLLS_PER_LOCK : 1; polls--; rd_relax()) {
-        rd_progress(engine, !polls && !spinning);
+        rd_progress(engine, thorough);
         if (activity != engine->activity || reached(engine, goal))
             return;
     }
@@ -174,13 +175,16 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
     if (goal && !engine->crowded)
         engine->cramped = shares_core(engine);
     int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR;
+    /* For this long it leaves packets that nobody awaits in their rings. See rd_link_poll. */
+    int64_t choosy_for = spin_for ? spin_for : CHOOSY_FOR;
     /* In a long operation our own peers hold the core. With a route, nothing would wake us. */
     bool judges = goal && goal->count && goal->ops[0]->bytes <= SHORT_OPERATION && !engine->route;
     int64_t deadline = goal ? goal->deadline : INT64_MAX, now = rd_now();
     int64_t busy_at = goal && goal->patient ? now - RD_TICK : now;
     for (uint64_t activity = engine->activity;;) {
         engine->serving = !goal;
-        poll_a_while(engine, goal, now - busy_at < spin_for && now < deadline);
+        poll_a_while(engine, goal, now - busy_at < spin_for && now < deadline,
+                     now - busy_at >= choosy_for || now >= deadline);
         engine->serving = false;
         if (reached(engine, goal))
             return RD_REACHED;

@@ -1,0 +1,104 @@
+"""Shuttles, the shelf, and the trials between streaming and pulling."""
+
+import os
+
+import numpy as np
+import pytest
+from scenarios import run
+
+from roundel.comm.settings import cache_share
+from roundel.engine import _native
+
+KIB, MIB = 2**10, 2**20
+
+
+def noise(nbytes, *seed):
+    return np.random.default_rng(seed).integers(1, 256, nbytes, np.uint8)
+
+
+@pytest.mark.parametrize("portable", [True, False])
+def test_two_ranks_trade_at_every_alignment(portable):
+    def main(comm):
+        _native.choose_kernels(portable)
+        sources = [noise(400 * KIB, rank) for rank in range(2)]
+        other = 1 - comm.rank
+        for call in range(300):  # enough for every kind of trial
+            _native.set_cache_bytes(call // 150 << 30)
+            start, length = call % 67, 200 * KIB + 61 * call
+            lengths = [length, length if call % 5 else length // 3 + call]
+            target = np.zeros(lengths[other] + 200, np.uint8)
+            out = target[start + 1 :][: lengths[other]]
+            comm.sendrecv(sources[comm.rank][call:][: lengths[comm.rank]], other, out, other)
+            assert np.array_equal(out, sources[other][call:][: len(out)])
+            assert np.count_nonzero(target) == len(out)
+
+    run(main, 2)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_trials_change_no_result(ranks, shared):
+    def main(comm):
+        x, out = ((comm.empty if shared else np.empty)(50_001, np.int64) for _ in range(2))
+        for call in range(140):
+            x[:] = np.arange(len(x)) * (comm.rank + call)
+            comm.allreduce(x, out)
+            assert np.array_equal(out, np.arange(len(x)) * (1 + 2 * call))
+
+    ranks(2, main)
+
+
+def test_a_rank_that_has_sent_all_its_shuttles_away_goes_on(ranks):
+    def main(comm):
+        for sender in (0, 1, 1, 0):
+            for nbytes in (25, 5000, 64 * KIB, 300 * KIB) * 3:
+                if comm.rank == sender:
+                    comm.send(noise(nbytes, nbytes), 1 - sender)
+                else:
+                    out = np.empty(nbytes, np.uint8)
+                    comm.recv(out, sender)
+                    assert np.array_equal(out, noise(nbytes, nbytes))
+            both = comm.allgather(noise(MIB, comm.rank))
+            assert np.array_equal(both, np.concatenate([noise(MIB, 0), noise(MIB, 1)]))
+
+    ranks(2, main)
+
+
+def test_a_block_for_several_peers_is_written_once():
+    def main(comm):
+        segment = comm._group.job.segment
+        shelf = segment.layout.shelves + comm.rank * segment.layout.shelf_bytes
+        for nbytes in (8 * KIB, 64 * KIB + 1, MIB + 3):
+            blocks = [noise(nbytes, rank, nbytes) for rank in range(comm.size)]
+            out = comm.allgather(blocks[comm.rank], algorithm="direct")
+            assert np.array_equal(out, np.concatenate(blocks))
+            assert os.pread(segment.fd, nbytes, shelf) == blocks[comm.rank].tobytes()
+
+    run(main, 4)
+
+
+def test_requests_that_overfill_the_shelf_keep_their_own_bytes(ranks):
+    def main(comm):
+        lengths = [MIB + 1, 9 * KIB, 2 * MIB, 5 * MIB, MIB, 100 * KIB, MIB]
+        start = comm.nonblocking.allgather
+        requests = [
+            start(np.full(nbytes, 10 * call + comm.rank, np.uint8), algorithm="direct")
+            for call, nbytes in enumerate(lengths)
+        ]
+        for call in np.random.default_rng(comm.rank).permutation(len(lengths)):
+            rows = requests[call].wait().reshape(comm.size, -1)
+            assert np.all(rows == 10 * call + np.arange(comm.size)[:, None])
+
+    ranks(4, main)
+
+
+@pytest.mark.parametrize(
+    ("cores", "crowding", "mebibytes"), [("3", 1, 10), ("3", 4, 2.5), ("ff,00ff", 1 / 64, 20)]
+)
+def test_a_ranks_share_of_the_cache(tmp_path, cores, crowding, mebibytes):
+    (tmp_path / "size").write_text("32768K\n")
+    (tmp_path / "shared_cpu_map").write_text(f"{cores}\n")
+    assert cache_share(crowding, str(tmp_path)) == mebibytes * MIB
+
+
+def test_a_machine_that_hides_its_cache_is_taken_for_a_usual_one(tmp_path):
+    assert cache_share(1, str(tmp_path)) == 2.5 * MIB
