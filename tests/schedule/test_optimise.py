@@ -269,6 +269,7 @@ def test_random_programs_keep_their_meaning(blocks, shift):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("blocks", "shift"), FORMS)
 def test_many_more_random_programs(blocks, shift):
     check_random_programs(blocks, shift, range(200, 1000))
