@@ -202,3 +202,16 @@ def test_a_struct_of_one_resized_type_is_not_padded():
     packed = bytearray(32)
     pair.Pack(bytes(range(36)), packed, 0, MPI.COMM_SELF)
     assert list(packed) == [byte for byte in range(36) if byte % 9 != 8]
+
+
+@pytest.mark.parametrize(
+    ("how", "arguments"),
+    [
+        ("indexed", ([1, 1], [0, 2**61])),
+        ("indexed_block", (1, [0, -(2**61)])),
+        ("hindexed", ([2**61, 1], [0, 8])),
+    ],
+)
+def test_offsets_too_large_for_64_bits_are_refused(how, arguments):
+    with pytest.raises(MPI.Exception, match="beyond any address"):
+        getattr(MPI.DOUBLE, f"Create_{how}")(*arguments)

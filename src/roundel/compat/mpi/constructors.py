@@ -31,14 +31,20 @@ def hvector(old: Layout, count: int, blocklength: int, stride: int) -> Layout:
 
 
 def indexed(old: Layout, blocklengths: list[int], displacements: list[int]) -> Layout:
-    _check_counts(min(blocklengths, default=0))
-    return old.placed(np.array(blocklengths, int), np.array(displacements, int) * old.extent)
+    return _placed(old, blocklengths, displacements, old.extent)
 
 
 def hindexed(old: Layout, blocklengths: list[int], displacements: list[int]) -> Layout:
+    return replace(_placed(old, blocklengths, displacements, 1), by_address=True)
+
+
+def _placed(old: Layout, blocklengths: list[int], displacements: list[int], unit: int) -> Layout:
+    """NumPy works out the offsets in 64 bits, where too large a one would silently wrap."""
     _check_counts(min(blocklengths, default=0))
-    made = old.placed(np.array(blocklengths, int), np.array(displacements, int))
-    return replace(made, by_address=True)
+    farthest = max(map(abs, displacements), default=0) * abs(unit)
+    if farthest + sum(blocklengths) * max(abs(old.extent), old.size) >= 2**62:
+        raise error(constants.ERR_ARG, "this datatype would reach beyond any address")
+    return old.placed(np.array(blocklengths, int), np.array(displacements, int) * unit)
 
 
 def indexed_block(old: Layout, blocklength: int, displacements: list[int]) -> Layout:
