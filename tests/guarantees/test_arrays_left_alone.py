@@ -243,3 +243,25 @@ def test_wait_all_lets_go_of_the_others_when_one_fails():
             assert np.all(out == MINE)
 
     run(main, 2)
+
+
+def test_a_time_out_keeps_a_result_that_was_in_place_from_the_start():
+    def main(comm):
+        whole = np.ones(2 * LONG)
+        x = whole[:LONG]
+        for start in (
+            lambda: comm.nonblocking.scan(x, x),
+            lambda: comm.nonblocking.scatter(whole if comm.rank == 0 else None, x),
+        ):
+            if comm.rank:
+                comm.recv(np.empty(0), 0)
+            request = start()
+            if comm.rank == 0:
+                with raises(TimeoutError):
+                    request.wait(0.01)
+                whole[:] = MINE
+                comm.send(np.empty(0), 1)
+            assert np.all(request.wait() == 1) or comm.rank
+            whole[:] = 1
+
+    run(main, 2)

@@ -112,7 +112,7 @@ static enum rd_status finish_binding(Request *request)
     return rd_op_bind(op);
 }
 
-/* An output may be read-only if no step writes it, as at the root of a bcast. */
+/* The one array of a bcast may be read-only at the root. */
 static bool bind_side(Request *request, int which, PyObject *const *given)
 {
     cuts side = cuts_of(request->op, which);

@@ -173,6 +173,7 @@ enum rd_status rd_program_load(rd_program *program, const int64_t *words, size_t
         .inputs = (int32_t)words[1],
         .outputs = (int32_t)words[2],
         .slots = (int32_t)words[3],
+        .writes = words[1] && words[2],
         .scratch_count = (int32_t)scratch,
         .span_count = (int32_t)spans,
         .step_count = (int32_t)steps,

@@ -67,7 +67,7 @@ typedef struct {
 typedef struct {
     int32_t ranks, inputs, outputs, slots;
     int32_t scratch_count, span_count, step_count, receive_count;
-    bool writes; /* to the output */
+    bool writes; /* a step writes the output, or in place the result may be there already */
     rd_scratch *scratch;
     rd_span *spans;
     rd_step *steps;
