@@ -76,14 +76,31 @@ def test_a_block_for_several_peers_is_written_once():
     run(main, 4)
 
 
+def test_the_root_of_a_short_bcast_waits_for_nobody(ranks):
+    def main(comm):
+        x = np.full(32 * KIB, comm.rank == 0)
+        if comm.rank == 3:
+            comm.recv(np.empty(0), 0)
+        comm.bcast(x, algorithm="direct")
+        if comm.rank == 0:
+            comm.send(np.empty(0), 3)
+        return x.all()
+
+    assert all(ranks(4, main))
+
+
 def test_requests_that_overfill_the_shelf_keep_their_own_bytes(ranks):
     def main(comm):
-        lengths = [MIB + 1, 9 * KIB, 2 * MIB, 5 * MIB, MIB, 100 * KIB, MIB]
+        lengths = [9 * KIB, 5 * MIB, *[250 * KIB + 1] * 20]
         start = comm.nonblocking.allgather
+        if comm.rank:  # so that none of rank 0's requests ends before the last starts
+            comm.recv(np.empty(0), 0)
         requests = [
             start(np.full(nbytes, 10 * call + comm.rank, np.uint8), algorithm="direct")
             for call, nbytes in enumerate(lengths)
         ]
+        for peer in range(1, comm.size) if comm.rank == 0 else ():
+            comm.send(np.empty(0), peer)
         for call in np.random.default_rng(comm.rank).permutation(len(lengths)):
             rows = requests[call].wait().reshape(comm.size, -1)
             assert np.all(rows == 10 * call + np.arange(comm.size)[:, None])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import _native
 from ._native import (
     Caller,
@@ -63,8 +65,11 @@ def _refusal(status: int) -> Exception:
 _native.word_refusals(_refusal)
 
 KERNELS = _native.choose_kernels(False)
+_cache_bytes = sys.maxsize
 
 
 def limit_cache(nbytes: int) -> None:
     """Make larger operations write past the cache. Of a process's jobs, the tightest counts."""
-    _native.set_cache_bytes(min(nbytes, _native.set_cache_bytes(nbytes)))
+    global _cache_bytes
+    _cache_bytes = min(_cache_bytes, nbytes)
+    _native.set_cache_bytes(_cache_bytes)

@@ -20,7 +20,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 MAX_RANKS = 1024
-_MAGIC = b"roundel1"
+_MAGIC = b"roundel2"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
 _HEADER = struct.Struct("8s13Q")
 _PAGE = 64 * 1024  # the largest in use

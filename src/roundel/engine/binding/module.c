@@ -62,7 +62,8 @@ static PyObject *set_cache_bytes(PyObject *Py_UNUSED(module), PyObject *args)
     Py_ssize_t bytes;
     if (!PyArg_ParseTuple(args, "n", &bytes))
         return NULL;
-    return PyLong_FromSize_t(atomic_exchange(&rd_cache_bytes, (size_t)bytes));
+    atomic_store(&rd_cache_bytes, (size_t)bytes);
+    Py_RETURN_NONE;
 }
 
 static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)

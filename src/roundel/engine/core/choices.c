@@ -102,7 +102,8 @@ bool rd_prefers_pull(rd_op *op, bool from_heap)
         op->timed_from = 0;
         return true;
     }
-    return from_heap != (op->unusual && from_heap == op->reads_heap);
+    bool usual = !op->unusual || from_heap != op->reads_heap; /* a choice covers one kind */
+    return usual ? from_heap : !from_heap;
 }
 
 /* Delays only ever add time, so the fastest call counts. */

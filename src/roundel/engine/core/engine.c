@@ -38,19 +38,21 @@ static rd_ring ring_between(const rd_engine *engine, int writer, int reader)
     };
 }
 
-/* Half of a pair's shuttles lie in each one's inbox, and start with the other. */
+/* Each of two ranks starts with half of their shuttles, which lie in the other's inbox. */
+static char *shuttle_between(const rd_engine *engine, int writer, int reader, int index)
+{
+    char *end = (char *)ring_between(engine, 0, reader).slots;
+    return end - (size_t)(writer * RD_SHUTTLES / 2 + index + 1) * engine->layout.shuttle_bytes;
+}
+
 static void share_shuttles(rd_link *link, int own_place)
 {
-    const rd_engine *engine = link->engine;
-    size_t bytes = engine->layout.shuttle_bytes, each = RD_SHUTTLES / 2;
-    int places[] = {own_place, link->place};
-    for (uint8_t number = 0; number < RD_SHUTTLES; number++) {
-        bool theirs = (number < each) == (link->place < own_place);
-        int writer = places[theirs], reader = places[!theirs];
-        char *end = (char *)ring_between(engine, 0, reader).slots;
-        link->shuttles.addresses[number] = end - (writer * each + number % each + 1) * bytes;
-        if (!theirs)
-            rd_shuttle_arrives(&link->shuttles, number, 0);
+    for (int index = 0; index < RD_SHUTTLES / 2; index++) {
+        int ours = 2 * index + (own_place > link->place), theirs = ours ^ 1;
+        char **addresses = link->shuttles.addresses;
+        addresses[ours] = shuttle_between(link->engine, own_place, link->place, index);
+        addresses[theirs] = shuttle_between(link->engine, link->place, own_place, index);
+        rd_shuttle_arrives(&link->shuttles, (uint8_t)ours, 0);
     }
 }
 

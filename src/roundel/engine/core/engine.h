@@ -231,7 +231,7 @@ struct rd_link {
     int64_t credit; /* for eager messages to it */
     int64_t owed;   /* credit to hand back */
     uint32_t next_id, fills;
-    int votes; /* for writing its ring past the cache */
+    int votes; /* for writing payloads to it past the cache */
     rd_ring out, in;
     rd_shuttles shuttles;
     rd_beacon *beacon;

@@ -4,7 +4,20 @@
  * operation has anything on it. A message that finds no room travels as any other. */
 #include "cursor.h"
 
-enum { FEWEST_READERS = 3 };
+enum {
+    FEWEST_READERS = 3,
+    LONGEST_IN_BACKGROUND = 256 << 10, /* the copy is made at once, and so delays the start */
+};
+
+/* A send from the shelf waits for its reader. One that would not wait otherwise goes there only if
+ * the operation has to wait for as many peers anyway, which spares the root of a bcast. */
+static bool is_worth_it(const rd_task *task)
+{
+    const rd_op *op = task->op;
+    if (!op->program || (op->flags & RD_BACKGROUND && task->length > LONGEST_IN_BACKGROUND))
+        return false;
+    return task->length > task->link->cell || op->program->receive_count >= FEWEST_READERS;
+}
 
 /* The message's address, if it lies in one piece and its reader is on this machine. */
 static const char *source_of(const rd_task *task)
@@ -44,7 +57,7 @@ static uint64_t make_room(rd_engine *engine, size_t bytes)
 void rd_shelve(rd_task *task)
 {
     rd_engine *engine = task->link->engine;
-    const char *source = source_of(task);
+    const char *source = is_worth_it(task) ? source_of(task) : NULL;
     if (!source || rd_place_of(task) & RD_SHARED)
         return;
     const rd_task *last = task;

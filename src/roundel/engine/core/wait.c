@@ -175,16 +175,17 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
     if (goal && !engine->crowded)
         engine->cramped = shares_core(engine);
     int64_t spin_for = engine->crowded || engine->cramped ? 0 : SPIN_FOR;
-    /* For this long it leaves packets that nobody awaits in their rings. See rd_link_poll. */
-    int64_t choosy_for = spin_for ? spin_for : CHOOSY_FOR;
+    /* Even a wait that can't spin first leaves packets that nobody awaits. See rd_link_poll. */
+    bool choosy = !spin_for;
     /* In a long operation our own peers hold the core. With a route, nothing would wake us. */
     bool judges = goal && goal->count && goal->ops[0]->bytes <= SHORT_OPERATION && !engine->route;
     int64_t deadline = goal ? goal->deadline : INT64_MAX, now = rd_now();
     int64_t busy_at = goal && goal->patient ? now - RD_TICK : now;
     for (uint64_t activity = engine->activity;;) {
         engine->serving = !goal;
-        poll_a_while(engine, goal, now - busy_at < spin_for && now < deadline,
-                     now - busy_at >= choosy_for || now >= deadline);
+        bool spinning = now - busy_at < spin_for && now < deadline;
+        choosy &= now - busy_at < CHOOSY_FOR && now < deadline;
+        poll_a_while(engine, goal, spinning, !spinning && !choosy);
         engine->serving = false;
         if (reached(engine, goal))
             return RD_REACHED;
