@@ -56,7 +56,7 @@ def _details(cell: Comparison, mpis: Sequence[str]) -> list[str]:
         cell.name,
         format_seconds(seconds(cell.best, "roundel")),
         *(times.get(mpi, "-") for mpi in mpis),
-        f"{mark}{cell.ratio:.2f}x{mark}",
+        f"{mark}{times(cell.ratio)}{mark}",
         cell.best["mpi"].rpartition(" ")[0],
     ]
 

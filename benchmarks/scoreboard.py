@@ -53,6 +53,11 @@ def speed_up(run: Record) -> float:
     return seconds(run, "mpi") / seconds(run, "roundel")
 
 
+def times(ratio: float) -> str:
+    """A speed-up, rounded down, so that one which misses its target never reads as the target."""
+    return f"{int(round(ratio * 100, 6)) / 100:.2f}x"
+
+
 def name_of(run: Record) -> str:
     if "program" in run:
         return str(run["program"])
@@ -91,7 +96,7 @@ def _each(
     margins = [cell.ratio / (target_of(cell.best) or 1) for cell in cells]
     worst, short = cells[margins.index(min(margins))], sum(margin < 1 for margin in margins)
     ratios = [cell.ratio for cell in cells]
-    measured = f"{min(ratios):.2f}x to {max(ratios):.2f}x"
+    measured = f"{times(min(ratios))} to {times(max(ratios))}"
     if short:
         measured += f"; {short} of {len(cells)} short, most of all {worst.name}"
     yield Line(case, target or f"{target_of(worst.best):g}x", measured, not short)
@@ -99,7 +104,7 @@ def _each(
 
 def _mean(case: str, runs: list[Record], target: float) -> Iterator[Line]:
     mean = geometric_mean(cell.ratio for cell in comparisons(runs))
-    yield Line(case, f"{target:g}x", f"{mean:.2f}x", mean >= target)
+    yield Line(case, f"{target:g}x", times(mean), mean >= target)
 
 
 def _at_most(case: str, target: float, ratios: dict[str, float]) -> Iterator[Line]:

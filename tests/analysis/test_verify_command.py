@@ -51,9 +51,17 @@ def test_a_file_with_right_wrong_and_skipped_algorithms(command):
     assert re.findall(r"'short' is wrong at (\d+) ranks", done.stderr) == ["5"]
 
 
+def test_one_function_of_a_file(command):
+    source = RING + RING.replace("def ring", "def other")
+    done = command("mine.py:other", "--ranks", "2", source=source)
+    assert done.returncode == 0
+    assert re.findall(r"proved allgather algorithm '(\w+)'", done.stdout) == ["other"]
+
+
 @pytest.mark.parametrize(
     ("words", "source", "phrase"),
     [
+        (["mine.py:absent"], RING, "has no function 'absent'"),
         (["absent.py"], None, "there is no file absent.py"),
         (["mine.py"], "x = 1", "has no function marked"),
         (["mine.py", "-n", "3"], RING.replace('")', '", power_of_two=True)'), "nothing is left"),

@@ -90,6 +90,7 @@ def bad_calls():
     yield "allreduce", {"out": stuck}, ValueError, "out is a broadcast view"
     yield "allreduce", {"op": "total"}, ValueError, "there is no operator 'total'; try 'sum'"
     yield "allreduce", {"out": "max"}, TypeError, "goes by keyword, as op= or root="
+    yield "allgatherv", {"out": [2, 2, 2]}, TypeError, "counts go by keyword"
     yield "allreduce", {"op": 3}, TypeError, "op must be a ufunc"
     yield "allreduce", {"op": None}, TypeError, "op must be a ufunc"
     yield "allreduce", {"op": sum}, TypeError, "pass 'sum'"

@@ -39,7 +39,7 @@ def differences(x):
             ("allgather", x, {"algorithm": "bruck"}),
             ["algorithm=ring", "algorithm=bruck", "same algorithm"],
         ),
-        (("alltoall", x, {}), ("alltoall", x[:0], {}), ["alltoall(float64[0])", "same length"]),
+        (("alltoall", x, {}), ("alltoall", x[:0], {}), ["alltoall(float64[0])", "use alltoallv"]),
     ]
 
 

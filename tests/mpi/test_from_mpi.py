@@ -1,7 +1,7 @@
 """Roundel inside an MPI program."""
 
 import pytest
-from jobs import sorted_lines
+from jobs import ROUNDEL_RUN, sorted_lines
 
 
 @pytest.mark.parametrize("route", ["auto", "mpi"])
@@ -35,7 +35,11 @@ def test_communicators_of_every_kind(mpiexec, route):
 
 @pytest.mark.parametrize(
     ("route", "count"),
-    [("auto", 20), ("mpi", 20), pytest.param("mpi", 2200, marks=pytest.mark.slow)],
+    [
+        ("auto", 20),
+        ("mpi", 20),
+        pytest.param("mpi", 2200, marks=[pytest.mark.slow, pytest.mark.thorough]),
+    ],
 )
 def test_closing_or_dropping_frees_the_job(mpiexec, route, count):
     """MPICH has room for 2,048 communicators."""
@@ -123,3 +127,12 @@ def test_lower_thread_levels(mpiexec, level):
     """
     expected = {"funneled": "Roundel in a thread that may not call MPI", "serialized": "2"}[level]
     assert sorted_lines(mpiexec(2, source, MPI4PY_RC_THREAD_LEVEL=level)) == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("use", "status", "words"),
+    [("", 0, "add --mpi4py"), ("roundel.from_mpi(MPI.COMM_WORLD)", 1, "COMM_WORLD has one rank")],
+)
+def test_mpi4py_under_roundels_launcher_is_not_left_alone_in_silence(jobs, use, status, words):
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, jobs.script(f"from mpi4py import MPI\n{use}"))
+    assert done.returncode == status and words in done.stderr, done.stderr

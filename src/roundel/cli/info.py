@@ -79,9 +79,9 @@ def _try_paths(comm: Communicator) -> dict[str, str]:
     comm.barrier()
     return {
         "Shared memory": "memfd, which has no name and takes no room in /dev/shm",
-        "Long messages": "process_vm_readv or shared rings, whichever measures faster"
+        "Long messages": "process_vm_readv or shared buffers, whichever measures faster"
         if readable
-        else "shared rings only, since process_vm_readv is refused",
+        else "shared buffers only, since process_vm_readv is refused",
         "comm.empty": "private arrays, since a limit leaves no room for shared ones"
         if shared.flags.owndata
         else "shared arrays, which peers read directly",

@@ -23,12 +23,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-n", "--ranks", type=int, required=True, help="the number of ranks")
     add("--label", action="store_true", help="start each line of output with its rank")
-    add("--timeout", type=float, metavar="SECONDS", help="the longest that a rank may wait")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="the longest that a rank may wait")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--mpi4py", action="store_true", help="make `import mpi4py` give Roundel's stand-in")
     add("--trace", metavar="FILE.json", help="record every call, for viewing in Perfetto")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+
+def _seconds(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        from .sizes import parse_seconds  # only now, since most jobs can start without it
+
+        return parse_seconds(text)
 
 
 def main(args: argparse.Namespace) -> int:

@@ -31,7 +31,10 @@ _algorithms: list[Algorithm] = []  # in a worker
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", metavar="FILE.py", help="prove this file's algorithms, not the catalogue"
+        "file",
+        nargs="?",
+        metavar="FILE.py[:function]",
+        help="prove these algorithms, not the catalogue",
     )
     parser.add_argument(
         "-n",
@@ -43,9 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    algorithms = _whole_catalog() if args.file is None else algorithms_in(args.file)
-    if not algorithms:
-        raise ValueError(f"{args.file} has no function marked @roundel.algorithm(...)")
+    algorithms = _whole_catalog() if args.file is None else _named(args.file)
     jobs = [
         (index, size)
         for size in sorted(args.ranks)
@@ -70,6 +71,16 @@ def main(args: argparse.Namespace) -> int:
         f"{_name_sizes(args.ranks)}, where their conditions hold"
     )
     return 1 if faults else 0
+
+
+def _named(text: str) -> list[Algorithm]:
+    """The algorithms of `FILE.py`, or of `FILE.py:function`."""
+    path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
+    found = [algorithm for algorithm in algorithms_in(path) if name in ("", algorithm.name)]
+    if not found:
+        function = f"function {name!r}" if name else "function"
+        raise ValueError(f"{path} has no {function} marked @roundel.algorithm(...)")
+    return found
 
 
 def _whole_catalog() -> list[Algorithm]:

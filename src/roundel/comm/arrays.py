@@ -62,16 +62,17 @@ def as_input(value: object, name: str = "x") -> Array:
     return array
 
 
-def as_output(value: object, name: str = "out") -> Array:
-    """An array over the memory of `value`."""
+def as_output(value: object, name: str = "out", hint: str = "") -> Array:
+    """An array over the memory of `value`. `hint` goes into the error if that has none."""
     if type(value) is np.ndarray and value.flags.carray and not value.dtype.hasobject:
         return value
     array = view_of(value, name)
     if array is None:
-        misplaced = isinstance(value, int | str) or callable(value)
+        if not hint and (isinstance(value, int | str) or callable(value)):
+            hint = "an operator or a root goes by keyword, as op= or root="
         raise TypeError(
             f"{name} must be an array or a writable buffer, not {type(value).__name__}"
-            + "; an operator or a root goes by keyword, as op= or root=" * misplaced
+            + (f"; {hint}" if hint else "")
         )
     if not array.flags.writeable:
         raise ValueError(f"{name} is read-only")

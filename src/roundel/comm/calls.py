@@ -11,7 +11,7 @@ import numpy as np
 
 from ..algorithms import Algorithm
 from ..engine.native import Plan, address_of, use_types
-from .arrays import Array, as_output, view_of
+from .arrays import Array, view_of
 from .group import Root
 from .operands import NO_TABLE, Operand, ShapeRule, Style, Table, check_alike
 from .operators import Operator, OpLike, resolve
@@ -116,7 +116,7 @@ class Description(ShapeRule):
     def precheck(self, source: Operand | None, out: object, algorithm: Choice) -> None:
         """Check what can be checked while the sizes to receive are unknown."""
         if out is not None and self.receives:
-            array = as_output(out)
+            array = self._as_output(out)
             if source:
                 check_alike(array, source.array)
         if algorithm is not None:

@@ -165,6 +165,14 @@ def _amount(nbytes: int, call: Signature) -> str:
     return f"{nbytes} bytes"
 
 
+def _way_out(call: Signature, what: str) -> str:
+    if what == "length" and call.collective in ("allgather", "alltoall", "gather"):
+        return f" For uneven blocks, use {call.collective}v."
+    if what == "dtype" and call.dtype[1:2] in ("U", "S"):
+        return " For strings, use comm.objects."
+    return ""
+
+
 def _advice(calls: list[Signature], fault: Fault) -> str:
     a, b = calls
     if a.collective != b.collective or a.mode != b.mode:
@@ -184,7 +192,7 @@ def _advice(calls: list[Signature], fault: Fault) -> str:
         (a.algorithm != b.algorithm, "algorithm"),
     ]:
         if differs:
-            return f"Every rank must pass the same {what}."
+            return f"Every rank must pass the same {what}.{_way_out(a, what)}"
     if fault.code == Code.DIFFERENT_LENGTHS:
         return "The counts must agree for each pair of ranks."
     return "Every rank must make the same call, the same number of times."

@@ -90,7 +90,8 @@ def send_array(group: Group, mode: Mode, x: object, dest: int, tag: int) -> Any:
 def receive_array(
     group: Group, mode: Mode, out: object, source: int | None, tag: int | None
 ) -> Any:
-    array, after = as_output(out), None
+    hint = "it is recv(out, source), and comm.objects.recv(source) needs no array"
+    array, after = as_output(out, hint=hint), None
     plan = _plan(array.dtype, array.shape[1:])
     if not array.flags.c_contiguous:
         staging = Staging(reduces=False)

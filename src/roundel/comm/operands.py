@@ -84,7 +84,7 @@ class ShapeRule:
         blocks = self._received(table, source) if side.stride else None
         if out is None:
             return Operand(self._new(x, source, blocks), side.blocks, blocks)
-        array = as_output(out)
+        array = self._as_output(out)
         if self.style.flat:
             array = self._flattened(array)
         if source:
@@ -102,6 +102,10 @@ class ShapeRule:
                 f"but {self.name} gives {(needed, *array.shape[1:])}"
             )
         return Operand(array, side.blocks, blocks)
+
+    def _as_output(self, out: object) -> Array:
+        misplaced = self.name in ("allgatherv", "gatherv") and isinstance(out, list | tuple)
+        return as_output(out, hint="counts go by keyword, as counts=" * misplaced)
 
     def _new(self, x: object, source: Operand | None, blocks: Cut | None) -> Array:
         if source is None and (x is None or self.name not in ("gather", "gatherv", "reduce")):

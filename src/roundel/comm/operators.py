@@ -86,7 +86,8 @@ def resolve(op: OpLike | None, dtype: np.dtype[Any]) -> Operator:
         raise TypeError(f"op must be a ufunc, a name such as 'sum' or a function, not {op!r}")
     if meant := _LOOK_ALIKES.get(id(op)):
         raise TypeError(
-            f"op={code_name(op)} doesn't combine two arrays item by item; pass {meant!r}"
+            f"the function {code_name(op)} doesn't combine two arrays item by item; "
+            f"pass {meant!r}, in quotes"
         )
     return Operator(op, code_name(op), False, False)
 

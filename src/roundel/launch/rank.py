@@ -25,6 +25,8 @@ def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
     rank = _Rank(plan.work, number, reports)
     ending.after_exit_handlers(rank.finish)
     rank.run()
+    if number == 0 and plan.ranks > 1 and isinstance(plan.work, wire.Program):
+        _mention_forgotten_flag(plan.work)
 
 
 class _Rank:
@@ -101,6 +103,16 @@ class _Rank:
         with open(self._reports, "wb", closefd=False) as pipe:
             pipe.write(wire.REPORT_LENGTH.pack(len(data)))
             pipe.write(data)
+
+
+def _mention_forgotten_flag(program: wire.Program) -> None:
+    """A program that used mpi4py and not Roundel has just run once in each rank, all alone."""
+    if "mpi4py.MPI" in sys.modules and not program.mpi4py and not world.current_job():
+        print(
+            "roundel run: to mpi4py, each rank was a job of its own with one rank. "
+            "To connect them, add --mpi4py or use mpiexec.",
+            file=sys.stderr,
+        )
 
 
 def _exit_if_nothing_to_finalise() -> None:

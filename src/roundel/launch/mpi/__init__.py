@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from ...comm.communicator import Communicator
 from ...comm.job import Job
+from ...engine.segment import Segment
+from ...errors import RoundelError
+from ..world import current_seat
 from . import library
 from .jobs import Lease, leases
 from .library import MPI
@@ -25,6 +28,12 @@ def from_mpi(comm: object) -> Communicator:
     library.check_usable()
     if comm == MPI.COMM_NULL:
         raise ValueError("from_mpi got MPI.COMM_NULL: this rank is not in that communicator")
+    seat = current_seat()
+    if seat and comm == MPI.COMM_WORLD and comm.size < Segment(seat.segment).layout.ranks:
+        raise RoundelError(
+            "Roundel started these ranks, so to MPI each is a job of its own, and MPI.COMM_WORLD "
+            "has one rank.\nStart the program with mpiexec, or use roundel.world()."
+        )
     leases().tidy()
     if not comm.Is_inter():
         return _guest(duplicate(comm))
