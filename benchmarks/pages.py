@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from scoreboard import Comparison, comparisons, lines, of_row, seconds, target_of
+from scoreboard import Comparison, comparisons, format_ratio, lines, of_row, seconds, target_of
 
 from roundel.cli.benchmark import plot
 from roundel.cli.benchmark.cell import Record
@@ -56,7 +56,7 @@ def _details(cell: Comparison, mpis: Sequence[str]) -> list[str]:
         cell.name,
         format_seconds(seconds(cell.best, "roundel")),
         *(times.get(mpi, "-") for mpi in mpis),
-        f"{mark}{times(cell.ratio)}{mark}",
+        f"{mark}{format_ratio(cell.ratio)}{mark}",
         cell.best["mpi"].rpartition(" ")[0],
     ]
 

@@ -53,7 +53,7 @@ def speed_up(run: Record) -> float:
     return seconds(run, "mpi") / seconds(run, "roundel")
 
 
-def times(ratio: float) -> str:
+def format_ratio(ratio: float) -> str:
     """A speed-up, rounded down, so that one which misses its target never reads as the target."""
     return f"{int(round(ratio * 100, 6)) / 100:.2f}x"
 
@@ -96,7 +96,7 @@ def _each(
     margins = [cell.ratio / (target_of(cell.best) or 1) for cell in cells]
     worst, short = cells[margins.index(min(margins))], sum(margin < 1 for margin in margins)
     ratios = [cell.ratio for cell in cells]
-    measured = f"{times(min(ratios))} to {times(max(ratios))}"
+    measured = f"{format_ratio(min(ratios))} to {format_ratio(max(ratios))}"
     if short:
         measured += f"; {short} of {len(cells)} short, most of all {worst.name}"
     yield Line(case, target or f"{target_of(worst.best):g}x", measured, not short)
@@ -104,7 +104,7 @@ def _each(
 
 def _mean(case: str, runs: list[Record], target: float) -> Iterator[Line]:
     mean = geometric_mean(cell.ratio for cell in comparisons(runs))
-    yield Line(case, f"{target:g}x", times(mean), mean >= target)
+    yield Line(case, f"{target:g}x", format_ratio(mean), mean >= target)
 
 
 def _at_most(case: str, target: float, ratios: dict[str, float]) -> Iterator[Line]:
