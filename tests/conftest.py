@@ -15,6 +15,13 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("thorough"):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def ranks(pytestconfig):
     """`ranks(n, fn, *args, timeout=60)` gives the results of `fn(comm, *args)` on n ranks."""

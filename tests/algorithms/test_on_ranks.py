@@ -15,9 +15,10 @@ from roundel.schedule import Setting
 MIB = 2**20 // 8  # in rows
 
 
-def sizes(*quick):
+def sizes(*quick, thorough=()):
     """1 to 9 ranks and 16, where all but `quick` are marked as slow."""
     marks = {size: () if size in quick else pytest.mark.slow for size in [*range(1, 10), 16]}
+    marks |= dict.fromkeys(thorough, pytest.mark.thorough)
     return [pytest.param(size, marks=mark) for size, mark in marks.items()]
 
 
@@ -59,7 +60,7 @@ def run_large(comm, collective, mib):
 
 
 @pytest.mark.parametrize("collective", [name for name in COLLECTIVES if name != "barrier"])
-@pytest.mark.parametrize("size", sizes(2, 3))
+@pytest.mark.parametrize("size", sizes(2, 3, thorough=(6, 7, 9)))
 def test_large_arrays(ranks, size, collective):
     ranks(size, run_large, collective, 3 if size <= 3 else 2)
 

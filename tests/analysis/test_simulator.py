@@ -152,9 +152,7 @@ def test_two_groups_and_one_rank():
     assert astuple(simulate(catalog("barrier")["star"], 1, 0, PLAIN)) == (0, 0, 0, 0, 0)
 
 
-@pytest.mark.parametrize(
-    "p", [36, pytest.param(64, marks=[pytest.mark.slow, pytest.mark.thorough])]
-)
+@pytest.mark.parametrize("p", [36, pytest.param(64, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_one_rank_stands_for_all_only_where_that_is_exact(collective, p):
     machine = replace(PLAIN, overhead=2e-7, reduce_rate=7e9, copy_rate=9e9)

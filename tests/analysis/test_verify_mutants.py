@@ -189,7 +189,6 @@ def test_every_mutant_that_changes_a_result_is_caught(collective):
     assert tally["harmful"] > tally["refused"], "the interpreter misses too much to judge by"
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_many_more_mutants(collective):

@@ -63,7 +63,6 @@ def test_every_row_is_planned_and_reported(load):
     assert {*load("scoreboard").JUDGES, *load("pages").DETAILS} == names
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 @pytest.mark.timeout(300)
 def test_every_row_runs(load, tmp_path):

@@ -51,7 +51,7 @@ def test_under_mpiexec_it_uses_those_ranks(jobs):
     assert list(tuning.load(jobs.folder / "t.json").winners) == ["2 ranks"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_accuracy_script(jobs):
     script = Path(__file__).parents[2] / "benchmarks/predictions.py"
     done = jobs.run(sys.executable, script, "--ranks=2", "--sizes=8", "--tune=0.2", "--time=0")

@@ -99,7 +99,6 @@ def test_a_call_with_new_arrays_and_lengths_skips_python(ranks):
     assert ranks(2, python_calls_of_repeats) == [78, 78]
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 @pytest.mark.parametrize("size", [2, 3, 4, 7])
 def test_more_random_programs(ranks, size):

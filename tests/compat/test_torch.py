@@ -23,9 +23,7 @@ def test_call(size, name):
 
 
 @pytest.mark.parametrize("name", torch_ranks.names(torch_behaviour))
-@pytest.mark.parametrize(
-    "size", [2, pytest.param(3, marks=[pytest.mark.slow, pytest.mark.thorough])]
-)
+@pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.thorough)])
 def test_behaviour(size, name):
     expect_success(torch_behaviour, size, name)
 

@@ -76,7 +76,7 @@ def test_torchrun_whose_store_outlives_the_group(jobs, script, master):
 
 @pytest.mark.skipif(not shutil.which("mpiexec"), reason="needs mpiexec")
 @pytest.mark.parametrize(
-    "how", ["bare", *(pytest.param(h, marks=pytest.mark.slow) for h in ("master", "over MPI"))]
+    "how", ["bare", *(pytest.param(h, marks=pytest.mark.thorough) for h in ("master", "over MPI"))]
 )
 def test_mpiexec(jobs, script, master, how):
     if how == "over MPI" and not find_spec("mpi4py"):
@@ -88,7 +88,11 @@ def test_mpiexec(jobs, script, master, how):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "start", ['dist.init_process_group("roundel")', 'init(int(os.environ["PMI_RANK"]), 3)']
+    "start",
+    [
+        'dist.init_process_group("roundel")',
+        pytest.param('init(int(os.environ["PMI_RANK"]), 3)', marks=pytest.mark.thorough),
+    ],
 )
 def test_mpiexec_on_two_hosts(jobs, script, start):
     tools = runpy.run_path(str(ROOT / "scripts" / "on_two_hosts.py"))
@@ -164,6 +168,7 @@ def test_an_uncaught_exception_reaches_the_peer(jobs, script):
     assert "RankFailedError: rank 1 raised ValueError: no data" in peer.stderr
 
 
+@pytest.mark.thorough
 def test_ranks_that_never_come_and_keys_that_they_left(jobs, script):
     app = script("""
         def main(rank):
@@ -221,7 +226,6 @@ def test_cuda_tensors_are_staged(jobs, script):
     assert sorted_lines(jobs.run(*ROUNDEL_RUN, "-n", 2, app)) == [line, line]
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("path", "options", "rows"),

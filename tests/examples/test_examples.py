@@ -30,7 +30,9 @@ def test_none_is_left_out():
 
 
 @pytest.mark.parametrize("name", PRINTS)
-@pytest.mark.parametrize("ranks", [4, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 3))])
+@pytest.mark.parametrize(
+    "ranks", [4, *(pytest.param(n, marks=pytest.mark.thorough) for n in (1, 3))]
+)
 def test_example(name, ranks):
     done = run(name, ranks)
     if (name, ranks) == ("survivors.py", 1):

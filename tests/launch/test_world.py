@@ -190,8 +190,8 @@ def test_a_rank_may_run_mpiexec_itself(jobs):
     assert sorted_lines(jobs.run(*mpiexec(2), script)) == ["0 2", "1 2"]
 
 
+@pytest.mark.thorough
 @needs_torch
-@pytest.mark.slow
 def test_torchrun_with_a_restart(jobs):
     script = jobs.script("""
         comm = roundel.world()

@@ -38,7 +38,7 @@ def test_communicators_of_every_kind(mpiexec, route):
     [
         ("auto", 20),
         ("mpi", 20),
-        pytest.param("mpi", 2200, marks=[pytest.mark.slow, pytest.mark.thorough]),
+        pytest.param("mpi", 2200, marks=pytest.mark.thorough),
     ],
 )
 def test_closing_or_dropping_frees_the_job(mpiexec, route, count):

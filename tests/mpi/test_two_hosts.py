@@ -76,7 +76,7 @@ def test_an_exception_on_one_host_ends_the_other(run, jobs):
     assert jobs.leftovers() == []
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_benchmark_prints_its_table_and_removes_its_hosts(two_hosts_script, jobs):
     script = ROOT / "benchmarks" / "two_hosts.py"
     job = jobs.start(sys.executable, script, "--sizes", "8,1M", "--time", "10ms")

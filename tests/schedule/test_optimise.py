@@ -268,7 +268,6 @@ def test_random_programs_keep_their_meaning(blocks, shift):
     check_random_programs(blocks, shift, range(200))
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 @pytest.mark.parametrize(("blocks", "shift"), FORMS)
 def test_many_more_random_programs(blocks, shift):
