@@ -60,7 +60,7 @@ def run_large(comm, collective, mib):
 
 
 @pytest.mark.parametrize("collective", [name for name in COLLECTIVES if name != "barrier"])
-@pytest.mark.parametrize("size", sizes(2, 3, thorough=(6, 7, 9)))
+@pytest.mark.parametrize("size", sizes(2, 3, thorough=(6, 7, 9, 16)))
 def test_large_arrays(ranks, size, collective):
     ranks(size, run_large, collective, 3 if size <= 3 else 2)
 
