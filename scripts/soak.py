@@ -114,6 +114,8 @@ def program(world, seed, victims):
         except roundel.RankFailedError as error:
             assert error.rank in victims, error
         comm = comm.shrink()
+        if comm.size < last_size:  # a rank that was no victim has failed, and `job` will say how
+            return [], done
         done["shrinks"] += 1
 
 
@@ -135,7 +137,8 @@ def job(seed):
     for rank, result in enumerate(results):
         if isinstance(result, Exception) and not (rank in victims and "SIGKILL" in str(result)):
             raise result
-        assert rank in victims or result[0] == survivors, f"rank {rank} is with {result[0]}"
+    for rank in survivors:
+        assert results[rank][0] == survivors, f"rank {rank} is with {results[rank][0]}"
     return Counter(jobs=1, kills=len(victims)) + results[survivors[0]][1]
 
 

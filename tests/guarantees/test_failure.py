@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from jobs import ROUNDEL_RUN
-from scenarios import MODES, call, die, raises, run, run_each, survivors_of
+from scenarios import MODES, call, die, raises, run, run_each, survivors_of, until
 
 import roundel
 from roundel import RankFailedError
@@ -234,6 +234,30 @@ def test_ranks_that_wait_for_one_that_has_gone_to_shrink_are_sent_there_too():
 
     for results in run_each(main, 4, zip([halos, pairs]), keep_going=True):
         assert survivors_of(results, 3) == [(3, 3)] * 3
+
+
+def test_a_rank_that_shrinks_on_a_third_ranks_word_is_not_blamed(tmp_path):
+    def main(world):
+        part = world.split(world.rank > 0)
+        noticed, blamed = tmp_path / "noticed", tmp_path / "blamed"
+        if world.rank == 3:
+            until(lambda: len([*tmp_path.iterdir()]) == 3)
+            die()
+        (tmp_path / str(world.rank)).touch()
+        # Only rank 2 is inside a call to see the death. Rank 1 hears of it, and tells rank 0.
+        if world.rank < 2:
+            until(noticed.exists)
+            time.sleep(0.5 if world.rank == 0 else 0)
+        with raises(RankFailedError) as caught:
+            (part if world.rank else world).barrier()
+        if world.rank == 2:
+            noticed.touch()
+            until(blamed.exists)
+        elif world.rank == 0:
+            blamed.touch()
+        return caught.error.rank, world.shrink().size
+
+    assert survivors_of(run(main, 4, keep_going=True), 3) == [(3, 3)] * 3
 
 
 def test_shrinking_needs_no_room_for_buffered_messages():

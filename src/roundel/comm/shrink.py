@@ -23,6 +23,7 @@ def survivors(group: Group) -> Group:
     all higher ranks its list, and that these adopt it: from the lowest survivor on, all agree.
     """
     job, me, size = group.job, group.index, len(group.members)
+    job.engine.look_around()  # this rank may know of a death only by another's word
     lives = job.engine.lives()
     ended = [rank for rank in group.members if lives[rank] != Life.ALIVE and rank != job.rank]
     # Ranks that are still inside a collective must come out of it to join in.

@@ -189,6 +189,16 @@ static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
     return lives;
 }
 
+static PyObject *engine_look_around(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    if (!engine_usable(self))
+        return NULL;
+    rd_lock(self->core);
+    rd_look_around(self->core, true);
+    rd_unlock(self->core);
+    Py_RETURN_NONE;
+}
+
 static PyObject *engine_has_backlog(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     if (inherited(self))
@@ -345,6 +355,7 @@ static PyMethodDef engine_methods[] = {
     {"serve", METHOD(engine_serve), METH_NOARGS, NULL},
     {"stop_serving", METHOD(engine_stop_serving), METH_NOARGS, NULL},
     {"snapshot", METHOD(engine_snapshot), METH_NOARGS, NULL},
+    {"look_around", METHOD(engine_look_around), METH_NOARGS, NULL},
     {"lives", METHOD(engine_lives), METH_NOARGS, NULL},
     {"has_backlog", METHOD(engine_has_backlog), METH_NOARGS, NULL},
     {"unreported", METHOD(engine_unreported), METH_NOARGS, NULL},

@@ -465,6 +465,8 @@ bool rd_check_peers(rd_op *op);
 void rd_check_all_peers(rd_engine *engine);
 void rd_mark_departed(rd_link *link, enum rd_life life);
 void rd_read_news(rd_engine *engine);
+/* Looks for peers that have ended. rd_watch does so once a tick. */
+void rd_look_around(rd_engine *engine, bool everyone);
 void rd_watch(rd_engine *engine, int64_t now, bool everyone);
 
 /* Call before starting an operation, so that even a rank that only sends hears of failures. */

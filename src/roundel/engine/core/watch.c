@@ -164,6 +164,15 @@ static void age(rd_op *op)
             member(op->context, rank)->suspect = true;
 }
 
+void rd_look_around(rd_engine *engine, bool everyone)
+{
+    for (rd_link *link = engine->links; link < engine->links + engine->size; link++) {
+        look_at(link, everyone || link->suspect || !rd_list_empty(&link->notes));
+        link->suspect = false;
+    }
+    rd_check_all_peers(engine);
+}
+
 void rd_watch(rd_engine *engine, int64_t now, bool everyone)
 {
     if (now < engine->next_watch)
@@ -171,9 +180,5 @@ void rd_watch(rd_engine *engine, int64_t now, bool everyone)
     engine->next_watch = now + RD_TICK;
     RD_EACH(rd_op, op, &engine->running, node)
         age(op);
-    for (rd_link *link = engine->links; link < engine->links + engine->size; link++) {
-        look_at(link, everyone || link->suspect || !rd_list_empty(&link->notes));
-        link->suspect = false;
-    }
-    rd_check_all_peers(engine);
+    rd_look_around(engine, everyone);
 }
