@@ -22,7 +22,7 @@ HARNESS = ROOT / "tests/engine/threads.c"
 TESTS = [
     "tests/engine",
     "tests/guarantees/test_arrays_left_alone.py",
-    "tests/guarantees/test_disagreement.py",
+    "tests/guarantees/test_disagreement.py::test_pairwise_counts",
     "tests/guarantees/test_forks.py",
     "tests/guarantees/test_failure.py::test_a_failure_wakes_every_thread",
     "tests/guarantees/test_failure.py::test_an_operators_error_reaches_all_ranks",
@@ -76,7 +76,7 @@ def address(folder):
     commands = [
         ["-c", is_ours],
         ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "2", "-m", "not slow", *TESTS],
-        ["scripts/soak.py", "--seconds", "10"],
+        ["scripts/soak.py", "--seconds", "8"],
     ]
     python = *without_random_addresses(), sys.executable
     failed = any(

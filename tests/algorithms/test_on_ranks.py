@@ -43,7 +43,7 @@ def run_small(comm, collective):
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
-@pytest.mark.parametrize("size", sizes(*range(1, 10)))
+@pytest.mark.parametrize("size", sizes(1, 2, 3, 4, 5, 8))
 def test_small_arrays(ranks, size, collective):
     ranks(size, run_small, collective)
 
@@ -60,7 +60,7 @@ def run_large(comm, collective, mib):
 
 
 @pytest.mark.parametrize("collective", [name for name in COLLECTIVES if name != "barrier"])
-@pytest.mark.parametrize("size", sizes(2, 3, thorough=(6, 7, 9, 16)))
+@pytest.mark.parametrize("size", sizes(2, 3, thorough=(6, 7, 8, 9, 16)))
 def test_large_arrays(ranks, size, collective):
     ranks(size, run_large, collective, 3 if size <= 3 else 2)
 

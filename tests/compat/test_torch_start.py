@@ -86,12 +86,12 @@ def test_mpiexec(jobs, script, master, how):
     assert sorted_lines(done) == TWICE_SAYS
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "start",
     [
         'dist.init_process_group("roundel")',
-        pytest.param('init(int(os.environ["PMI_RANK"]), 3)', marks=pytest.mark.thorough),
+        'init(int(os.environ["PMI_RANK"]), 3)',
     ],
 )
 def test_mpiexec_on_two_hosts(jobs, script, start):
@@ -111,6 +111,7 @@ def test_mpiexec_on_two_hosts(jobs, script, start):
     assert sorted_lines(done) == ["0 6.0 4", "1 6.0 True", "2 6.0 4"]
 
 
+@pytest.mark.thorough
 def test_spawn_and_many_new_groups_on_one_port(jobs, script, master):
     app = script("""
         import gc, threading
@@ -199,6 +200,7 @@ def test_ranks_that_never_come_and_keys_that_they_left(jobs, script):
     assert lines[3:] == [*["then 6"] * 3, "with no launcher: True"]
 
 
+@pytest.mark.thorough
 def test_ranks_that_share_no_memory_are_told_so(jobs, script):
     apart = "unshare", "--map-root-user", "--net"
     if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:

@@ -138,7 +138,7 @@ def test_a_rank_with_no_descriptor_left_goes_on():
     run(main, 2)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_requests_in_flight_have_a_limit_that_refuses_clearly(tmp_path):
     def main(comm):
         if comm.rank == 0:

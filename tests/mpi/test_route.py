@@ -58,7 +58,7 @@ def test_lengths_around_each_limit(routed):
     routed(2, exchange, [0, 1, 24, 25, CELL - 1, CELL, CELL + 1, PIECE, PIECE + 1])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_block_past_2_gib(routed):
     def main(comm):
         x = np.empty(2**28 + 1, np.uint64)
