@@ -93,7 +93,8 @@ def test_ctrl_c_during_start_up(jobs):
         assert job.poll() is None
     os.killpg(job.pid, signal.SIGINT)
     done = finish(job)
-    assert (done.returncode, done.stderr) == (130, "")
+    assert done.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
+    assert done.stderr == ""
     assert jobs.leftovers() == []
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
+from ..comm import tuning
 from ..launch import failures, linux, spawn, wire
 from ..launch.launcher import Launcher, Terminated
 from ..launch.output import Lines
@@ -66,6 +67,8 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
         if plan.keep_going:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
+    # This finishes the imports. Python may swallow a Ctrl-C inside one, or exit by SIGINT later.
+    tuning.location()
     try:
         with _signals_as_exceptions(), _supervisor(plan) as supervisor:
             launcher = Launcher(supervisor, plan, stdout, stderr, show_at_once)
