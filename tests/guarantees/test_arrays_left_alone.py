@@ -14,6 +14,7 @@ from scenarios import MODES, call, is_stopped, raises, run, run_each, until
 
 import roundel
 from roundel import RankFailedError
+from roundel.comm.supervisor import Supervisor
 
 LONG = 300_000
 MINE = -7.0
@@ -40,7 +41,7 @@ def press_ctrl_c_once_blocked():
 
     def watch():
         main = threading.main_thread().ident
-        until(lambda: sys._current_frames()[main].f_code.co_filename.endswith("supervisor.py"))
+        until(lambda: sys._current_frames()[main].f_code is Supervisor.wait.__code__)
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=watch).start()
@@ -68,6 +69,23 @@ def test_after_ctrl_c():
             assert comm.rank == 1 or np.all(out == MINE)
 
     run_each(main, 2, zip(MODES))
+
+
+def test_a_call_that_ctrl_c_stops_before_it_begins_leaves_no_trace():
+    def interrupt(frame, event, _):
+        if event == "return" and frame.f_code is threading.Thread.start.__code__:
+            raise KeyboardInterrupt
+
+    def main(comm):
+        if comm.rank == 0:
+            sys.setprofile(interrupt)  # the first request starts the background thread
+            with raises(KeyboardInterrupt):
+                comm.nonblocking.allreduce(100)
+        total = comm.nonblocking.allreduce(1).wait()
+        until(lambda: threading.active_count() == 2)
+        return total
+
+    assert run(main, 2) == [2, 2]
 
 
 def test_after_the_jobs_time_limit(tmp_path):

@@ -111,8 +111,7 @@ class Supervisor:
             if self._thread is None and self._job.background:
                 thread = threading.Thread(target=self._serve, name="roundel", daemon=True)
                 thread.start()
-                self._thread = thread
-                self._detector.helper = thread.ident
+                self._detector.helper, self._thread = thread.ident, thread
 
     def stop_background(self, wait: bool) -> None:
         self._job.engine.stop_serving()
@@ -125,6 +124,9 @@ class Supervisor:
             self.start_background()
 
     def _serve(self) -> None:
+        with self._thread_lock:
+            if self._thread is not threading.current_thread():
+                return  # Ctrl-C cut its start short, so nobody knows of it
         while True:
             try:
                 return self._job.engine.serve()
