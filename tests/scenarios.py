@@ -71,6 +71,14 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def hear_from_all(comm, rank):
+    """Hold `rank` until the others have left their earlier calls, which its death could fail."""
+    if comm.rank != rank:
+        comm.send(b"", rank)
+    for _ in range(comm.size - 1) if comm.rank == rank else ():
+        comm.recv(bytearray())
+
+
 def until(condition):
     deadline = time.monotonic() + _LIMIT
     while not condition():

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from jobs import ROUNDEL_RUN
-from scenarios import MODES, call, die, raises, run, run_each, survivors_of, until
+from scenarios import MODES, call, die, hear_from_all, raises, run, run_each, survivors_of, until
 
 import roundel
 from roundel import RankFailedError
@@ -31,6 +31,7 @@ ENDINGS = [
 def test_every_kind_of_wait_hears_of_every_kind_of_ending():
     def main(world, ending, words):
         comms = world.kept = [world.dup() for _ in range(6)]  # or returning would close them
+        hear_from_all(world, 1)
         if world.rank == 1:
             time.sleep(0.15)
             return ending()
@@ -56,6 +57,7 @@ def test_every_kind_of_wait_hears_of_every_kind_of_ending():
 def test_ranks_that_do_not_need_the_dead_one_go_on():
     def main(world):
         pair = world.split(world.rank // 2)
+        hear_from_all(world, 3)
         if world.rank == 3:
             world.send(np.array([7]), 0)
             die()
@@ -72,13 +74,30 @@ def test_ranks_that_do_not_need_the_dead_one_go_on():
     assert survivors_of(run(main, 4, keep_going=True), 3) == [2, 2, None]
 
 
+def test_a_call_that_has_waited_long_still_gets_time_to_finish_after_a_death(tmp_path):
+    def main(comm):
+        if comm.rank == 1:
+            return until((tmp_path / "failed").exists)
+        if comm.rank == 2:
+            comm.gather(1.0, algorithm="direct")
+            time.sleep(0.7)
+            comm.send(time.monotonic(), 0)
+            die()
+        with raises(RankFailedError, "rank 2"):
+            comm.gather(1.0, algorithm="direct")
+        (tmp_path / "failed").touch()
+        return time.monotonic() - comm.recv(np.zeros(()), 2)
+
+    assert survivors_of(run(main, 3, keep_going=True), 2)[0] > 0.15
+
+
 @pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_kill_in_mid_transfer(shared):
     def main(comm, mode, name):
         x = comm.empty(3 << 19) if shared else np.empty(3 << 19)
         x[:] = comm.rank + 1
         right = 6 if name == "allreduce" else np.repeat([1, 2, 3], len(x) // 3)
-        comm.barrier()
+        hear_from_all(comm, 1)
         if comm.rank == 1:
             signal.signal(signal.SIGPROF, signal.SIG_DFL)  # ends it in the middle of its work
             signal.setitimer(signal.ITIMER_PROF, 0.04)
@@ -225,6 +244,7 @@ def test_ranks_that_wait_for_one_that_has_gone_to_shrink_are_sent_there_too():
 
     def main(world, step):
         pair = world.split(world.rank // 2)
+        hear_from_all(world, 3)
         if world.rank == 3:
             die()
         with raises(RankFailedError, "rank 3") as caught:

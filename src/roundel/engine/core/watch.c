@@ -1,9 +1,10 @@
 /* Notice peers that have ended, and operations that can therefore never finish. */
 #include "engine.h"
 
-/* Ticks that a collective waits for living ranks after another member has died. It could still
- * finish if the dead one had done its part, but more likely it needs that rank through them. */
-enum { GRACE = 4 };
+/* With a dead member, a collective waits for living ranks only until it is GRACE ticks old, or
+ * LEAST_GRACE ticks have passed since the death, whichever is later. It could still finish if the
+ * dead one had done its part, but more likely it needs that rank through them. */
+enum { GRACE = 4, LEAST_GRACE = 2 };
 
 static bool has_left(const rd_context *context, const rd_link *link)
 {
@@ -105,6 +106,9 @@ void rd_mark_departed(rd_link *link, enum rd_life life)
         return;
     link->engine->departed += link->life == RD_ALIVE;
     link->engine->activity++;
+    RD_EACH(rd_op, op, &link->engine->running, node)
+        if (life > RD_FINISHED && op->age > GRACE - LEAST_GRACE && !dead_member(op->context))
+            op->age = GRACE - LEAST_GRACE;
     link->life = (uint8_t)life;
     if (life > RD_FINISHED)
         rd_link_drop_notes(link);
