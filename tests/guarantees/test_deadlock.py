@@ -234,12 +234,12 @@ def test_the_jobs_time_limit_names_the_ranks_that_have_not_arrived(tmp_path):
     run_each(main, 4, zip(MODES), timeout=2)
 
 
-def test_the_jobs_time_limit_in_a_receive():
+def test_the_jobs_time_limit_in_a_receive(tmp_path):
     def main(comm):
         if comm.rank == 0:
             with raises(TimeoutError, "recv(source=1", "rank 1 has not arrived"):
                 comm.recv(np.zeros(1), 1)
-        else:
-            time.sleep(1)
+            (tmp_path / "done").touch()
+        until((tmp_path / "done").exists)
 
     run(main, 2, timeout=0.05)

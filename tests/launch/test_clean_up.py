@@ -3,20 +3,21 @@
 import os
 import signal
 import sys
-import time
 
 import pytest
 from jobs import LIMIT, ROUNDEL_RUN, finish, read_until, sorted_lines
 
-# Rank 0 sleeps, rank 1 is blocked in a call, and rank 2 ignores signals and has a child.
+# Rank 0 sleeps. Rank 1 waits for rank 2, which ignores signals and has a child.
 STUCK = """
     def main(comm):
+        part = comm.split(comm.rank > 0)
+        part.barrier()  # the first one imports modules, where Python may swallow a Ctrl-C
         if comm.rank == 2:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             subprocess.Popen(["sleep", "600"], start_new_session=True)
         try:
             print("ready", os.getpid(), os.getppid())
-            comm.barrier() if comm.rank == 1 else time.sleep(600)
+            part.barrier() if comm.rank == 1 else time.sleep(600)
         finally:
             time.sleep(0.05)
             print("cleaned up", comm.rank)
@@ -180,7 +181,9 @@ def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
             if interrupt_at and interrupt_at in shown[-1]:
                 kernel.interrupt_kernel()
 
-        return client.execute_interactive(code, output_hook=show, timeout=LIMIT)["content"]
+        # By default a kernel drops the cells that come right after an error.
+        options = {"output_hook": show, "timeout": LIMIT, "stop_on_error": False}
+        return client.execute_interactive(code, **options)["content"]
 
     try:
         client.start_channels()
@@ -190,7 +193,6 @@ def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
         blocked = "lambda c: time.sleep(600) if c.rank else (print('waiting'), c.barrier())"
         assert cell(f"roundel.run({blocked}, 2)", "waiting")["ename"] == "KeyboardInterrupt"
         assert jobs.alive() == before
-        time.sleep(0.1)  # a kernel drops the cells that come right after an error
         assert cell("roundel.run(lambda c: print('sum', c.allreduce(1)), 2)")["status"] == "ok"
         assert "".join(shown).count("sum 2\n") == 2
         assert "return comm.rank / 0" in "".join(cell("roundel.run(fail, 2)")["traceback"])

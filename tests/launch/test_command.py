@@ -121,7 +121,7 @@ def test_keep_going_lets_survivors_finish_and_still_tells(jobs):
 
 
 def test_timeout(jobs):
-    script = jobs.script("c = roundel.world()\ntime.sleep(0.8) if c.rank else c.barrier()")
+    script = jobs.script("c = roundel.world()\ntime.sleep(600) if c.rank else c.barrier()")
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--timeout", "100ms", script)
     assert done.returncode == 1
     assert "rank 0 raised TimeoutError" in done.stderr

@@ -1,6 +1,7 @@
 """roundel.run"""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from jobs import sorted_lines
+from scenarios import hear_from_all
 
 import roundel
 
@@ -61,6 +63,7 @@ def test_ranks_draw_different_random_numbers():
 
 
 def test_from_several_threads_at_once_leaving_no_descriptor():
+    gc.collect()  # or an earlier test's file could close meanwhile
     before = os.listdir("/proc/self/fd")
     with ThreadPoolExecutor(2) as threads:
         sums = threads.map(lambda k: roundel.run(lambda c: c.allreduce(k), ranks=2), (1, 10))
@@ -174,11 +177,14 @@ def test_a_rank_that_goes_is_the_cause_and_not_its_peers(end, words):
 
 def test_peers_may_clean_up_but_a_busy_one_is_ended(tmp_path):
     def main(comm):
+        if comm.rank == 2:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        comm.barrier()
         pids = comm.allgather(os.getpid())
+        hear_from_all(comm, 0)
         if comm.rank == 0:
             raise ValueError(pids[2])
         if comm.rank == 2:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(600)
         try:
             comm.barrier()
@@ -229,7 +235,7 @@ def test_keep_going_gives_each_rank_its_own_outcome():
 
 
 def test_timeout_reaches_the_ranks():
-    error = failure_of(lambda c: time.sleep(0.8) if c.rank else c.barrier(), timeout=0.1)
+    error = failure_of(lambda c: time.sleep(600) if c.rank else c.barrier(), timeout=0.1)
     assert (error.rank, type(error.__cause__)) == (0, TimeoutError)
 
 
