@@ -8,7 +8,7 @@ from roundel import Machine, catalog
 from roundel.algorithms.collectives import COLLECTIVES
 from roundel.algorithms.cost import total
 from roundel.algorithms.registry import cost_of
-from roundel.analysis.graph import connect
+from roundel.analysis.graph import connect, part_of
 from roundel.analysis.simulator import price
 from roundel.schedule import ONE, Kind, Setting
 from roundel.schedule.blocks import width
@@ -43,7 +43,7 @@ def check_cost(algorithm, setting, rel, slack):
     schedules = [algorithm.schedule(setting, rank) for rank in range(setting.size)]
     stages = cost_of(algorithm, setting)
     declared, real = total(stages), {}
-    real["rounds"] = price(connect(setting, iter(schedules)), 1, Machine(1, 1)).rounds
+    real["rounds"] = price(connect(setting, map(part_of, schedules)), 1, Machine(1, 1)).rounds
     real["reduced"] = max(by_rank(schedules, Kind.REDUCE, blocks))
     real["copied"] = max(by_rank(schedules, Kind.COPY, blocks))
     for field, amount in [("messages", lambda step: 1), ("moved", blocks)]:

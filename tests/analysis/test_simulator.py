@@ -9,7 +9,7 @@ import roundel
 from roundel import Machine, VerificationError, catalog, simulate
 from roundel.algorithms.collectives import COLLECTIVES
 from roundel.analysis import simulator
-from roundel.analysis.graph import connect
+from roundel.analysis.graph import connect, part_of
 from roundel.schedule import Setting
 
 A, RATE, N = 3e-6, 2e9, 40_320
@@ -162,7 +162,7 @@ def test_one_rank_stands_for_all_only_where_that_is_exact(collective, p):
             not algorithm.unmet(setting)
             and (folded := simulator.build(algorithm, setting)).copies > 1
         ):
-            whole = connect(setting, simulator.schedules(algorithm, setting))
+            whole = connect(setting, map(part_of, simulator.schedules(algorithm, setting)))
             short, long = (astuple(simulator.price(g, N, machine)) for g in (folded, whole))
             assert short == pytest.approx(long), algorithm
 

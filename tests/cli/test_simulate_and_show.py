@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from roundel import Machine, catalog
+from roundel import Machine, catalog, simulate
 from roundel.cli import main
+from roundel.cli.sizes import format_seconds
 from roundel.comm.tuning import Tuning
 
 PLAIN = "--latency 1us --bandwidth 1GB/s"
@@ -49,6 +50,27 @@ def test_the_table_ranks_by_time_and_names_the_crossover(roundel):
     assert rows(out)["pairwise"] == ["15 µs", "* 15 ms", "15", "240", "229 MiB", "0 B"]
     assert rows(out)["bruck"][:3] == ["* 4 µs", "32 ms", "4"]
     assert "Fastest: bruck from 0 B, pairwise from 977 KiB" in out
+
+
+def test_ranks_that_workers_write_give_the_librarys_prediction(jobs):
+    line = f"simulate bcast binomial -n 200 --sizes 1k --ranks-per-host 8 {PLAIN}"
+    done = jobs.run(sys.executable, "-m", "roundel", *line.split())
+    found = simulate(catalog("bcast")["binomial"], 200, 1024, Machine(1e-6, 1e9, ranks_per_host=8))
+    expected = [f"* {format_seconds(found.seconds)}", str(found.rounds), "199"]
+    assert rows(done.stdout)["binomial"][:3] == expected, done.stderr
+
+
+def test_an_authors_error_in_a_worker_is_shown_with_its_line(jobs):
+    script = jobs.script("""
+        @roundel.algorithm("barrier")
+        def odd(s):
+            assert s.rank != 100, "not this one"
+    """)
+    line = f"simulate barrier {script} -n 200 --ranks-per-host 8"
+    done = jobs.run(sys.executable, "-m", "roundel", *line.split())
+    assert done.returncode and "Traceback" not in done.stderr
+    assert "rank 100 raises AssertionError: not this one" in done.stderr
+    assert "app.py" in done.stderr and jobs.leftovers() == []
 
 
 def test_every_algorithm_is_ranked_or_explained(roundel):

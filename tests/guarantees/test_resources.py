@@ -60,6 +60,7 @@ def test_memory_stays_flat():
 @pytest.mark.slow
 def test_128_ranks_hold_little_shared_memory():
     def main(comm):
+        os.nice(10)  # or they would starve the tests that run beside them
         x = np.repeat(np.arange(128) + 1000 * comm.rank, 8192)
         for _ in range(2):
             assert np.array_equal(comm.alltoall(x)[::8192], 1000 * np.arange(128) + comm.rank)

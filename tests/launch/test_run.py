@@ -286,8 +286,3 @@ def test_a_nested_job_is_its_own_and_so_is_its_failure():
 def test_bad_arguments(arguments, kind, words):
     with pytest.raises(kind, match=words):
         roundel.run(**{"fn": print, "ranks": 2, **arguments})
-
-
-@pytest.mark.slow
-def test_128_ranks():
-    assert roundel.run(lambda comm: comm.allreduce(comm.rank), ranks=128) == [8128] * 128

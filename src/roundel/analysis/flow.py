@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..algorithms import Algorithm
 from ..schedule import INPUT, ONE, OUTPUT, Kind, Schedule, Setting, Span, Step, aligned
 from ..schedule.intervals import SpanMap
-from .graph import connect
+from .graph import connect, part_of
 from .machine import Machine
 from .simulator import schedules
 from .timeline import Timeline
@@ -40,7 +40,7 @@ def follow(algorithm: Algorithm, setting: Setting, nbytes: int, machine: Machine
     if setting.size > MAX_RANKS:
         raise ValueError(f"{setting.size} ranks are too many to show; the limit is {MAX_RANKS}")
     built = list(schedules(algorithm, setting))
-    graph = connect(setting, built)
+    graph = connect(setting, map(part_of, built))
     timeline = Timeline(graph, nbytes, machine)
     steps = [step for schedule in built for step in schedule.steps]
     ranks, nodes = graph.ranks.tolist(), graph.nodes.tolist()

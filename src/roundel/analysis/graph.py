@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,25 +46,48 @@ class Graph:
     """How many ranks each rank of the graph stands for."""
 
 
-def connect(setting: Setting, schedules: Iterable[Schedule], view: View | None = None) -> Graph:
-    """Join the schedules of all ranks, in rank order. Only one need be in memory at a time.
+class Part(NamedTuple):
+    """What a graph needs of one rank's schedule. It is small, and quick to pickle."""
 
-    If all ranks are alike in some `view`, rank 0's schedule is enough. Each of its messages
+    kinds: array[int]
+    peers: array[int]
+    blocks: array[float]
+    awaited: array[int]
+    """The steps that each step waits for, end to end."""
+    awaited_counts: array[int]
+    scratch: float
+
+
+def part_of(schedule: Schedule) -> Part:
+    steps = schedule.steps
+    awaited = [step.after for step in steps]
+    return Part(
+        array("b", [step.kind for step in steps]),
+        array("i", [step.peer for step in steps]),
+        array("d", step_blocks(schedule)),
+        array("i", chain.from_iterable(awaited)),
+        array("i", map(len, awaited)),
+        scratch_blocks(schedule),
+    )
+
+
+def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -> Graph:
+    """Join the parts of all ranks, in rank order.
+
+    If all ranks are alike in some `view`, rank 0's part is enough. Each of its messages
     then comes back to it, as the like message from another rank would.
     """
     kind, peer, block = array("b"), array("i"), array("d")
     lengths, after, afters = array("i"), array("i"), array("i")
     scratch = 0.0
-    for schedule in schedules:
-        steps, first = schedule.steps, len(kind)
-        lengths.append(len(steps))
-        kind.extend([step.kind for step in steps])
-        peer.extend([step.peer for step in steps])
-        block.extend(step_blocks(schedule))
-        awaited = [step.after for step in steps]
-        afters.extend(map(len, awaited))
-        after.extend([first + index for index in chain.from_iterable(awaited)])
-        scratch = max(scratch, scratch_blocks(schedule))
+    for part in parts:
+        after.frombytes((np.asarray(part.awaited) + len(kind)).tobytes())
+        afters += part.awaited_counts
+        lengths.append(len(part.kinds))
+        kind += part.kinds
+        peer += part.peers
+        block += part.blocks
+        scratch = max(scratch, part.scratch)
 
     kinds, peers, blocks = np.asarray(kind), np.asarray(peer), np.asarray(block)
     ranks = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
 from ..algorithms import Algorithm, is_builtin
 from ..schedule import Kind, Schedule, Setting
-from .graph import Graph, View, connect
+from .graph import Graph, Part, View, connect, part_of
 from .machine import Machine
 from .symmetry import sample, shared_view
 from .timeline import Progress, Timeline
 from .verify import written
+
+T = TypeVar("T", Schedule, Part)
+Spread = Callable[[Callable[[int], T], range], Iterator[T]]
+"""Works as `map` does, perhaps on several cores."""
 
 MAX_RANKS = 1 << 20
 MAX_WORK = 25_000_000
@@ -79,6 +84,7 @@ def sweep(
     sizes: Sequence[int],
     machine: Machine,
     progress: Progress | None = None,
+    spread: Spread[Part] = map,
 ) -> list[Prediction]:
     """A prediction for each size, from schedules that are written only once."""
 
@@ -86,7 +92,7 @@ def sweep(
         whole = _BUILDING + len(sizes)
         return progress and (lambda share: progress((before + share * length) / whole))
 
-    graph = build(algorithm, setting, stage(0, _BUILDING))
+    graph = build(algorithm, setting, stage(0, _BUILDING), spread)
     predictions = [
         price(graph, nbytes, machine, stage(done, 1))
         for done, nbytes in enumerate(sizes, _BUILDING)
@@ -111,12 +117,18 @@ def place(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Sett
     return Setting(size, root, hosts, first_group)
 
 
-def build(algorithm: Algorithm, setting: Setting, progress: Progress | None = None) -> Graph:
+def build(
+    algorithm: Algorithm,
+    setting: Setting,
+    progress: Progress | None = None,
+    spread: Spread[Part] = map,
+) -> Graph:
     """The graph of all ranks' schedules, or of rank 0's where that comes to the same."""
     view = _symmetry(algorithm, setting, progress)
     if view:
-        return connect(setting, [written(algorithm, setting, 0)], view)
-    return connect(setting, schedules(algorithm, setting, progress))
+        return connect(setting, [part_of(written(algorithm, setting, 0))], view)
+    parts = spread(lambda rank: part_of(_write(algorithm, setting, rank)), range(setting.size))
+    return connect(setting, _watched(algorithm, setting, parts, progress))
 
 
 def _symmetry(algorithm: Algorithm, setting: Setting, progress: Progress | None) -> View | None:
@@ -135,19 +147,26 @@ def _symmetry(algorithm: Algorithm, setting: Setting, progress: Progress | None)
 def schedules(
     algorithm: Algorithm, setting: Setting, progress: Progress | None = None
 ) -> Iterator[Schedule]:
-    """Each rank's schedule in turn. A hopeless size is refused before the first."""
+    """Each rank's schedule in turn."""
+    each = (_write(algorithm, setting, rank) for rank in range(setting.size))
+    return _watched(algorithm, setting, each, progress)
+
+
+def _watched(
+    algorithm: Algorithm, setting: Setting, by_rank: Iterator[T], progress: Progress | None
+) -> Iterator[T]:
+    """Pass on each rank's steps as they are written. A hopeless size is refused before that."""
     if condition := algorithm.unmet(setting):
         raise ValueError(f"{algorithm.name} needs {condition}")
     _refuse_if_hopeless(algorithm, setting)
     steps = 0
-    for rank in range(setting.size):
-        schedule = _write(algorithm, setting, rank)
-        steps += len(schedule.steps)
+    for done, one in enumerate(by_rank, 1):
+        steps += len(one.kinds if isinstance(one, Part) else one.steps)
         if steps > MAX_WORK:  # the estimate saw only a few ranks
             raise _too_large(algorithm, setting, steps)
-        yield schedule
+        yield one
         if progress:
-            progress((rank + 1) / setting.size)
+            progress(done / setting.size)
 
 
 def _write(algorithm: Algorithm, setting: Setting, rank: int) -> Schedule:

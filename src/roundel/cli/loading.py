@@ -16,7 +16,7 @@ def load_algorithm(collective: str, text: str) -> Algorithm:
 
     That is a name in the catalogue, `FILE.py:function`, or `FILE.py` if the file has just one.
     """
-    path, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    path, name = _file_and_name(text)
     if path:
         choices = {one.name: one for one in algorithms_in(path) if one.collective == collective}
     else:
@@ -31,6 +31,21 @@ def load_algorithm(collective: str, text: str) -> Algorithm:
         raise ValueError(f"name one as {path}:function; the file has {', '.join(choices)}")
     place = path or "the catalogue"
     raise ValueError(f"{place} has no {collective} algorithm {name!r}; try {', '.join(choices)}")
+
+
+def algorithms_named(text: str) -> list[Algorithm]:
+    """The algorithms of `FILE.py`, or of `FILE.py:function`, for any collective."""
+    path, name = _file_and_name(text) if ":" in text else (text, "")
+    found = [algorithm for algorithm in algorithms_in(path) if name in ("", algorithm.name)]
+    if not found:
+        function = f"function {name!r}" if name else "function"
+        raise ValueError(f"{path} has no {function} marked @roundel.algorithm(...)")
+    return found
+
+
+def _file_and_name(text: str) -> tuple[str, str]:
+    path, _, name = (text, "", "") if text.endswith(".py") else text.rpartition(":")
+    return path, name
 
 
 def algorithms_in(path: str | Path) -> list[Algorithm]:

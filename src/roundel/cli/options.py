@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,9 +68,17 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=1.0)
-        # Rich reads square brackets as styles.
-        yield lambda label, share: bar.update(
-            task, description=label.replace("[", r"\["), completed=share
-        )
+    # It is drawn by hand, because a thread of its own would make forking workers unsafe.
+    with Progress(
+        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task, drawn_at = bar.add_task("", total=1.0), 0.0
+
+        def show(label: str, share: float) -> None:
+            nonlocal drawn_at
+            if time.monotonic() >= drawn_at + 0.1:
+                label = label.replace("[", r"\[")  # Rich reads square brackets as styles
+                bar.update(task, description=label, completed=share, refresh=True)
+                drawn_at = time.monotonic()
+
+        yield show

@@ -17,6 +17,7 @@ from .options import add_machine_options, describe_machine, machine_from, progre
 from .outputs import check_plottable, check_writable
 from .ranking import Ranking, plot, print_table
 from .sizes import parse_rank_counts, parse_sizes
+from .workers import spread
 
 EXAMPLE = Machine(latency=2e-6, bandwidth=1e10, overhead=2e-7, reduce_rate=1e10)
 _TABLE_SIZES = [8, 1 << 10, 1 << 15, 1 << 20]
@@ -110,7 +111,9 @@ def _rank(
                     continue
                 report = progress(f"{label} on {setting.size:,} ranks", done)
                 try:
-                    ranking.predictions[label] = sweep(algorithm, setting, sizes, machine, report)
+                    ranking.predictions[label] = sweep(
+                        algorithm, setting, sizes, machine, report, spread
+                    )
                 except TooLargeError as error:
                     ranking.left_out.append(str(error))
     return rankings

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import argparse
-import gc
-import multiprocessing
-import os
-import signal
 import sys
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
-
-from rich.console import Console
-from rich.progress import Progress
+from concurrent.futures import as_completed
+from functools import partial
 
 from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..analysis.proof.settings import settings
 from ..analysis.verify import title, verify
-from ..errors import RoundelError, VerificationError
-from ..launch import linux
-from .loading import algorithms_in
+from ..errors import VerificationError
+from .loading import algorithms_named
+from .options import progress_bar
 from .sizes import parse_rank_counts
+from .workers import work, workers
 
 Job = tuple[int, int]
 """The index of an algorithm, and a rank count."""
-
-_algorithms: list[Algorithm] = []  # in a worker
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    algorithms = _whole_catalog() if args.file is None else _named(args.file)
+    algorithms = _whole_catalog() if args.file is None else algorithms_named(args.file)
     jobs = [
         (index, size)
         for size in sorted(args.ranks)
@@ -73,16 +66,6 @@ def main(args: argparse.Namespace) -> int:
     return 1 if faults else 0
 
 
-def _named(text: str) -> list[Algorithm]:
-    """The algorithms of `FILE.py`, or of `FILE.py:function`."""
-    path, _, name = text.rpartition(":") if ".py:" in text else (text, "", "")
-    found = [algorithm for algorithm in algorithms_in(path) if name in ("", algorithm.name)]
-    if not found:
-        function = f"function {name!r}" if name else "function"
-        raise ValueError(f"{path} has no {function} marked @roundel.algorithm(...)")
-    return found
-
-
 def _whole_catalog() -> list[Algorithm]:
     return [
         algorithm
@@ -95,25 +78,19 @@ def _whole_catalog() -> list[Algorithm]:
 def _find_faults(algorithms: list[Algorithm], jobs: list[Job]) -> dict[int, str]:
     """The fault at the smallest rank count, for each algorithm that has one."""
     found: dict[Job, str] = {}
-    console = Console(stderr=True)
-    # The bar is drawn by hand because its thread would make forking the workers unsafe.
-    with Progress(
-        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as progress:
-        bar = progress.add_task("proving", total=sum(size**2 for _, size in jobs))
+    done, whole = 0, sum(size**2 for _, size in jobs)
+    with progress_bar() as show:
         for job, fault in _run(algorithms, jobs):
             if fault:
                 found[job] = fault
-            progress.update(bar, advance=job[1] ** 2, refresh=True)
+            done += job[1] ** 2
+            show("proving", done / whole)
     return {index: fault for (index, _), fault in sorted(found.items(), reverse=True)}
 
 
 def _run(algorithms: list[Algorithm], jobs: list[Job]) -> Iterator[tuple[Job, str | None]]:
-    """Do the jobs on every core. Forked workers inherit the algorithms, so none need pickle."""
-    workers = min(len(os.sched_getaffinity(0)), len(jobs))
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (algorithms,))
-    try:
-        futures = {pool.submit(_check, *job): job for job in jobs}
+    with workers(partial(_check, algorithms), len(jobs)) as pool:
+        futures = {pool.submit(work, *job): job for job in jobs}
         for future in as_completed(futures):
             if future.cancelled():
                 continue
@@ -123,22 +100,11 @@ def _run(algorithms: list[Algorithm], jobs: list[Job]) -> Iterator[tuple[Job, st
                 for later, job in futures.items():
                     if job[0] == index and job[1] > size:
                         later.cancel()
-    except BrokenExecutor:
-        raise RoundelError("a worker died; it may have run out of memory") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-def _start(algorithms: list[Algorithm]) -> None:
-    _algorithms[:] = algorithms
-    linux.signal_at_parent_death(signal.SIGKILL)  # or it would wait for more jobs for ever
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker with no traceback
-    gc.set_threshold(1_000_000)  # a proof makes many objects and no cycles
-
-
-def _check(index: int, size: int) -> str | None:
+def _check(algorithms: list[Algorithm], index: int, size: int) -> str | None:
     try:
-        verify(_algorithms[index], size)
+        verify(algorithms[index], size)
     except VerificationError as error:
         return str(error)
     return None
