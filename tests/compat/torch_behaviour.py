@@ -1,6 +1,8 @@
 """Background progress, futures, groups and failures."""
 
 import gc
+import os
+import signal
 import threading
 import time
 import tracemalloc
@@ -11,6 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from compat.torch_calls import LARGE, data, same
+from scenarios import is_stopped
 from torch.distributed import ReduceOp
 
 import roundel
@@ -89,6 +92,24 @@ def check_barrier_completes_earlier_calls(rank, size):
     dist.all_reduce(x := data(rank, (2000, 1000)).t(), async_op=True)
     dist.barrier()
     same(x, total(size, (2000, 1000)).t())
+
+
+def check_polling_a_barrier_does_not_wait_for_earlier_calls(rank, size):
+    """Rank 1 has sent its part of the barrier, but is stopped with most of the sum to do."""
+    pid, pair = roundel.world().allgather(os.getpid())[1], dist.new_group([0, 1])
+    if rank == 0:
+        eventually(lambda: is_stopped(pid))
+    if rank < 2:
+        dist.all_reduce(x := data(rank, (2000, 1000)), group=pair, async_op=True)
+        barrier = dist.barrier(pair, async_op=True)
+        if rank == 1:
+            os.kill(pid, signal.SIGSTOP)
+        else:
+            completed = barrier.is_completed()
+            os.kill(pid, signal.SIGCONT)
+            assert not completed
+        barrier.wait()
+        same(x, total(2, (2000, 1000)))
 
 
 def check_dropped_work_keeps_its_tensor_only_while_it_runs(rank, size):

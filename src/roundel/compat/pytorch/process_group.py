@@ -54,7 +54,8 @@ def _method(start: Callable[..., Tensors], kind: type, *depths: int) -> Any:
 
 
 def _barrier(transfer: Transfer, earlier: list[Work], options: Any) -> Tensors:
-    transfer.requests.append(transfer.caller.barrier())
+    own = transfer.caller.barrier()
+    transfer.requests += [*dict.fromkeys(each for work in earlier for each in work.running), own]
     transfer.last = tuple(work.wait for work in earlier)
     return []
 
