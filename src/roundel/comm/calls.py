@@ -9,19 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..algorithms import Algorithm
 from ..engine.native import Plan, address_of, use_types
 from .arrays import Array, view_of
 from .group import Root
 from .operands import NO_TABLE, Operand, ShapeRule, Style, Table, check_alike
 from .operators import Operator, OpLike, resolve
-from .plans import KEEP_SHAPE, Kind, lead_side, plan_for
+from .plans import KEEP_SHAPE, Choice, Kind, lead_side, plan_for
 from .requests import PersistentRequest, Request
 from .staging import Staging
 
 __all__ = ["Call", "Choice", "Description", "Style"]
-
-Choice = Algorithm | str | None
 
 
 class Call(NamedTuple):

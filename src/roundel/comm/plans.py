@@ -19,6 +19,7 @@ from .selection import LARGE
 from .signatures import Signature, code_name
 
 T = TypeVar("T")
+Choice = Algorithm | str | None
 
 _MOST_PLANS = 512
 
@@ -53,7 +54,7 @@ class Kind(NamedTuple):
     """None for plain bytes."""
     row_shape: tuple[int, ...]
     op: Operator | None
-    algorithm: Algorithm | str | None
+    algorithm: Choice
     shift: int | None
     size_class: int
     """The bit length of a block's bytes, or -1 if the ranks don't all know those."""
@@ -71,7 +72,7 @@ def block_bytes(size_class: int) -> int | None:
 
 
 def plan_for(group: Group, kind: Kind) -> Plan:
-    if kind.algorithm is not None and not isinstance(kind.algorithm, Algorithm | str):
+    if not isinstance(kind.algorithm, Choice):
         raise TypeError(f"algorithm must be a name or an Algorithm, not {kind.algorithm!r}")
     op = kind.op
     if op and not op.elementwise:  # a kept plan would keep the caller's function alive

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..algorithms import Algorithm
 from . import parcels
 from .arrays import Array, Counts, as_input, integers, rows_of
 from .calls import Choice, Description
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from .collectives import Collectives
 
 _NOTE_BYTES = 256
-_CHOICES = (type(None), str, Algorithm)
 
 Form = tuple[Any, tuple[int, ...]]
 """A dtype and a shape."""
@@ -149,7 +147,7 @@ def _once(
     how: Choice,
 ) -> Array:
     """What `check` gives. It is skipped if the last call's arguments looked just like these."""
-    looks = _look(x), _look(out), table, how if isinstance(how, _CHOICES) else object()
+    looks = _look(x), _look(out), table, how if isinstance(how, Choice) else object()
     if looks != call.checked[0]:
         call.checked = looks, check(call, x, out, table, how)
     return call.checked[1]
