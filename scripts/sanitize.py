@@ -75,7 +75,7 @@ def address(folder):
     is_ours = f"from roundel.engine import _native as n; assert n.__file__.startswith('{site}')"
     commands = [
         ["-c", is_ours],
-        ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "2", "-m", "not slow", *TESTS],
+        ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "3", "-m", "not slow", *TESTS],
         ["scripts/soak.py", "--seconds", "8"],
     ]
     python = *without_random_addresses(), sys.executable
