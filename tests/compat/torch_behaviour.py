@@ -112,6 +112,19 @@ def check_polling_a_barrier_does_not_wait_for_earlier_calls(rank, size):
         same(x, total(2, (2000, 1000)))
 
 
+def check_a_barrier_that_times_out_leaves_earlier_calls_to_finish(rank, size):
+    group = dist.new_group()
+    if rank:
+        meet()
+    work = dist.all_reduce(x := data(rank), group=group, async_op=True)
+    if rank == 0:
+        with pytest.raises(TimeoutError, match=r"waited 0.3 s in barrier"):
+            dist.barrier(group, timeout=SOON)
+        meet()
+    work.wait()
+    same(x, total(size))
+
+
 def check_dropped_work_keeps_its_tensor_only_while_it_runs(rank, size):
     if rank:
         meet()

@@ -54,15 +54,14 @@ def _method(start: Callable[..., Tensors], kind: type, *depths: int) -> Any:
 
 
 def _barrier(transfer: Transfer, earlier: list[Work], options: Any) -> Tensors:
-    own = transfer.caller.barrier()
-    transfer.requests += [*dict.fromkeys(each for work in earlier for each in work.running), own]
-    transfer.last = tuple(work.wait for work in earlier)
+    transfer.requests.append(transfer.caller.barrier())
+    transfer.earlier = earlier
     return []
 
 
 def _all_of(transfer: Transfer, works: list[Work]) -> Tensors:
     transfer.requests += [request for work in works for request in work.requests]
-    transfer.last = tuple(work.wait for work in works)
+    transfer.earlier = works
     return [tensor for work in works for tensor in work._results]
 
 
@@ -179,7 +178,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         finally:
             if transfer.requests:  # even those of a coalesced call that was refused halfway
                 self._membership.track(work)
-        if transfer.after or transfer.last:
+        if transfer.after or transfer.last or transfer.earlier:
             work.watch()
         if self._batch is not None:
             self._batch.append(work)

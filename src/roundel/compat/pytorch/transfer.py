@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -12,11 +12,14 @@ from ...comm.arrays import Array
 from ...comm.collectives import Collectives
 from .tensors import array_of, copy, direct_array, stand_in
 
+if TYPE_CHECKING:
+    from .work import Work
+
 
 class Transfer:
     """Turns tensors into arrays, keeps them alive, and knows what is left to do at the end."""
 
-    __slots__ = ("after", "caller", "kept", "last", "requests")
+    __slots__ = ("after", "caller", "earlier", "kept", "last", "requests")
 
     def __init__(self, caller: Collectives[Any]) -> None:
         self.caller = caller
@@ -27,6 +30,8 @@ class Transfer:
         """Copies of staged results into their tensors."""
         self.last: tuple[Callable[[], object], ...] = ()
         """Steps that need the results in their tensors."""
+        self.earlier: Sequence[Work] = ()
+        """Works that must end before this call does. Its failure is not theirs."""
 
     def read(self, tensor: Tensor) -> Array:
         if (array := direct_array(tensor)) is None:
@@ -48,3 +53,5 @@ class Transfer:
     def finish(self) -> None:
         for step in (*self.after, *self.last):
             step()
+        for work in self.earlier:
+            work.wait()

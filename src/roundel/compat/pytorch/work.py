@@ -97,6 +97,8 @@ class Work(Finished):
                 self.check_time()
             if self.running:
                 return False
+        if (transfer := self._transfer) and not all(w.is_completed() for w in transfer.earlier):
+            return False
         self.settle()
         return True
 
