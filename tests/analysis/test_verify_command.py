@@ -1,11 +1,13 @@
 """`roundel verify`, as a user runs it."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
 
 import pytest
-from jobs import read_until
+from jobs import finish, read_until
 
 from roundel import catalog
 from roundel.algorithms.collectives import COLLECTIVES
@@ -75,14 +77,30 @@ def test_bad_input_gets_one_line(command, words, source, phrase):
     assert phrase in done.stderr and "Traceback" not in done.stderr
 
 
-def test_workers_end_with_the_command(jobs):
+def test_an_algorithm_that_exits_is_not_proved(command):
+    done = command("mine.py", source=RING + "    raise SystemExit(0)")
+    assert done.returncode == 1 and "raises SystemExit" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("end", "status", "words"),
+    [
+        (lambda parent, worker: os.kill(parent, signal.SIGTERM), -signal.SIGTERM, ""),
+        (lambda parent, worker: os.kill(parent, signal.SIGINT), 130, ""),
+        (lambda parent, worker: os.killpg(parent, signal.SIGINT), 130, ""),
+        (lambda parent, worker: os.kill(worker, signal.SIGKILL), 1, "a worker died"),
+    ],
+    ids=["terminated", "interrupted", "ctrl-c", "worker killed"],
+)
+def test_workers_end_with_the_command(jobs, end, status, words):
     slow = """
         @roundel.algorithm("barrier")
         def slow(s):
-            print("begun", flush=True)
-            time.sleep(60)
+            print(os.getpid(), flush=True)
+            time.sleep(600)
     """
     process = jobs.start(sys.executable, "-m", "roundel", "verify", jobs.script(slow), "-n", 1)
-    read_until(process.stdout, "begun")
-    process.terminate()
+    end(process.pid, int(read_until(process.stdout, "\n")))
+    done = finish(process)
+    assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
     assert not jobs.leftovers()

@@ -79,7 +79,7 @@ def written(
     """One rank's schedule. An exception in the author's code is a fault, with its line."""
     try:
         return algorithm.schedule(setting, rank, shift)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit with status 0 would pass for a proof
         what = f"rank {rank} raises {type(error).__name__}: {error}\n    {_authors_line(error)}"
         raise _wrong(algorithm, setting, what) from error
 
@@ -90,7 +90,7 @@ def _wrong(algorithm: Algorithm, setting: Setting, what: str) -> VerificationErr
     )
 
 
-def _authors_line(error: Exception) -> str:
+def _authors_line(error: BaseException) -> str:
     """The innermost line of the traceback in the author's folder, so not in the builder."""
     ours = (__name__, Algorithm.__module__)
     lines = [

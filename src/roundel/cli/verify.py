@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator
-from concurrent.futures import as_completed
 from functools import partial
 
 from ..algorithms import Algorithm, catalog
@@ -16,7 +14,7 @@ from ..errors import VerificationError
 from .loading import algorithms_named
 from .options import progress_bar
 from .sizes import parse_rank_counts
-from .workers import work, workers
+from .workers import finished
 
 Job = tuple[int, int]
 """The index of an algorithm, and a rank count."""
@@ -77,34 +75,22 @@ def _whole_catalog() -> list[Algorithm]:
 
 def _find_faults(algorithms: list[Algorithm], jobs: list[Job]) -> dict[int, str]:
     """The fault at the smallest rank count, for each algorithm that has one."""
-    found: dict[Job, str] = {}
+    found: dict[int, tuple[int, str]] = {}
     done, whole = 0, sum(size**2 for _, size in jobs)
     with progress_bar() as show:
-        for job, fault in _run(algorithms, jobs):
-            if fault:
-                found[job] = fault
-            done += job[1] ** 2
+        # The jobs come by rank count, so a later one can't find a smaller fault.
+        needed = (job for job in jobs if job[0] not in found)
+        for (index, size), fault in finished(partial(_check, algorithms), needed):
+            if fault and (index not in found or size < found[index][0]):
+                found[index] = size, fault
+            done += size**2
             show("proving", done / whole)
-    return {index: fault for (index, _), fault in sorted(found.items(), reverse=True)}
+    return {index: fault for index, (_, fault) in found.items()}
 
 
-def _run(algorithms: list[Algorithm], jobs: list[Job]) -> Iterator[tuple[Job, str | None]]:
-    with workers(partial(_check, algorithms), len(jobs)) as pool:
-        futures = {pool.submit(work, *job): job for job in jobs}
-        for future in as_completed(futures):
-            if future.cancelled():
-                continue
-            (index, size), fault = futures[future], future.result()
-            yield (index, size), fault
-            if fault:
-                for later, job in futures.items():
-                    if job[0] == index and job[1] > size:
-                        later.cancel()
-
-
-def _check(algorithms: list[Algorithm], index: int, size: int) -> str | None:
+def _check(algorithms: list[Algorithm], job: Job) -> str | None:
     try:
-        verify(algorithms[index], size)
+        verify(algorithms[job[0]], job[1])
     except VerificationError as error:
         return str(error)
     return None
