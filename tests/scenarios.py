@@ -75,8 +75,9 @@ def hear_from_all(comm, rank):
     """Hold `rank` until the others have left their earlier calls, which its death could fail."""
     if comm.rank != rank:
         comm.send(b"", rank)
-    for _ in range(comm.size - 1) if comm.rank == rank else ():
-        comm.recv(bytearray())
+    else:
+        for other in set(range(comm.size)) - {rank}:
+            comm.recv(bytearray(), other)
 
 
 def until(condition):
