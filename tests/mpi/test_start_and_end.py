@@ -78,6 +78,19 @@ def test_an_exception_ends_the_job_with_its_traceback(mpiexec, jobs, join):
     assert jobs.leftovers() == []
 
 
+def test_a_slow_launcher_gets_to_read_the_traceback_before_mpi_is_aborted(mpiexec):
+    source = f"""
+        {RANK}
+        roundel.world().barrier()
+        if rank == 0:
+            time.sleep(100)
+        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {{os.getppid()}}"])
+        os.kill(os.getppid(), signal.SIGSTOP)
+        raise KeyError("the cause")
+    """
+    assert "KeyError: 'the cause'" in mpiexec(2, source).stderr
+
+
 def test_a_rank_that_ends_early_is_named(mpiexec):
     done = mpiexec(2, "comm = roundel.world()\nif comm.rank: comm.allreduce(np.ones(100_000))")
     assert done.returncode != 0

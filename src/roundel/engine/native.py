@@ -17,6 +17,7 @@ from ._native import (
     Route,
     address_of,
     allow_readers,
+    let_output_be_read,
     use_types,
 )
 
@@ -34,6 +35,7 @@ __all__ = [
     "Route",
     "address_of",
     "allow_readers",
+    "let_output_be_read",
     "limit_cache",
     "use_types",
 ]

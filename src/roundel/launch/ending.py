@@ -117,6 +117,9 @@ class _Ending:
             # MPI_Finalize would wait for ranks that wait for this one inside an MPI call.
             from mpi4py.run import set_abort_status
 
+            from ..engine.native import let_output_be_read
+
+            let_output_be_read()
             set_abort_status(1)
 
 

@@ -66,6 +66,12 @@ static PyObject *set_cache_bytes(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *let_output_be_read(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    rd_let_output_be_read();
+    Py_RETURN_NONE;
+}
+
 static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)
 {
     int ancestor;
@@ -87,6 +93,7 @@ static PyMethodDef functions[] = {
     {"use_types", use_types, METH_VARARGS, NULL},
     {"set_cache_bytes", set_cache_bytes, METH_VARARGS, NULL},
     {"choose_kernels", choose_kernels, METH_VARARGS, NULL},
+    {"let_output_be_read", let_output_be_read, METH_NOARGS, NULL},
     {"allow_readers", allow_readers, METH_VARARGS, NULL},
     {"address_of", address_of, METH_O, NULL},
     {0},

@@ -6,8 +6,10 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -110,4 +112,18 @@ bool rd_read_process(const rd_process *process, void *into, uint64_t place, size
                             {(void *)(uintptr_t)place, bytes}};
     ssize_t got = process_vm_readv(process->id, here, 2, there, 2, 0);
     return got == (ssize_t)(sizeof cookie + bytes) && cookie == process->cookie;
+}
+
+static bool is_unread(int fd)
+{
+    struct stat file;
+    int bytes;
+    return !fstat(fd, &file) && S_ISFIFO(file.st_mode) && !ioctl(fd, FIONREAD, &bytes) && bytes;
+}
+
+void rd_let_output_be_read(void)
+{
+    int64_t deadline = rd_now() + INT64_C(5) * BILLION;
+    while ((is_unread(STDOUT_FILENO) || is_unread(STDERR_FILENO)) && rd_now() < deadline)
+        usleep(1000);
 }

@@ -34,6 +34,10 @@ void rd_prefer_huge_pages(void *address, size_t bytes);
 /* Lets the descendants of process `ancestor` read this one, where Yama would stop them. */
 void rd_allow_readers(int ancestor);
 
+/* Waits, for a few seconds at most, until the launcher has read this process's output. After
+ * MPI_Abort it drops what is still in the pipes. */
+void rd_let_output_be_read(void);
+
 typedef struct {
     int id;
     uint64_t cookie, cookie_place; /* proof that `id` still names the process that we mean */

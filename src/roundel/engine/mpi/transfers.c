@@ -183,6 +183,7 @@ static void end_job(rd_mpi_route *route)
 {
     ssize_t written = write(STDERR_FILENO, route->mpi.stuck, strlen(route->mpi.stuck));
     (void)written;
+    rd_let_output_be_read();
     if (rd_mpi_allowed(route))
         route->mpi.abort(route->mpi.world, 1); /* on any other, Intel MPI waits for the peers */
     _exit(1);

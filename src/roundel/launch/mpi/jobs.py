@@ -17,7 +17,7 @@ from functools import cache, wraps
 from mpi4py.run import set_abort_status
 
 from ...comm.job import Cluster, Job
-from ...engine.native import Route
+from ...engine.native import Route, let_output_be_read
 from ...engine.segment import Life
 from ...errors import RoundelError
 from .. import ending, environment
@@ -130,6 +130,7 @@ class Leases:
         if not self._drain_all():
             print(self._unreported or "A rank has failed, so MPI is aborted.", file=sys.stderr)
             sys.stdout.flush()
+            let_output_be_read()
             MPI.COMM_WORLD.Abort(1)
 
     def _leave(self, is_due: Callable[[Lease], bool]) -> None:
