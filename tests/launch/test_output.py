@@ -2,7 +2,7 @@
 
 import time
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from roundel.launch.output import PROMPT_DELAY, Lines
@@ -10,7 +10,9 @@ from roundel.launch.output import PROMPT_DELAY, Lines
 pieces = st.text("ab\n", min_size=1, max_size=5).map(str.encode)
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 @given(st.lists(st.tuples(st.integers(0, 2), pieces)))
 def test_each_ranks_lines_arrive_whole_and_in_order(writes):
     shown = bytearray()
