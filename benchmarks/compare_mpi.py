@@ -84,7 +84,7 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
     import pages
     from plan import ROWS
 
-    from roundel.cli.benchmark.report import header
+    from roundel.measure.report import header
 
     args.out.mkdir(parents=True, exist_ok=True)
     runs: list[dict[str, Any]] = []

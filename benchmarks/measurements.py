@@ -24,11 +24,11 @@ import mpi_twins
 import numpy as np
 
 import roundel
-from roundel.cli.benchmark.arrays import Array, Arrays
-from roundel.cli.benchmark.cell import Cell, Record, record
-from roundel.cli.benchmark.contenders import Contender, with_mpi4py, with_roundel
-from roundel.cli.benchmark.report import mpi_title
-from roundel.cli.benchmark.timing import contenders_for, race, slowest, turns
+from roundel.measure.arrays import Array, Arrays
+from roundel.measure.cell import Cell, Record, record
+from roundel.measure.contenders import Contender, with_mpi4py, with_roundel
+from roundel.measure.report import mpi_title
+from roundel.measure.timing import contenders_for, race, slowest, turns
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roundel.cli.benchmark.arrays import Array
+from roundel.measure.arrays import Array
 
 SAMPLES_PER_RANK = 64
 

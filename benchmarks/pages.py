@@ -9,9 +9,9 @@ from typing import Any
 
 from scoreboard import Comparison, comparisons, format_ratio, lines, of_row, seconds, target_of
 
-from roundel.cli.benchmark import plot
-from roundel.cli.benchmark.cell import Record
-from roundel.cli.sizes import format_seconds
+from roundel.cli import bench_plot as plot
+from roundel.measure.cell import Record
+from roundel.measure.sizes import format_seconds
 
 DETAILS = {
     "grid": "The grid",

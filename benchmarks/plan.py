@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from roundel.cli.benchmark.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
+from roundel.measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
 
 KIB, MIB = 2**10, 2**20
 BETWEEN = (64, 260, 4 * KIB + 4, 12 * KIB, 64 * KIB + 4, 192 * KIB, 512 * KIB - 4, 4 * MIB + 4)

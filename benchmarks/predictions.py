@@ -14,15 +14,15 @@ import tempfile
 from pathlib import Path
 
 import roundel
-from roundel.cli.benchmark.arrays import Arrays
-from roundel.cli.benchmark.cell import Cell
-from roundel.cli.benchmark.contenders import with_roundel
-from roundel.cli.benchmark.report import machine as hardware
-from roundel.cli.benchmark.timing import race
 from roundel.cli.options import describe_machine
-from roundel.cli.sizes import format_seconds, format_size, parse_rank_counts, parse_sizes
-from roundel.cli.tuner import distinct
-from roundel.comm import tuning
+from roundel.measure.arrays import Arrays
+from roundel.measure.cell import Cell
+from roundel.measure.contenders import with_roundel
+from roundel.measure.report import machine as hardware
+from roundel.measure.sizes import format_seconds, format_size, parse_rank_counts, parse_sizes
+from roundel.measure.timing import race
+from roundel.measure.tuner import distinct
+from roundel.selection import tuning
 
 COLLECTIVES = ("alltoall", "allgather", "reduce_scatter", "allreduce", "bcast", "reduce")
 DEFAULT = "default"

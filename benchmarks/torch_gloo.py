@@ -18,9 +18,9 @@ import torch.distributed as dist
 
 import roundel
 import roundel.torch
-from roundel.cli.benchmark.report import machine
-from roundel.cli.benchmark.timing import slowest, turns
-from roundel.cli.sizes import format_seconds, format_size, parse_sizes
+from roundel.measure.report import machine
+from roundel.measure.sizes import format_seconds, format_size, parse_sizes
+from roundel.measure.timing import slowest, turns
 
 BATCH_SECONDS = 0.02
 COLLECTIVES = ("all_reduce", "all_gather_single", "reduce_scatter_single", "all_to_all_single")

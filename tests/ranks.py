@@ -14,7 +14,7 @@ from pathlib import Path
 from pickle import loads
 
 from roundel.launch.failures import Failure, first_cause
-from roundel.launch.pickling import dump_code
+from roundel.launch.start.pickling import dump_code
 
 TESTS = Path(__file__).resolve().parent
 DEFAULT_LAUNCHER = "roundel run -n {n}"

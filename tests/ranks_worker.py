@@ -7,8 +7,9 @@ import sys
 from multiprocessing.connection import Client
 
 import roundel
-from roundel.launch import failures, pickling
-from roundel.launch import world as membership
+from roundel.launch import failures
+from roundel.launch.join import world as membership
+from roundel.launch.start import pickling
 
 
 def serve(line, world):

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from roundel.comm import tuning
+from roundel.selection import tuning
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -3,22 +3,83 @@
 # ruff: noqa: F401, F403
 # mypy: implicit-reexport
 
-from .compat.mpi import environment as _environment
-from .compat.mpi import internals as _internals
-from .compat.mpi import named as _named
-from .compat.mpi.buffers import Aint_add, Aint_diff, Alloc_mem, Free_mem, Get_address, buffer
-from .compat.mpi.comms import COMM_NULL, COMM_SELF, COMM_WORLD, Comm, Intercomm, Intracomm
-from .compat.mpi.constants import *
-from .compat.mpi.cores import (
-    ERRHANDLER_NULL,
-    ERRORS_ABORT,
-    ERRORS_ARE_FATAL,
-    ERRORS_RETURN,
-    Errhandler,
+from .compat.mpi4py import environment as _environment
+from .compat.mpi4py import internals as _internals
+from .compat.mpi4py.base.constants import *
+from .compat.mpi4py.base.errors import (
+    Add_error_class,
+    Add_error_code,
+    Add_error_string,
+    Get_error_class,
+    Get_error_string,
+    Remove_error_class,
+    Remove_error_code,
+    Remove_error_string,
 )
-from .compat.mpi.datatypes import DATATYPE_NULL, Datatype
-from .compat.mpi.datatypes import create as _datatype_create
-from .compat.mpi.environment import (
+from .compat.mpi4py.base.errors import Error as _Error
+from .compat.mpi4py.base.info import INFO_ENV, INFO_NULL, Info
+from .compat.mpi4py.base.unsupported import (
+    FILE_NULL,
+    SESSION_NULL,
+    WIN_NULL,
+    Close_port,
+    File,
+    Lookup_name,
+    Open_port,
+    Publish_name,
+    Register_datarep,
+    Session,
+    Unpublish_name,
+    Win,
+)
+from .compat.mpi4py.collectives.ops import (
+    BAND,
+    BOR,
+    BXOR,
+    LAND,
+    LOR,
+    LXOR,
+    MAX,
+    MAXLOC,
+    MIN,
+    MINLOC,
+    NO_OP,
+    OP_NULL,
+    PROD,
+    REPLACE,
+    SUM,
+    Op,
+)
+from .compat.mpi4py.communicators.comms import (
+    COMM_NULL,
+    COMM_SELF,
+    COMM_WORLD,
+    Comm,
+    Intercomm,
+    Intracomm,
+)
+from .compat.mpi4py.communicators.topologies import Cartcomm, Distgraphcomm, Graphcomm, Topocomm
+from .compat.mpi4py.datatypes import named as _named
+from .compat.mpi4py.datatypes.buffers import (
+    Aint_add,
+    Aint_diff,
+    Alloc_mem,
+    Free_mem,
+    Get_address,
+    buffer,
+)
+from .compat.mpi4py.datatypes.datatype import DATATYPE_NULL, Datatype
+from .compat.mpi4py.datatypes.datatype import create as _datatype_create
+from .compat.mpi4py.datatypes.memory import (
+    BOTTOM,
+    BUFFER_AUTOMATIC,
+    IN_PLACE,
+    BottomType,
+    BufferAutomaticType,
+    InPlaceType,
+)
+from .compat.mpi4py.datatypes.named import *
+from .compat.mpi4py.environment import (
     Attach_buffer,
     Detach_buffer,
     Finalize,
@@ -42,66 +103,19 @@ from .compat.mpi.environment import (
     Wtime,
     get_vendor,
 )
-from .compat.mpi.errors import (
-    Add_error_class,
-    Add_error_code,
-    Add_error_string,
-    Get_error_class,
-    Get_error_string,
-    Remove_error_class,
-    Remove_error_code,
-    Remove_error_string,
+from .compat.mpi4py.groups.comm_base import (
+    ERRHANDLER_NULL,
+    ERRORS_ABORT,
+    ERRORS_ARE_FATAL,
+    ERRORS_RETURN,
+    Errhandler,
 )
-from .compat.mpi.errors import Error as _Error
-from .compat.mpi.graphs import Compute_dims
-from .compat.mpi.groups import GROUP_EMPTY, GROUP_NULL, Group
-from .compat.mpi.info import INFO_ENV, INFO_NULL, Info
-from .compat.mpi.matched import MESSAGE_NO_PROC, MESSAGE_NULL, Message
-from .compat.mpi.memory import (
-    BOTTOM,
-    BUFFER_AUTOMATIC,
-    IN_PLACE,
-    BottomType,
-    BufferAutomaticType,
-    InPlaceType,
-)
-from .compat.mpi.named import *
-from .compat.mpi.ops import (
-    BAND,
-    BOR,
-    BXOR,
-    LAND,
-    LOR,
-    LXOR,
-    MAX,
-    MAXLOC,
-    MIN,
-    MINLOC,
-    NO_OP,
-    OP_NULL,
-    PROD,
-    REPLACE,
-    SUM,
-    Op,
-)
-from .compat.mpi.pickling import Pickle, pickle
-from .compat.mpi.requests import REQUEST_NULL, Grequest, Prequest, Request
-from .compat.mpi.status import Status
-from .compat.mpi.topologies import Cartcomm, Distgraphcomm, Graphcomm, Topocomm
-from .compat.mpi.unsupported import (
-    FILE_NULL,
-    SESSION_NULL,
-    WIN_NULL,
-    Close_port,
-    File,
-    Lookup_name,
-    Open_port,
-    Publish_name,
-    Register_datarep,
-    Session,
-    Unpublish_name,
-    Win,
-)
+from .compat.mpi4py.groups.graphs import Compute_dims
+from .compat.mpi4py.groups.group import GROUP_EMPTY, GROUP_NULL, Group
+from .compat.mpi4py.messages.matched import MESSAGE_NO_PROC, MESSAGE_NULL, Message
+from .compat.mpi4py.messages.pickling import Pickle, pickle
+from .compat.mpi4py.messages.requests import REQUEST_NULL, Grequest, Prequest, Request
+from .compat.mpi4py.messages.status import Status
 
 Exception = _Error
 memory = buffer

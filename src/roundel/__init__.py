@@ -9,15 +9,15 @@ from .errors import DeadlockError, MismatchError, RankFailedError, RoundelError,
 TYPE_CHECKING = False  # a launcher starts its ranks before it needs `typing`
 if TYPE_CHECKING:
     from .algorithms import Algorithm, algorithm, catalog
-    from .analysis.machine import Machine
-    from .analysis.simulator import simulate
-    from .analysis.verify import verify
+    from .analysis.proof.verify import verify
+    from .analysis.simulator.machine import Machine
+    from .analysis.simulator.predict import simulate
     from .comm.communicator import Communicator
-    from .comm.group import ROOT
-    from .comm.operators import Op
-    from .comm.requests import PersistentRequest, Request, wait_all, wait_any
-    from .launch.run import run
-    from .launch.world import from_mpi, world
+    from .launch.join.world import from_mpi, world
+    from .launch.start.run import run
+    from .runtime.group import ROOT
+    from .runtime.operators import Op
+    from .runtime.requests import PersistentRequest, Request, wait_all, wait_any
 
 __version__ = "0.1.0"
 
@@ -48,15 +48,15 @@ __all__ = [
 # Names load on first use, so that a rank or a launcher imports only what it needs.
 _HOMES = {
     "algorithms": ("Algorithm", "algorithm", "catalog"),
-    "analysis.machine": ("Machine",),
-    "analysis.simulator": ("simulate",),
-    "analysis.verify": ("verify",),
+    "analysis.simulator.machine": ("Machine",),
+    "analysis.simulator.predict": ("simulate",),
+    "analysis.proof.verify": ("verify",),
     "comm.communicator": ("Communicator",),
-    "comm.group": ("ROOT",),
-    "comm.operators": ("Op",),
-    "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
-    "launch.run": ("run",),
-    "launch.world": ("from_mpi", "world"),
+    "runtime.group": ("ROOT",),
+    "runtime.operators": ("Op",),
+    "runtime.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
+    "launch.start.run": ("run",),
+    "launch.join.world": ("from_mpi", "world"),
 }
 
 if not TYPE_CHECKING:

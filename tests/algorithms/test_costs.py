@@ -8,8 +8,8 @@ from roundel import Machine, catalog
 from roundel.algorithms.collectives import COLLECTIVES
 from roundel.algorithms.cost import total
 from roundel.algorithms.registry import cost_of
-from roundel.analysis.graph import connect, part_of
-from roundel.analysis.simulator import price
+from roundel.analysis.simulator.graph import connect, part_of
+from roundel.analysis.simulator.predict import price
 from roundel.schedule import ONE, Kind, Setting
 from roundel.schedule.blocks import width
 

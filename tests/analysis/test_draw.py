@@ -9,8 +9,8 @@ import pytest
 import roundel
 from roundel import catalog
 from roundel.algorithms.collectives import COLLECTIVES
-from roundel.analysis import draw
-from roundel.analysis.flow import follow
+from roundel.analysis.views import draw
+from roundel.analysis.views.flow import follow
 from roundel.schedule import Kind, Setting
 
 SVG = "{http://www.w3.org/2000/svg}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from roundel import Machine, catalog, simulate
-from roundel.analysis.fit import Sample, fit_host, fit_network, networked
+from roundel.analysis.simulator.fit import Sample, fit_host, fit_network, networked
 
 HOST = Machine(9e-7, 4e9, overhead=2e-7, reduce_rate=6e9, copy_rate=4e9, call_overhead=2e-6)
 CALLS = [("alltoall", "linear"), ("allreduce", "star"), ("allreduce", "segmented_ring")]

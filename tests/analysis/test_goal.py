@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from roundel import Machine, catalog, simulate
-from roundel.analysis.goal import goal
+from roundel.analysis.views.goal import goal
 from roundel.schedule import Setting
 
 MACHINE = Machine(latency=1e-6, bandwidth=1e9, reduce_rate=2e9)

@@ -8,8 +8,8 @@ import pytest
 import roundel
 from roundel import Machine, VerificationError, catalog, simulate
 from roundel.algorithms.collectives import COLLECTIVES
-from roundel.analysis import simulator
-from roundel.analysis.graph import connect, part_of
+from roundel.analysis.simulator import predict as simulator
+from roundel.analysis.simulator.graph import connect, part_of
 from roundel.schedule import Setting
 
 A, RATE, N = 3e-6, 2e9, 40_320

@@ -16,7 +16,7 @@ from interpreter import Wrong, trial
 from roundel import VerificationError, algorithm, catalog, verify
 from roundel.analysis.proof import Fault, prove
 from roundel.analysis.proof.settings import placements, settings
-from roundel.analysis.verify import verify_setting
+from roundel.analysis.proof.verify import verify_setting
 from roundel.schedule import ONE, OUTPUT, Kind, Setting
 
 
@@ -456,7 +456,9 @@ def test_the_settings_checked_are_those_in_the_docs():
 
 
 def test_the_checker_imports_nothing_heavy():
-    code = "import sys, roundel.analysis.verify; print({'numpy', 'rich'} & sys.modules.keys())"
+    code = (
+        "import sys, roundel.analysis.proof.verify; print({'numpy', 'rich'} & sys.modules.keys())"
+    )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert done.stdout == "set()\n", done.stderr
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from roundel.cli.benchmark.cell import Cell
+from roundel.measure.cell import Cell
 
 BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
 

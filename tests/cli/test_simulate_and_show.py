@@ -8,8 +8,8 @@ import pytest
 
 from roundel import Machine, catalog, simulate
 from roundel.cli import main
-from roundel.cli.sizes import format_seconds
-from roundel.comm.tuning import Tuning
+from roundel.measure.sizes import format_seconds
+from roundel.selection.tuning import Tuning
 
 PLAIN = "--latency 1us --bandwidth 1GB/s"
 MINE = """

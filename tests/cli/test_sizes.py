@@ -2,7 +2,7 @@
 
 import pytest
 
-from roundel.cli import sizes
+from roundel.measure import sizes
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from roundel import Machine, catalog
-from roundel.cli import main, tuner
+from roundel.cli import main
 from roundel.cli.tune import merged
-from roundel.comm import tuning
+from roundel.measure import tuner
+from roundel.selection import tuning
 
 BRIEFLY = sys.executable, "-m", "roundel", "tune", "--seconds", "0.2", "--max-size", "128"
 EXPLAIN = """

@@ -10,7 +10,7 @@ from oracle import MODES, Trial
 from programs import COLLECTIVES, DTYPES, LAYOUTS, Case
 
 import roundel
-from roundel.comm.calls import Description
+from roundel.runtime.calls import Description
 from roundel.schedule import Setting
 
 X_LAYOUTS = [*LAYOUTS, *["plain"] * 7]

@@ -13,7 +13,7 @@ import pytest
 import roundel
 from roundel import MPI
 from roundel.algorithms.neighbours import Neighbours, exchange
-from roundel.analysis.verify import verify_setting
+from roundel.analysis.proof.verify import verify_setting
 from roundel.schedule import Setting
 
 

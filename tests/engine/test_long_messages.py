@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scenarios import run
 
-from roundel.comm.settings import cache_share
 from roundel.engine import _native
+from roundel.runtime.settings import cache_share
 
 KIB, MIB = 2**10, 2**20
 

@@ -8,8 +8,8 @@ import pytest
 from scenarios import raises, run
 
 import roundel
-from roundel.comm.calls import Call
 from roundel.engine.native import Plan, Program
+from roundel.runtime.calls import Call
 from roundel.schedule import Setting, flatten
 from roundel.schedule.blocks import ONE
 

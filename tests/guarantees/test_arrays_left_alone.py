@@ -14,7 +14,7 @@ from scenarios import MODES, call, is_stopped, raises, run, run_each, until
 
 import roundel
 from roundel import RankFailedError
-from roundel.comm.supervisor import Supervisor
+from roundel.runtime.supervisor import Supervisor
 
 LONG = 300_000
 MINE = -7.0

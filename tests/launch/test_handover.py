@@ -9,7 +9,7 @@ import pytest
 from jobs import finish, read_until
 
 import roundel
-from roundel.launch.handover import Host, Taker, UnreachableError
+from roundel.launch.join.handover import Host, Taker, UnreachableError
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 OTHER_USER = 54321
@@ -116,7 +116,7 @@ def test_the_host_gives_nothing_to_another_user(jobs, memory, threads):
 @needs_root
 def test_a_taker_takes_nothing_from_another_user(jobs):
     script = jobs.script(f"""
-        from roundel.launch.handover import Host
+        from roundel.launch.join.handover import Host
         os.setuid({OTHER_USER})
         with Host() as host:
             print(host.address, flush=True)

@@ -5,7 +5,7 @@ import time
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from roundel.launch.output import PROMPT_DELAY, Lines
+from roundel.launch.start.output import PROMPT_DELAY, Lines
 
 pieces = st.text("ab\n", min_size=1, max_size=5).map(str.encode)
 

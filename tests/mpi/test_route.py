@@ -9,7 +9,7 @@ from oracle import MODES, Trial
 
 import roundel
 from roundel.algorithms.collectives import COLLECTIVES
-from roundel.comm.faults import Code
+from roundel.runtime.faults import Code
 
 CELL, PIECE, TAGS = 64 << 10, 32 << 20, 1024
 

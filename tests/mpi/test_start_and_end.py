@@ -6,7 +6,7 @@ import pytest
 from jobs import sorted_lines
 
 from roundel import Machine
-from roundel.comm.tuning import Tuning
+from roundel.selection.tuning import Tuning
 
 RANK = "from mpi4py import MPI; rank = MPI.COMM_WORLD.rank"
 
@@ -137,7 +137,7 @@ def test_ranks_that_differ_are_refused_at_the_start(mpiexec, jobs):
     (jobs.folder / "broken.json").write_text(json.dumps([]))
     source = f"""
         {RANK}
-        from roundel.launch.mpi import placement
+        from roundel.launch.join.mpi import placement
         def attempt():
             try:
                 roundel.world()
@@ -172,7 +172,7 @@ def test_arrays_that_mpi_never_lets_go_of_end_the_job(mpiexec):
     """Rank 1 asks for the long message, and then never calls MPI again."""
     source = f"""
         {RANK}
-        from roundel.launch.mpi import library
+        from roundel.launch.join.mpi import library
         library.PATIENCE = 0.3
         comm = roundel.world()
         x = np.zeros(30 << 20, np.uint8)

@@ -6,11 +6,21 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from ..schedule import Builder, Data, Setting
-from . import trees
 from .cost import Cost, Stage, levels
-from .hypercube import Cube
-from .patterns import RADIX, ahead, around, behind, everyone, neighbours, picked, powers, skips
-from .placement import Teams, shape
+from .parts import trees
+from .parts.hypercube import Cube
+from .parts.patterns import (
+    RADIX,
+    ahead,
+    around,
+    behind,
+    everyone,
+    neighbours,
+    picked,
+    powers,
+    skips,
+)
+from .parts.placement import Teams, shape
 from .registry import builtin
 
 BOTH = "allgather", "allgatherv"

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..schedule import Block, Builder, Setting
-from . import allgather, reduce_scatter, trees
+from . import allgather, reduce_scatter
 from .cost import Cost, Stage
 from .definition import Algorithm
-from .hypercube import Cube, cube_cost, fold, halve, halving_cost
-from .patterns import RADIX, ahead, everyone, left_to_right, take
-from .placement import Teams, shape
+from .parts import trees
+from .parts.hypercube import Cube, cube_cost, fold, halve, halving_cost
+from .parts.patterns import RADIX, ahead, everyone, left_to_right, take
+from .parts.placement import Teams, shape
 from .registry import builtin, cost_of
 
 RING_SEGMENTS = 4

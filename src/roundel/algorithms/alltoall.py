@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ..schedule import Block, Builder, Setting
 from .cost import Cost, Stage
-from .patterns import RADIX, ahead, behind, everyone, powers
-from .placement import Teams, shape
+from .parts.patterns import RADIX, ahead, behind, everyone, powers
+from .parts.placement import Teams, shape
+from .parts.trees import collect_cost, spread_cost
 from .registry import builtin
-from .trees import collect_cost, spread_cost
 
 BOTH = "alltoall", "alltoallv"
 WINDOW = 4

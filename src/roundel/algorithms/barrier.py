@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..schedule import Builder, Setting
-from . import trees
 from .cost import Cost, Stage, levels
-from .patterns import RADIX, ahead, behind, powers
-from .placement import Teams, shape
+from .parts import trees
+from .parts.patterns import RADIX, ahead, behind, powers
+from .parts.placement import Teams, shape
 from .registry import builtin
 
 

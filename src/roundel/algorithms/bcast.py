@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..schedule import Builder, Setting
-from . import allgather, trees
+from . import allgather
 from .cost import Cost, Stage, levels
-from .patterns import RADIX, SEGMENTS, everyone, neighbours, skips
-from .placement import Teams, shape
+from .parts import trees
+from .parts.patterns import RADIX, SEGMENTS, everyone, neighbours, skips
+from .parts.placement import Teams, shape
 from .registry import builtin, cost_of
 
 

@@ -61,7 +61,7 @@ class Algorithm:
 
     def _repr_svg_(self) -> str:
         # Found by name when a notebook asks, because `analysis` is built on this package.
-        return str(import_module("roundel.analysis.draw").notebook_svg(self))
+        return str(import_module("roundel.analysis.views.draw").notebook_svg(self))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         from .registry import find, is_builtin

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..schedule import Builder, Data, Setting
 from . import scan
 from .cost import Stage
-from .patterns import SEGMENTS, everyone, left_to_right, powers
+from .parts.patterns import SEGMENTS, everyone, left_to_right, powers
 from .registry import builtin
 
 

@@ -6,8 +6,8 @@ Only the root of a gatherv knows the lengths, so no other rank can pass a block 
 from __future__ import annotations
 
 from ..schedule import Builder
-from . import trees
-from .patterns import RADIX
+from .parts import trees
+from .parts.patterns import RADIX
 from .registry import builtin
 
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ..schedule import Builder, Data, Setting
-from . import allgather, barrier, trees
+from . import allgather, barrier
 from .collectives import named
 from .cost import Cost, Stage
 from .definition import Algorithm
-from .patterns import everyone, left_to_right
+from .parts import trees
+from .parts.patterns import everyone, left_to_right
 from .registry import builtin
 
 Write = Callable[[Builder], None]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..schedule import Builder, Setting
-from . import reduce_scatter, trees
+from . import reduce_scatter
 from .cost import Cost
-from .hypercube import Cube, cube_cost, fold, halve, halving_cost
-from .patterns import RADIX, SEGMENTS, everyone, neighbours
+from .parts import trees
+from .parts.hypercube import Cube, cube_cost, fold, halve, halving_cost
+from .parts.patterns import RADIX, SEGMENTS, everyone, neighbours
 from .registry import builtin
 
 

@@ -6,11 +6,21 @@ import itertools
 from collections.abc import Sequence
 
 from ..schedule import Builder, Data, Setting
-from . import trees
 from .cost import Cost, Stage, levels
-from .hypercube import Cube, Halving, cube_cost, fold, halve, halving_cost
-from .patterns import ahead, around, behind, everyone, neighbours, outward, skips, take, take_all
-from .placement import Teams, shape
+from .parts import trees
+from .parts.hypercube import Cube, Halving, cube_cost, fold, halve, halving_cost
+from .parts.patterns import (
+    ahead,
+    around,
+    behind,
+    everyone,
+    neighbours,
+    outward,
+    skips,
+    take,
+    take_all,
+)
+from .parts.placement import Teams, shape
 from .registry import builtin
 
 BOTH = "reduce_scatter", "reduce_scatterv"

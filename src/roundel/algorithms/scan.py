@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..schedule import Builder, Data, Setting
-from . import trees
 from .cost import Cost, Stage, levels
-from .patterns import SEGMENTS, ahead, behind, everyone, neighbours, powers, take, take_all
+from .parts import trees
+from .parts.patterns import SEGMENTS, ahead, behind, everyone, neighbours, powers, take, take_all
 from .registry import builtin
 
 

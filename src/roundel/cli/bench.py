@@ -12,24 +12,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..launch import environment
-from ..launch.world import current_seat, world
+from ..launch.join import environment
+from ..launch.join.world import current_seat, world
+from ..measure import report
+from ..measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, DTYPES, MODES, Cell, Record, caption
+from ..measure.contenders import SPELLINGS
+from ..measure.loading import load_algorithm
+from ..measure.ranks import measure, measure_on_new_ranks
+from ..measure.sizes import parse_rank_count, parse_seconds, parse_sizes
 from ..schedule import Setting
-from .benchmark import plot, report
-from .benchmark.cell import (
-    DEFAULT_COLLECTIVES,
-    DEFAULT_SIZES,
-    DTYPES,
-    MODES,
-    Cell,
-    Record,
-    caption,
-)
-from .benchmark.contenders import SPELLINGS
-from .benchmark.ranks import measure, measure_on_new_ranks
-from .loading import load_algorithm
+from . import bench_plot as plot
 from .outputs import check_plottable, unwritable
-from .sizes import parse_rank_count, parse_seconds, parse_sizes
 
 _METHOD = """Under mpiexec it uses those ranks, and alternates with mpi4py in the same processes:
 `mpiexec -n 2 roundel bench`. A time is the median over short batches of the slowest rank's time
@@ -139,7 +132,7 @@ def _mpi4py(comm: Any) -> Any:
 
 
 def _table(cells: Sequence[Cell], ranks: int, mpi_title: str | None) -> Any:
-    from .benchmark.table import table  # only the process that prints pays for Rich
+    from .bench_table import table  # only the process that prints pays for Rich
 
     return table(cells, ranks, mpi_title)
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import __version__
-from ..comm import messages, settings, tuning
 from ..engine import native, segment
-from ..launch import environment
-from ..launch.run import run
+from ..launch.join import environment
+from ..launch.start.run import run
+from ..runtime import messages, settings
+from ..selection import tuning
 
 if TYPE_CHECKING:
     from ..comm.communicator import Communicator

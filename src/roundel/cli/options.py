@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..analysis.machine import Machine, given
-from .sizes import format_seconds, parse_rank_count, parse_rate, parse_seconds
+from ..analysis.simulator.machine import Machine, given
+from ..measure.sizes import format_seconds, parse_rank_count, parse_rate, parse_seconds
 
 _FIGURES: dict[str, tuple[Callable[[str], float], str]] = {
     "latency": (parse_seconds, "a message's delay, such as 2us"),

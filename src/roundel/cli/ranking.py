@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..analysis.simulator import Prediction
-from .sizes import format_seconds, format_size
+from ..analysis.simulator.predict import Prediction
+from ..measure.sizes import format_seconds, format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

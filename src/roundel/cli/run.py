@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from ..comm import tuning
-from ..launch import failures, linux, spawn, wire
-from ..launch.launcher import Launcher, Terminated
-from ..launch.output import Lines
-from ..launch.signals import PATIENCE
+from ..launch import failures, linux
+from ..launch.start import spawn, wire
+from ..launch.start.launcher import Launcher, Terminated
+from ..launch.start.output import Lines
+from ..launch.start.signals import PATIENCE
+from ..selection import tuning
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def _seconds(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        from .sizes import parse_seconds  # only now, since most jobs can start without it
+        from ..measure.sizes import parse_seconds  # only now, since most jobs can start without it
 
         return parse_seconds(text)
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..algorithms import Algorithm, catalog
-from ..analysis.goal import goal
-from ..analysis.machine import Machine
-from ..analysis.simulator import TooLargeError, place, sweep
-from ..comm import tuning
+from ..analysis.simulator.machine import Machine
+from ..analysis.simulator.predict import TooLargeError, place, sweep
+from ..analysis.views.goal import goal
+from ..measure.loading import load_algorithm
+from ..measure.sizes import parse_rank_counts, parse_sizes
 from ..schedule import Setting
-from .loading import load_algorithm
+from ..selection import tuning
 from .options import add_machine_options, describe_machine, machine_from, progress_bar
 from .outputs import check_plottable, check_writable
 from .ranking import Ranking, plot, print_table
-from .sizes import parse_rank_counts, parse_sizes
 from .workers import spread
 
 EXAMPLE = Machine(latency=2e-6, bandwidth=1e10, overhead=2e-7, reduce_rate=1e10)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..comm.trace import Event, read
+from ..runtime.trace import Event, read
 from .outputs import check_writable
 
 VERSION = 1

@@ -8,13 +8,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..analysis.fit import networked
-from ..comm import tuning
-from ..launch.run import run
-from ..launch.world import world
+from ..analysis.simulator.fit import networked
+from ..launch.join.world import world
+from ..launch.start.run import run
+from ..measure.sizes import format_size, parse_rank_count, parse_seconds, parse_size
+from ..measure.tuner import SIZES, measure
+from ..selection import tuning
 from .options import describe_machine
-from .sizes import format_size, parse_rank_count, parse_seconds, parse_size
-from .tuner import SIZES, measure
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,11 +9,11 @@ from functools import partial
 from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..analysis.proof.settings import settings
-from ..analysis.verify import title, verify
+from ..analysis.proof.verify import title, verify
 from ..errors import VerificationError
-from .loading import algorithms_named
+from ..measure.loading import algorithms_named
+from ..measure.sizes import parse_rank_counts
 from .options import progress_bar
-from .sizes import parse_rank_counts
 from .workers import finished
 
 Job = tuple[int, int]

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol
 import numpy as np
 
 from ..engine.native import Caller, Entry
-from . import sizes
-from .arrays import Counts, view_of
-from .calls import Choice, Description, Style
-from .group import ROOT, Group, Mode, Root
-from .operands import NO_TABLE
-from .operators import OpLike
-from .plans import ROLES
-from .shares import reduce_scatterv_across
+from ..runtime import sizes
+from ..runtime.arrays import Counts, view_of
+from ..runtime.calls import Choice, Description, Style
+from ..runtime.group import ROOT, Group, Mode, Root
+from ..runtime.intergroup import reduce_scatterv_across
+from ..runtime.operands import NO_TABLE
+from ..runtime.operators import OpLike
+from ..runtime.plans import ROLES
 
 P = ParamSpec("P")
 R = TypeVar("R")

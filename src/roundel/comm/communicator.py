@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..algorithms.collectives import named
-from . import messages, parcels
-from .arrays import Array, as_input, as_output
+from ..runtime import messages, serialization
+from ..runtime.arrays import Array, as_input, as_output
+from ..runtime.faults import Code
+from ..runtime.group import Group, Mode
+from ..runtime.operators import OpLike, resolve
+from ..runtime.plans import lead_side
+from ..runtime.requests import PersistentRequest, Request
+from ..runtime.shrink import survivors
 from .collectives import Collectives, variant
-from .faults import Code
-from .group import Group, Mode
 from .objects import Objects
-from .operators import OpLike, resolve
-from .plans import lead_side
-from .requests import PersistentRequest, Request
-from .shrink import survivors
 
 _BLOCKING = Mode.BLOCKING  # an enum is slow to look into
 
@@ -181,7 +181,7 @@ class Communicator(Collectives[Any]):
 
     def _ask_all(self, label: str, answer: object) -> list[Any]:
         flat = variant(self._whole, Mode.BLOCKING, flat=True, label=label)
-        return parcels.exchange(flat, "allgather", [answer])
+        return serialization.exchange(flat, "allgather", [answer])
 
     def _of(self, indices: list[int], label: str, first_group: int) -> Communicator:
         members = [self._group.members[index] for index in indices]

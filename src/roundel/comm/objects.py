@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import messages, parcels
-from .calls import Description
+from ..runtime import messages, serialization
+from ..runtime.calls import Description
+from ..runtime.group import Group, Mode, Root
+from ..runtime.operators import OpLike
 from .collectives import variant
-from .group import Group, Mode, Root
-from .operators import OpLike
 
 _BLOCKING, _ALLOCATES = Mode.BLOCKING, messages.Flag.ALLOCATES
 
@@ -74,7 +74,7 @@ class Objects:
 
     def send(self, value: Any, dest: int, *, tag: int = 0) -> None:
         """Send a value. This may wait for its receive."""
-        pieces = parcels.as_message(value)
+        pieces = serialization.as_message(value)
         messages.send(self._group, _BLOCKING, pieces, dest, tag, messages.OBJECT)
 
     def recv(self, source: int | None = None, *, tag: int | None = None) -> Any:
@@ -82,7 +82,7 @@ class Objects:
         message = messages.receive(
             self._group, _BLOCKING, (), source, tag, messages.OBJECT, _ALLOCATES
         )
-        return parcels.from_message(message)
+        return serialization.from_message(message)
 
     def _gather(self, label: str, value: Any, root: Root) -> list[Any] | None:
         sends = self._describe(root).sends
@@ -93,7 +93,7 @@ class Objects:
         self, label: str, collective: str, values: list[Any], root: Root = 0
     ) -> list[Any]:
         flat = variant(self._group, _BLOCKING, flat=True, label=f"objects.{label}")
-        return parcels.exchange(flat, collective, values, root)
+        return serialization.exchange(flat, collective, values, root)
 
     def _is_root(self, root: Root) -> bool:
         return self._describe(root).is_root

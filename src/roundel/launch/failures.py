@@ -10,8 +10,8 @@ from types import TracebackType
 from typing import NamedTuple
 
 from ..errors import RankFailedError
-from .signals import describe_exit
-from .wire import Ended
+from .start.signals import describe_exit
+from .start.wire import Ended
 
 # Marks an error that `roundel.run` raised. Its rank belongs to that job, not to the caller's.
 _OF_INNER_JOB = "_of_inner_job"
@@ -37,7 +37,7 @@ class Failure(NamedTuple):
         """The rank's exception, with its traceback as a note."""
         if self.exception is None:
             return None
-        from .pickling import load_exception
+        from .start.pickling import load_exception
 
         cause = load_exception(self.exception)
         BaseException.add_note(cause, f"\n{self.traceback.rstrip()}")
@@ -82,7 +82,7 @@ def user_frames(error: BaseException) -> TracebackType | None:
     frames = error.__traceback__
     while frames:
         frame = frames.tb_frame
-        ours = os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__)
+        ours = frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep)
         if not ours and frame.f_globals.get("__name__") != "runpy":
             break
         frames = frames.tb_next

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ...comm.calls import Call
-from ...comm.operators import resolve
-from ...comm.plans import Kind, lead_side, plan_for
 from ...engine.native import address_of
+from ...runtime.calls import Call
+from ...runtime.operators import resolve
+from ...runtime.plans import Kind, lead_side, plan_for
 from ...schedule import Setting
 from .transfer import Transfer
 

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 from torch._C._distributed_c10d import Store
 
-from ...comm.faults import name_ranks
-from ...comm.job import Job
-from ...comm.settings import new_segment
 from ...errors import RoundelError
-from ...launch import environment, failures, world
-from ...launch.handover import Host, Taker, UnreachableError
+from ...launch import failures
+from ...launch.join import environment, world
+from ...launch.join.handover import Host, Taker, UnreachableError
+from ...runtime.faults import name_ranks
+from ...runtime.job import Job
+from ...runtime.settings import new_segment
 
 
 class Report(NamedTuple):
@@ -96,7 +97,7 @@ class Meeting:
 
     def _report(self, reaches_host: bool) -> Report:
         if job := world.current_job():
-            return Report(reaches_host, job.rank if job.world.size >= self._size else None)
+            return Report(reaches_host, job.rank if job.size >= self._size else None)
         start = environment.detect()
         is_whole = start and start.serves_mpi and start.size in (None, self._size)
         return Report(reaches_host, start.rank if start and is_whole else None)

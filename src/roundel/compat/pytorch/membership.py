@@ -13,13 +13,14 @@ from typing import Any
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store, TCPStore
 
-from ...comm.faults import Code
-from ...comm.group import Group
-from ...comm.job import Job
-from ...comm.signatures import digest
 from ...engine.segment import Life
 from ...errors import RoundelError
-from ...launch import failures, world
+from ...launch import failures
+from ...launch.join import world
+from ...runtime.faults import Code
+from ...runtime.group import Group
+from ...runtime.job import Job
+from ...runtime.signatures import digest
 from . import rendezvous
 from .meeting import Meeting
 from .watcher import Watcher

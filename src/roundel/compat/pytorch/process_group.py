@@ -11,9 +11,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from ...comm import messages
 from ...comm.collectives import variant
-from ...comm.group import Mode
+from ...runtime import messages
+from ...runtime.group import Mode
 from . import collectives, functional, membership, shortcuts
 from .collectives import Tensors, only
 from .errors import FAILURES, for_torch

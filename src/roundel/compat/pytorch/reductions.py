@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from ...comm.collectives import variant
-from ...comm.group import Mode
+from ...runtime.group import Mode
 from .transfer import Transfer
 
 _SUM, _AVG, _PREMUL_SUM = (op.value for op in (ReduceOp.SUM, ReduceOp.AVG, ReduceOp.PREMUL_SUM))

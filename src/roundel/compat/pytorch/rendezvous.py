@@ -19,7 +19,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from ...comm.communicator import Communicator
-from ...launch import environment, world
+from ...launch.join import environment, world
 
 Handler = Callable[..., Iterator[tuple[Store, int, int]]]
 

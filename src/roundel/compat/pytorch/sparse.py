@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ...comm.collectives import variant
-from ...comm.group import Group, Mode
 from ...errors import MismatchError
+from ...runtime.group import Group, Mode
 from .tensors import array_of, copy
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...comm.arrays import Array
+from ...runtime.arrays import Array
 
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _STRIDED = torch.strided

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from ...comm.arrays import Array
 from ...comm.collectives import Collectives
+from ...runtime.arrays import Array
 from .tensors import array_of, copy, direct_array, stand_in
 
 if TYPE_CHECKING:

@@ -12,14 +12,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ...comm.faults import Code
-from ...comm.requests import Request
-from ...comm.supervisor import TICK
+from ...runtime.faults import Code
+from ...runtime.requests import Request
+from ...runtime.supervisor import TICK
 from .errors import TimeoutError, for_torch
 from .transfer import Transfer
 
 if TYPE_CHECKING:
-    from ...comm.group import Group
+    from ...runtime.group import Group
     from .membership import Membership
 
 Future = torch.futures.Future[Any]

@@ -1,0 +1,1 @@
+"""Price schedules on a model of a machine."""

@@ -1,0 +1,1 @@
+"""Show schedules: as pictures, as words and as GOAL."""

@@ -1,0 +1,1 @@
+"""Constants, errors and handles, which every other part uses."""

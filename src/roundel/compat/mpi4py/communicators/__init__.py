@@ -1,0 +1,1 @@
+"""The communicator classes, and the calls that make communicators."""

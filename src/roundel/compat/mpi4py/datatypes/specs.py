@@ -1,0 +1,267 @@
+"""Read buffer specifications, such as `[array, counts, displacements, datatype]`."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from operator import index
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy import ndarray
+
+from ....engine._packing import view
+from ....runtime.arrays import Array
+from ..base.constants import ERR_BUFFER, ERR_COUNT, ERR_TYPE
+from ..base.errors import Error, error
+from ..base.handles import integers
+from . import buffers
+from .datatype import Datatype, TypeImpl
+from .memory import NOWHERE, address, allocation_of, memory_of, native_code
+from .named import BY_CODE
+
+Spec: TypeAlias = Any
+_TYPES = (Datatype, str)
+_LISTS = (list, tuple)
+_LOWEST_ADDRESS = 4096
+
+
+class TooShort(Error, ValueError):
+    """mpi4py would touch the memory past the buffer."""
+
+
+class Block:
+    """`count` elements of a datatype, from `start` bytes into some memory."""
+
+    __slots__ = ("array", "count", "kind", "memory", "nbytes", "start")
+
+    def __init__(self, memory: Array, start: int, count: int, kind: TypeImpl) -> None:
+        layout = kind.layout
+        if not kind.committed:
+            raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
+        self.memory, self.start, self.count, self.kind = memory, start, count, kind
+        self.nbytes = nbytes = count * layout.size
+        self.array: Array | None = None
+        """The bytes where they lie, if they have no gaps."""
+        first = start + layout.true_lb
+        if not nbytes:
+            self.array = NOWHERE
+        elif not (layout.dense or (count == 1 and layout.whole)):
+            self._check_reach()
+        elif first == 0 and nbytes == len(memory):
+            self.array = memory
+        elif 0 <= first <= len(memory) - nbytes:
+            self.array = memory[first : first + nbytes]
+        else:
+            self._check_reach()
+            self.array = view(address(memory) + first, nbytes, memory.flags.writeable, memory)
+
+    def part(self, first: int, count: int) -> Block:
+        return Block(self.memory, self.start + first * self.kind.layout.extent, count, self.kind)
+
+    def packed(self) -> Array:
+        """A copy of the elements, without gaps."""
+        copy = np.empty(self.nbytes, np.uint8)
+        self.pack(copy)
+        return copy
+
+    def contiguous(self) -> Array:
+        return self.packed() if self.array is None else self.array
+
+    def pack(self, into: Array) -> None:
+        if self.array is not None:
+            into[:] = self.array
+        else:
+            self.kind.layout.move(
+                address(self.memory) + self.start, self.count, into, unpacks=False
+            )
+
+    def unpack(self, packed: Array) -> None:
+        """Fill as many elements as `packed` has."""
+        if self.array is not None:
+            self.array[: len(packed)] = packed
+        else:
+            self.kind.layout.move(
+                address(self.memory) + self.start, self.count, packed, unpacks=True
+            )
+
+    def _check_reach(self) -> None:
+        """MPI takes a buffer as an address, so a slice may stand for more of the array under it."""
+        layout = self.kind.layout
+        low, high = (self.start + end for end in layout.reach(self.count))
+        if low >= 0 and high <= len(self.memory):
+            return
+        base, span = address(self.memory), allocation_of(self.memory)
+        if span is None or (layout.by_address and buffers.addresses_taken):
+            span = _LOWEST_ADDRESS, 2**63
+        if base + low < span[0] or base + high > span[1]:
+            raise error(
+                ERR_BUFFER,
+                f"{self.count} of this datatype span the bytes {low} to {high}, "
+                f"but the buffer has {len(self.memory)}",
+                TooShort,
+            )
+
+
+def block_of(spec: Spec, writable: bool, blocks: int = 1) -> Block:
+    """All of a buffer whose count, if it has one, is that of each of `blocks` equal blocks."""
+    if isinstance(spec, _LISTS):
+        source, count, displ, datatype = fields_of(spec, _LISTS)
+    elif type(spec) is Block:
+        return spec
+    elif spec is None:
+        raise TypeError("expected a buffer, not None")
+    else:
+        source, count, displ, datatype = spec, None, None, None
+    memory, code = memory_of(source, writable)
+    kind = _kind(datatype, code)
+    start = 0 if displ is None else _offset(index(displ), kind, len(memory))
+    if count is None:
+        count = _entries(len(memory) - start, kind)
+        if blocks and count % blocks:
+            raise ValueError(f"the buffer's {count} elements don't make {blocks} equal blocks")
+    elif (count := index(count) * blocks) < 0:
+        raise ValueError(f"the count {count // blocks} is negative")
+    elif count and source is None:
+        raise ValueError(f"the buffer is None, but the count is {count // blocks}")
+    return Block(memory, start, count, kind)
+
+
+class Table:
+    """The blocks of a `v` form: a count and a displacement for each, in elements."""
+
+    __slots__ = ("counts", "displs", "kind", "memory")
+
+    def __init__(self, spec: Spec, writable: bool, blocks: int) -> None:
+        if spec is None:
+            raise TypeError("expected a buffer, not None")
+        fields = fields_of(spec, tuple) if isinstance(spec, _LISTS) else (spec, None, None, None)
+        source, counts, displs, datatype = fields
+        self.memory, code = memory_of(source, writable)
+        self.kind = _kind(datatype, code)
+        if counts is None:
+            each, rest = divmod(_entries(len(self.memory), self.kind), max(blocks, 1))
+            self.counts = [each + (block < rest) for block in range(blocks)]
+        elif _is_number(counts):
+            self.counts = [index(counts)] * blocks
+        else:
+            self.counts = _table(counts, blocks, "counts")
+        if displs is None:
+            self.displs = [*accumulate(self.counts, initial=0)][:-1]
+        elif _is_number(displs):
+            self.displs = [index(displs) * block for block in range(blocks)]
+        else:
+            self.displs = _table(displs, blocks, "displacements")
+        _check_counts(self.counts)
+
+    def block(self, number: int) -> Block:
+        start = self.displs[number] * self.kind.layout.extent
+        return Block(self.memory, start, self.counts[number], self.kind)
+
+    def blocks(self) -> list[Block]:
+        return [self.block(number) for number in range(len(self.counts))]
+
+    def in_bytes(self) -> tuple[list[int], list[int]] | None:
+        """The counts and displacements, if all blocks lie in the memory with no gaps inside."""
+        layout = self.kind.layout
+        if not layout.dense or layout.true_lb or not self.kind.committed or min(self.displs) < 0:
+            return None
+        size = layout.size
+        if max(map(int.__add__, self.counts, self.displs)) * size > len(self.memory):
+            return None
+        return [count * size for count in self.counts], [displ * size for displ in self.displs]
+
+
+def blocks_of(spec: Spec, writable: bool, blocks: int) -> list[Block]:
+    """The blocks of a `w` form, each with a datatype and a displacement in bytes."""
+    source, *tables, datatypes = spec
+    if len(tables) > 2:
+        raise ValueError(f"a buffer specification has 2 to 4 items, not {len(spec)}")
+    counts, displs = tables[0] if len(tables) == 1 else tables or (None, None)
+    if counts is None and displs is None:
+        counts, displs = [1] * blocks, [0] * blocks
+    if counts is None or displs is None:
+        raise ValueError("give both the counts and the displacements, or neither")
+    memory, _ = memory_of(source, writable)
+    counts, displs = _table(counts, blocks, "counts"), _table(displs, blocks, "displacements")
+    _check_counts(counts)
+    kinds = list(map(Datatype._impl_of, datatypes))
+    integers(range(len(kinds)), blocks, "datatypes")
+    return [Block(memory, *fields) for fields in zip(displs, counts, kinds, strict=True)]
+
+
+def fields_of(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
+    """The buffer, count, displacement and datatype. A count of a type in `pairs` holds two."""
+    if len(spec) == 2:
+        source, second = spec
+        if isinstance(second, _TYPES):
+            return source, None, None, second
+        count, datatype = second, None
+    elif len(spec) == 3:
+        source, count, datatype = spec
+        if datatype is not None and not isinstance(datatype, _TYPES):
+            return source, count, datatype, None
+    elif len(spec) == 4:
+        return spec[0], spec[1], spec[2], spec[3]
+    else:
+        raise ValueError(f"a buffer specification has 2 to 4 items, not {len(spec)}")
+    pair: Any = count if isinstance(count, pairs) else (count, None)
+    count, displ = pair
+    return source, count, displ, datatype
+
+
+def _kind(datatype: Any, code: str) -> TypeImpl:
+    if isinstance(datatype, Datatype):
+        return datatype._impl
+    if datatype is not None and not isinstance(datatype, str):
+        raise TypeError(f"expected an MPI.Datatype or a type code, not {datatype!r}")
+    code = code if datatype is None else datatype
+    found = BY_CODE.get(code)
+    if found is None and (found := BY_CODE.get(native_code(code))) is None:
+        raise UnknownCode(f"no MPI datatype has the code {code!r}; pass [buffer, datatype]")
+    return found._impl
+
+
+class UnknownCode(KeyError, ValueError):
+    """mpi4py raises the first for a code that it is given, and the second for a buffer's own."""
+
+    __str__ = ValueError.__str__
+
+
+def _extent(kind: TypeImpl) -> int:
+    if kind is Datatype._null:
+        raise ValueError("DATATYPE_NULL has no extent to measure the buffer by")
+    if kind.layout.extent <= 0:
+        raise ValueError(f"a datatype with the extent {kind.layout.extent} can't measure a buffer")
+    return kind.layout.extent
+
+
+def _offset(displ: int, kind: TypeImpl, nbytes: int) -> int:
+    start = displ and displ * _extent(kind)
+    if not 0 <= start <= nbytes:
+        raise ValueError(f"the displacement {displ} is outside the buffer's {nbytes} bytes")
+    return start
+
+
+def _entries(nbytes: int, kind: TypeImpl) -> int:
+    if not nbytes:
+        return 0
+    count, rest = divmod(nbytes, _extent(kind))
+    if rest:
+        raise ValueError(
+            f"the buffer's {nbytes} bytes are no multiple of the datatype's extent, "
+            f"{kind.layout.extent}; pass a count"
+        )
+    return count
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__index__") and not getattr(value, "ndim", 0)
+
+
+def _table(values: Any, blocks: int, what: str) -> list[int]:
+    return integers(values.tolist() if type(values) is ndarray else values, blocks, what)
+
+
+def _check_counts(counts: list[int]) -> None:
+    if counts and min(counts) < 0:
+        raise error(ERR_COUNT, f"the count {min(counts)} is negative")

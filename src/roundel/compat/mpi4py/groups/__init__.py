@@ -1,0 +1,1 @@
+"""Who is in a communicator, and who its neighbours are."""

@@ -1,0 +1,122 @@
+"""Topologies: who a rank's neighbours are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from operator import index
+
+from ....algorithms.neighbours import Neighbours
+from ..base.constants import CART, DIST_GRAPH, ERR_ARG, ERR_DIMS, ERR_RANK, GRAPH, PROC_NULL
+from ..base.errors import error
+from ..base.handles import integers
+
+Weights = tuple[list[int], list[int]] | None
+
+
+class Topology:
+    """A distributed graph, where a rank knows only its own edges."""
+
+    kind = DIST_GRAPH
+
+    def __init__(
+        self, sources: list[int], destinations: list[int], weights: Weights = None
+    ) -> None:
+        self.sources, self.destinations, self.weights = sources, destinations, weights
+
+    @cached_property
+    def arriving(self) -> list[int]:
+        """The blocks that are received, in the order in which their sources send them."""
+        return [block for block, source in enumerate(self.sources) if source != PROC_NULL]
+
+    @cached_property
+    def leaving(self) -> list[int]:
+        return [block for block, to in enumerate(self.destinations) if to != PROC_NULL]
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(
+            tuple(self.sources[block] for block in self.arriving),
+            tuple(self.destinations[block] for block in self.leaving),
+        )
+
+
+class Graph(Topology):
+    kind = GRAPH
+
+    def __init__(self, index: list[int], edges: list[int], rank: int) -> None:
+        self.index, self.edges = index, edges
+        super().__init__(self.around(rank), self.around(rank))
+
+    def around(self, rank: int) -> list[int]:
+        check_ranks([rank], len(self.index))
+        return self.edges[self.index[rank - 1] if rank else 0 : self.index[rank]]
+
+
+class Grid(Topology):
+    kind = CART
+
+    def __init__(self, dims: list[int], periods: list[int], rank: int) -> None:
+        self.dims, self.periods = dims, periods
+        self.coords = self.coords_of(rank)
+        around = [peer for axis in range(len(dims)) for peer in self.shift(axis, 1)]
+        super().__init__(around, around)
+
+    @cached_property
+    def arriving(self) -> list[int]:
+        # On a ring of one or two both neighbours are one rank, whose first send comes from above.
+        swapped = (block ^ 1 for block in range(len(self.sources)))
+        return [block for block in swapped if self.sources[block] != PROC_NULL]
+
+    def coords_of(self, rank: int) -> list[int]:
+        check_ranks([rank], math.prod(self.dims))
+        return [rank // math.prod(self.dims[axis + 1 :]) % n for axis, n in enumerate(self.dims)]
+
+    def rank_at(self, coords: Sequence[int]) -> int:
+        """PROC_NULL past an edge."""
+        rank = 0
+        for coord, length, periodic in zip(coords, self.dims, self.periods, strict=True):
+            if not (periodic or 0 <= coord < length):
+                return PROC_NULL
+            rank = rank * length + coord % length
+        return rank
+
+    def shift(self, axis: int, distance: int) -> tuple[int, int]:
+        if not 0 <= axis < len(self.dims):
+            raise error(ERR_ARG, f"there is no direction {axis} in a grid of {self.dims}")
+        before, (here, *after) = self.coords[:axis], self.coords[axis:]
+        source, dest = (self.rank_at([*before, here + way * distance, *after]) for way in (-1, 1))
+        return source, dest
+
+
+def check_ranks(ranks: list[int], size: int) -> list[int]:
+    for rank in ranks:
+        if not 0 <= rank < size:
+            raise error(ERR_RANK, f"there is no rank {rank} among {size}")
+    return ranks
+
+
+def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
+    """Replace each zero so that the product is `nnodes`, as evenly as possible and descending."""
+    lengths = integers(dims) if hasattr(dims, "__len__") else [0] * index(dims)  # type: ignore[arg-type]
+    left, rest = divmod(index(nnodes), math.prod(filter(None, lengths)))
+    choices = [] if rest or left < 1 else list(_factorings(left, lengths.count(0), left))
+    if not choices or min(lengths, default=0) < 0:
+        raise error(ERR_DIMS, f"{nnodes} ranks can't make a grid of {lengths}")
+    best = iter(
+        min(choices, key=lambda c: (c[0] - c[-1], -c[-1], sum(n * n for n in c)) if c else ())
+    )
+    return [length or next(best) for length in lengths]
+
+
+def _factorings(number: int, count: int, largest: int) -> Iterator[tuple[int, ...]]:
+    if not count or number == 1:
+        yield from [(1,) * count] * (number == 1)
+        return
+    low = [factor for factor in range(1, math.isqrt(number) + 1) if not number % factor]
+    for factor in sorted({*low, *(number // factor for factor in low)}):
+        if factor <= largest and factor**count >= number:
+            yield from (
+                (factor, *rest) for rest in _factorings(number // factor, count - 1, factor)
+            )

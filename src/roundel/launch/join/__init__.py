@@ -1,0 +1,1 @@
+"""Join ranks into a job, whoever started them."""

@@ -1,0 +1,81 @@
+"""The MPI library that mpi4py has loaded, described so that the engine can call it."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from functools import cache
+from typing import Any
+
+from ....errors import RoundelError
+
+try:
+    from mpi4py import MPI as MPI
+except (ImportError, RuntimeError) as error:  # RuntimeError: it finds no MPI library
+    raise RoundelError(
+        f"mpi4py can't load an MPI library: {error}\n"
+        "Load the cluster's MPI module, or install one, as with: pip install mpich"
+    ) from None
+
+PATIENCE = 20.0
+"""Seconds that MPI may keep the arrays of a call that has failed."""
+
+# As in `rd_mpi_library`.
+_FUNCTIONS = (
+    "Isend",
+    "Irecv",
+    "Improbe",
+    "Imrecv",
+    "Test",
+    "Cancel",
+    "Test_cancelled",
+    "Get_count",
+    "Error_string",
+    "Abort",
+)
+_LAYOUT = struct.Struct(f"{len(_FUNCTIONS)}P3n3q255sx")
+
+
+def check_usable() -> None:
+    """Raise unless this thread may call MPI now."""
+    if not MPI.Is_initialized():
+        raise RoundelError("MPI is not initialised yet; call MPI.Init_thread() first")
+    if MPI.Is_finalized():
+        raise RoundelError("MPI.Finalize() has been called, so no more ranks can meet through MPI")
+    if not may_call():
+        raise RoundelError("MPI's thread level lets only the thread that initialised it call it")
+
+
+def may_call() -> bool:
+    return MPI.Query_thread() >= MPI.THREAD_SERIALIZED or MPI.Is_thread_main()
+
+
+def allows_background() -> bool:
+    """Below this level, a thread of ours could run into the program's own calls to MPI."""
+    return MPI.Query_thread() == MPI.THREAD_MULTIPLE
+
+
+def describe(line: MPI.Intracomm) -> bytes:
+    """An `rd_mpi_library` for a route over the communicator `line`."""
+    threads = (MPI.Query_thread() >= MPI.THREAD_SERIALIZED) + allows_background()
+    stuck = (
+        f"Roundel is ending the job: a call failed on rank {line.rank} in the middle of a long "
+        f"message, and after {PATIENCE:g} s MPI still holds its arrays for a rank that has "
+        "stopped answering.\n"
+    )
+    handles = map(_handle, (line, MPI.COMM_WORLD, MPI.BYTE))
+    patience = int(PATIENCE * 1e9)
+    return _LAYOUT.pack(*functions(), *handles, MPI.ANY_SOURCE, threads, patience, stuck.encode())
+
+
+@cache
+def functions() -> tuple[int | None, ...]:
+    """Their addresses. A look-up in mpi4py's module also searches the libraries that it needs."""
+    module = ctypes.CDLL(MPI.__file__)
+    return tuple(ctypes.cast(module[f"MPI_{name}"], ctypes.c_void_p).value for name in _FUNCTIONS)
+
+
+def _handle(thing: Any) -> int:
+    """With its sign, since some calling conventions pass an int extended to a whole register."""
+    kind = ctypes.c_int32 if MPI._sizeof(thing) == 4 else ctypes.c_int64
+    return kind(thing.handle).value

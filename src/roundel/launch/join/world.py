@@ -1,0 +1,157 @@
+"""`roundel.world()` and `roundel.from_mpi()`: this process's way into a job."""
+
+from __future__ import annotations
+
+import os
+import threading
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ...errors import RoundelError
+from . import ending, environment
+
+if TYPE_CHECKING:
+    from ...comm.communicator import Communicator
+    from ...runtime.job import Job
+
+
+class Seat(NamedTuple):
+    """The place that Roundel's own launcher gave this process."""
+
+    segment: int
+    rank: int
+    timeout: float | None
+    recording: int | None = None
+
+
+_lock = threading.RLock()
+_seat: Seat | None = None
+_job: Job | None = None
+_world: Communicator | None = None
+_parents_jobs: list[Job] = []  # kept, so that a fork never takes them apart
+
+
+def world() -> Communicator:
+    """The communicator of all ranks of this job; the same object at every call.
+
+    The ranks are those that `roundel run`, `roundel.run`, mpiexec, srun or torchrun started. Under
+    the last three, the first call waits until every rank has made it. A process that no launcher
+    started, such as a rank's own child, is a world of one rank.
+    """
+    from ...comm.communicator import Communicator
+
+    global _world
+    with _lock:
+        if _world is None:
+            _world = Communicator(world_job().world)
+        return _world
+
+
+def world_job() -> Job:
+    """The job behind `world()`, which this joins if need be."""
+    global _job
+    with _lock:
+        if _job is None:
+            _job = _attach(_seat) if _seat else _join()
+        return _job
+
+
+def from_mpi(comm: Any) -> Communicator:
+    """A Roundel communicator of the ranks of an mpi4py communicator. All of them must call it."""
+    communicator: Communicator = _mpi("roundel.from_mpi was called").from_mpi(comm)
+    return communicator
+
+
+def take_seat(seat: Seat) -> None:
+    global _seat
+    _seat = seat
+    environment.hide_from_children()
+
+
+def current_seat() -> Seat | None:
+    return _seat
+
+
+def current_job() -> Job | None:
+    return _job
+
+
+def fail(reason: str) -> None:
+    """Tell the other ranks that this one has failed, whether it has attached or not."""
+    if _job:
+        _job.fail(reason)
+    elif _seat:
+        from ...engine.segment import report_death
+
+        report_death(_seat.segment, _seat.rank, reason)
+
+
+def _attach(seat: Seat) -> Job:
+    from ...runtime.job import Job
+
+    job = Job(seat.segment, seat.rank, timeout=seat.timeout)
+    if seat.recording is not None:
+        from ...runtime.trace import Recorder
+
+        Recorder(job, seat.recording)
+    return job
+
+
+def _join() -> Job:
+    from . import local as join
+
+    start = environment.detect()
+    if environment.wants_mpi():
+        job = _join_through_mpi(start, "ROUNDEL_ROUTE=mpi is set")
+    elif start is None or start.size == 1:
+        job = join.alone()
+    elif start.obstacle is None:
+        job = join.on_this_machine(start)
+    else:
+        job = _join_through_mpi(start, start.obstacle)
+    environment.hide_from_children()
+    ending.end_with_process(job)
+    return job
+
+
+def _join_through_mpi(start: environment.Start | None, why: str) -> Job:
+    if start and not start.serves_mpi and start.size != 1:
+        raise RoundelError(
+            f"{why}, so the ranks must meet through MPI, which {start.launcher} does not set up.\n"
+            "Start the job with mpiexec or srun."
+        )
+    job: Job = _mpi(why).join_world()
+    if start and start.size not in (None, job.size):
+        job.fail("found another number of ranks in MPI than the launcher had started")
+        raise RoundelError(
+            f"{start.launcher} started {start.size} ranks, but MPI sees {job.size}.\n"
+            "Use the launcher of the MPI library that mpi4py loads."
+        )
+    return job
+
+
+def _mpi(why: str) -> ModuleType:
+    try:
+        missing = find_spec("mpi4py") is None
+    except ValueError:  # imported already, though not from a file
+        missing = False
+    if missing:
+        raise RoundelError(
+            f"{why}, and that needs mpi4py, which is not installed.\n"
+            "Install it with: pip install mpi4py"
+        )
+    return import_module(".mpi", __package__)
+
+
+def _forget_in_fork() -> None:
+    global _lock, _seat, _job, _world
+    if _job:
+        _parents_jobs.append(_job)
+    elif _seat:
+        os.close(_seat.segment)
+    _lock, _seat, _job, _world = threading.RLock(), None, None, None
+
+
+os.register_at_fork(after_in_child=_forget_in_fork)

@@ -1,0 +1,72 @@
+"""The caller's side of `roundel.run`: send the function, and turn the outcome into results."""
+
+from __future__ import annotations
+
+import codecs
+import inspect
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .. import failures
+from . import pickling, wire
+from .launcher import Launcher
+from .output import Lines
+from .spawn import Spawned
+
+
+def results(supervisor: Spawned, plan: wire.Plan) -> list[Any]:
+    stdout, stderr = Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr"))
+    launcher = Launcher(supervisor, plan, stdout, stderr)
+    launcher.run()
+    failed = launcher.failures
+    values = {} if failed and not plan.keep_going else _unpack(launcher.results, failed)
+    if failed and not plan.keep_going:
+        raise failures.first_cause(failed, plan.ranks).error()
+    return [failed[rank].error() if rank in failed else values[rank] for rank in range(plan.ranks)]
+
+
+def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError("fn is an async function; pass lambda comm: asyncio.run(fn(comm))")
+    try:
+        pickled, sources = pickling.dump_code((fn, args))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"the function and its arguments can't be sent to the ranks: {error}\n"
+            "Create such an object inside the function."
+        ) from error
+    return wire.Call(pickled, sources, list(sys.argv))
+
+
+def _unpack(pickled: dict[int, bytes], failed: dict[int, failures.Failure]) -> dict[int, Any]:
+    """Load the results, and add to `failed` the ranks whose result can't be loaded here."""
+    values = {}
+    for rank in sorted(pickled.keys() - failed.keys()):
+        try:
+            values[rank] = pickle.loads(pickled.pop(rank))
+        except Exception as error:
+            reason = f"returned a value that can't be unpickled: {failures.summary(error)}"
+            cause = pickling.dump_exception(error)
+            failed[rank] = failures.Failure(rank, time.monotonic(), reason, exception=cause)
+    return values
+
+
+class _TextWriter:
+    """Writes to `sys.stdout` or `sys.stderr`, which a notebook or a test may have replaced."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def __call__(self, data: bytes) -> None:
+        stream, text = getattr(sys, self._name), self._decoder.decode(data)
+        if stream is None:
+            return
+        try:
+            stream.write(text)
+        except UnicodeEncodeError as error:
+            stream.write(text.encode(error.encoding, "backslashreplace").decode(error.encoding))
+        stream.flush()

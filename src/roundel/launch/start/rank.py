@@ -1,0 +1,197 @@
+"""The life of a rank that Roundel started: run the user's code, and report how it ended."""
+
+from __future__ import annotations
+
+import builtins
+import gc
+import io
+import os
+import pickle
+import sys
+from contextlib import redirect_stderr, suppress
+from importlib import import_module, machinery
+from types import ModuleType
+
+from .. import failures, linux
+from ..failures import Failure
+from ..join import ending, world
+from . import wire
+
+
+def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
+    _prepare_streams(plan.work, number)
+    if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
+        sys.modules["numpy.random"].seed()
+    recording = plan.work.recording if isinstance(plan.work, wire.Program) else None
+    world.take_seat(world.Seat(segment, number, plan.timeout, recording))
+    rank = _Rank(plan.work, number, reports)
+    ending.after_exit_handlers(rank.finish)
+    rank.run()
+    if number == 0 and plan.ranks > 1 and isinstance(plan.work, wire.Program):
+        _mention_forgotten_flag(plan.work)
+
+
+class _Rank:
+    def __init__(self, work: wire.Call | wire.Program, number: int, reports: int) -> None:
+        self._work = work
+        self._number = number
+        self._reports = reports
+        self._pid = os.getpid()
+        self._failed = False
+
+    def run(self) -> None:
+        sys.argv[:] = self._work.argv
+        first_hook = sys.excepthook
+        try:
+            if isinstance(self._work, wire.Call):
+                self._call(self._work)
+            else:
+                _run_program(self._work)
+        except BaseException as error:
+            is_exit = isinstance(error, SystemExit)
+            status = failures.exit_status(error)
+            if os.getpid() != self._pid:  # a fork of the rank, which speaks for itself
+                raise
+            if is_exit and status == 0 and isinstance(self._work, wire.Program):
+                return
+            failure = self._fail(error)
+            if sys.excepthook is not first_hook and not is_exit:
+                self._report(failure._replace(traceback=_ask_hook(error) or failure.traceback))
+            raise SystemExit(status) from None
+
+    def finish(self) -> None:
+        try:
+            if (job := world.current_job()) and not self._failed:
+                job.finish()
+        except BaseException as error:
+            self._fail(error)
+        if isinstance(self._work, wire.Call) and not self._failed:
+            _exit_if_nothing_to_finalise()
+
+    def _call(self, call: wire.Call) -> None:
+        import linecache
+
+        from . import pickling
+
+        for name, lines in call.sources.items():
+            linecache.cache[name] = (0, None, lines, name)
+        comm = world.world()
+        function, args = pickle.loads(call.pickled)
+        result = function(comm, *args)
+        if os.getpid() == self._pid:
+            try:
+                pickled = pickling.dump(result)
+            except Exception as error:
+                kind = type(result).__name__
+                raise TypeError(f"the {kind} that it returned can't be pickled: {error}") from error
+            self._report(pickled)
+
+    def _fail(self, error: BaseException) -> Failure:
+        self._failed = True
+        failure = failures.from_exception(self._number, error)
+        world.fail(failure.reason)
+        if isinstance(self._work, wire.Call):
+            from .pickling import dump_exception
+
+            failure = failure._replace(exception=dump_exception(error))
+        elif isinstance(error, SystemExit):  # Python shows its message, if any, and no traceback
+            message = "" if isinstance(error.code, int) else f"{error.code}\n"
+            failure = failure._replace(traceback=message)
+        self._report(failure)
+        return failure
+
+    def _report(self, report: bytes | Failure) -> None:
+        data = pickle.dumps(report, pickle.HIGHEST_PROTOCOL)
+        with open(self._reports, "wb", closefd=False) as pipe:
+            pipe.write(wire.REPORT_LENGTH.pack(len(data)))
+            pipe.write(data)
+
+
+def _mention_forgotten_flag(program: wire.Program) -> None:
+    """A program that used mpi4py and not Roundel has just run once in each rank, all alone."""
+    if "mpi4py.MPI" in sys.modules and not program.mpi4py and not world.current_job():
+        print(
+            "roundel run: to mpi4py, each rank was a job of its own with one rank. "
+            "To connect them, add --mpi4py or use mpiexec.",
+            file=sys.stderr,
+        )
+
+
+def _exit_if_nothing_to_finalise() -> None:
+    """Spare a forked rank the taking apart of its modules, which copies most of their pages.
+
+    An open file, or anything else with a finaliser, makes it shut down in the usual way.
+    """
+    if "mpi4py.MPI" in sys.modules:  # it finalises MPI as Python's very last act
+        return
+    gc.collect()
+    for kind in set(map(type, gc.get_objects())):  # not those frozen before the fork
+        if hasattr(kind, "__del__") and not str(kind.__module__).startswith("roundel."):
+            return
+    with suppress(AttributeError, ValueError, OSError):  # a replaced or closed stream
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            stream.flush()  # type: ignore[union-attr]
+        linux.exit_from_c(0)
+
+
+def _ask_hook(error: BaseException) -> str:
+    """Call the program's own `sys.excepthook`, and keep its text for the launcher to show once."""
+    frames = failures.user_frames(error)
+    with redirect_stderr(io.StringIO()) as text, suppress(Exception):
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+    return text.getvalue()
+
+
+def _prepare_streams(work: wire.Call | wire.Program, number: int) -> None:
+    if number > 0 and sys.stdin is not None:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(line_buffering=True)  # so that a killed rank's lines are not lost
+        if isinstance(work, wire.Call):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _run_program(program: wire.Program) -> None:
+    """Do what `python script.py` or `python -m module` does."""
+    target = program.argv[0]
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module)["__builtins__"] = builtins
+    if program.mpi4py:
+        import_module("...compat.mpi4py.shim", __package__).install()
+    if program.is_module:
+        _search_first(os.getcwd())
+        _run_module(target, set_argv=True)
+    elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
+        _search_first(os.path.abspath(target), always=True)
+        _run_module("__main__", set_argv=False)
+    else:
+        _search_first(os.path.dirname(os.path.realpath(target)))
+        _run_script(os.path.abspath(target), module)
+
+
+def _search_first(folder: str, *, always: bool = False) -> None:
+    if not sys.flags.safe_path:
+        sys.path[0] = folder  # in place of the launcher's own
+    elif always:
+        sys.path.insert(0, folder)
+
+
+def _run_module(name: str, *, set_argv: bool) -> None:
+    import runpy
+
+    # The public functions take `__main__` away again before exit handlers and threads have run.
+    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+
+
+def _run_script(path: str, module: ModuleType) -> None:
+    module.__file__ = path
+    if path.endswith(".pyc"):
+        module.__loader__ = compiled = machinery.SourcelessFileLoader("__main__", path)
+        code = compiled.get_code("__main__")
+    else:
+        module.__loader__ = source = machinery.SourceFileLoader("__main__", path)
+        code = compile(source.get_data(path), path, "exec", dont_inherit=True)
+    assert code is not None
+    exec(code, vars(module))

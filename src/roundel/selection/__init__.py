@@ -1,0 +1,1 @@
+"""Which algorithm runs: the cost model and the tuning file."""
