@@ -92,7 +92,16 @@ def run_harness(core, **variables):
     wrapped = re.findall(r"__wrap_(\w+)", HARNESS.read_text())
     quietly(
         *("gcc", "-std=c11", "-O1", "-g", "-fsanitize=thread", "-Wall", "-Wextra", "-Werror"),
-        *("-I", core, HARNESS, *core.glob("*.c"), "-o", core / "harness"),
+        *(
+            "-I",
+            core,
+            HARNESS,
+            *core.glob("*.c"),
+            *core.glob("../memory/*.c"),
+            core / "../os/linux.c",
+            "-o",
+            core / "harness",
+        ),
         *(f"-Wl,--wrap={name}" for name in wrapped),
     )
     return subprocess.run(
@@ -105,7 +114,7 @@ def run_harness(core, **variables):
 
 
 def thread(folder):
-    core = Path(shutil.copytree(ROOT / "src/roundel/engine/core", folder / "core"))
+    core = Path(shutil.copytree(ROOT / "src/roundel/engine", folder / "engine")) / "core"
     done = run_harness(core)
     if done.returncode:
         sys.exit(f"{done.stderr}\nFailed under ThreadSanitizer.")

@@ -120,7 +120,7 @@ static rd_op *start(caller *self, rd_context *context, char *arrays, size_t leng
     rd_op *op = rd_op_new(&programs[self->rank]);
     for (int i = 0; i < 2 * RANKS; i++) {
         op->blocks[i] =
-            (rd_piece){arrays + (i < RANKS && is_alike(round) ? 0 : i * length), length};
+            rd_contiguous(arrays + (i < RANKS && is_alike(round) ? 0 : i * length), length);
         memset(arrays + i * length, i < RANKS ? content(self->rank, i, round) : 0, length);
     }
     op->context = context;
@@ -204,8 +204,9 @@ static void *serve(void *engine) { return rd_serve(engine), NULL; }
 
 int main(void)
 {
-    rd_layout layout = {RANKS, SLOTS,          RING_BYTES, 0,           INBOX_BYTES,  INBOX_BYTES,
-                        HEAPS, 2 * HEAP_BYTES, SHELVES,    SHELF_BYTES, SHUTTLE_BYTES};
+    rd_segment_layout layout = {RANKS,       SLOTS,       RING_BYTES,   0,
+                                INBOX_BYTES, INBOX_BYTES, HEAPS,        2 * HEAP_BYTES,
+                                SHELVES,     SHELF_BYTES, SHUTTLE_BYTES};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);

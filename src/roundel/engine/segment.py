@@ -64,7 +64,7 @@ _NOTICE = struct.Struct("II")
 
 
 class Layout(NamedTuple):
-    """All fields but the last are `rd_layout`."""
+    """All fields but the last are `rd_segment_layout`."""
 
     ranks: int
     slots: int

@@ -12,7 +12,9 @@ _HASHED = 1 << 63
 
 
 def digest(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=8).digest()) or 1
+    """63 bits, and never zero."""
+    hashed = blake2b(text.encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(hashed) >> 1 or 1
 
 
 class Signature(NamedTuple):

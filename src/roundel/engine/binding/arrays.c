@@ -16,7 +16,7 @@ bool piece_of_array(PyObject *object, bool writable, rd_piece *piece)
     size_t bytes = (size_t)PyArray_ITEMSIZE(array);
     for (int axis = 0; axis < PyArray_NDIM(array); axis++)
         bytes *= (size_t)PyArray_DIM(array, axis);
-    *piece = (rd_piece){PyArray_DATA(array), bytes};
+    *piece = rd_contiguous(PyArray_DATA(array), bytes);
     return true;
 }
 
@@ -65,7 +65,7 @@ static cuts cuts_of(rd_op *op, int side)
 static void cut_evenly(cuts *side, size_t each)
 {
     for (int32_t i = 0; i < side->count; i++, side->end += each)
-        side->blocks[i] = (rd_piece){(char *)(uintptr_t)side->end, each};
+        side->blocks[i] = rd_contiguous((char *)(uintptr_t)side->end, each);
 }
 
 static bool cut_by_counts(cuts *side, PyObject *const *given, size_t row_bytes)
@@ -79,7 +79,7 @@ static bool cut_by_counts(cuts *side, PyObject *const *given, size_t row_bytes)
             (displs && !bytes_at(displs, i, row_bytes, &start)) ||
             __builtin_add_overflow(start, bytes, &end))
             return false;
-        side->blocks[i] = (rd_piece){(char *)(uintptr_t)(bytes ? start : 0), bytes};
+        side->blocks[i] = rd_contiguous((char *)(uintptr_t)(bytes ? start : 0), bytes);
         side->ascending &= !bytes || start >= side->end;
         side->end = bytes && end > side->end ? end : side->end;
     }

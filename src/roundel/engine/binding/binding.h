@@ -100,6 +100,7 @@ static inline bool inherited(const Engine *engine) { return engine->forks != for
 bool engine_usable(Engine *engine);
 /* Waits with the GIL released, running Python operators on the way. False with an exception. */
 bool engine_wait(Engine *engine, const rd_goal *goal);
+PyObject *engine_wait_any(Engine *engine, PyObject *args);
 
 /* context_type.c */
 bool context_usable(Context *context);

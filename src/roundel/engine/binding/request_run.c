@@ -3,8 +3,6 @@
  * What goes well and quickly is handled here. A wait that lasts goes to the supervisor. */
 #include "request.h"
 
-enum { WORTH_A_NUDGE = 256 << 10 };
-
 /* ---- Waiting */
 
 /* However a wait ends in an exception, the operation must not outlive it. */
@@ -46,16 +44,6 @@ static bool wait_long(Request *self, PyObject *timeout, double seconds)
     return ended;
 }
 
-static void hurry(rd_op *op, bool for_good)
-{
-    if (for_good && !op->program) {
-        op->flags |= RD_AWAITED;
-        if (op->context->leavers || op->context->engine->departed)
-            rd_check_peers(op);
-    }
-    rd_hurry(op);
-}
-
 PyObject *request_wait(Request *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
     Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
@@ -72,7 +60,7 @@ PyObject *request_wait(Request *self, PyObject *const *args, Py_ssize_t count, P
         if (self->began && !self->waited_from)
             self->waited_from = rd_now();
         rd_lock(engine_of(self)->core);
-        hurry(self->op, timeout == Py_None);
+        rd_hurry(self->op, timeout == Py_None);
         rd_unlock(engine_of(self)->core);
         if (is_running(self) && !wait_long(self, timeout, seconds))
             return NULL;
@@ -121,28 +109,19 @@ static bool start(Request *self)
         self->waited_from = op->flags & RD_BACKGROUND ? 0 : self->began;
     }
     rd_lock(core);
-    if (core->running_count >= RD_MAX_REQUESTS) {
+    if (!rd_op_launch(op)) {
         rd_unlock(core);
         return raise_status(RD_TOO_MANY_REQUESTS);
     }
-    if (!op->entered)
-        rd_op_enter(op);
-    rd_attend(core);
-    rd_op_start(op);
     self->active = self->started = true;
     return true;
 }
 
 static bool start_in_background(Request *self)
 {
-    rd_engine *core = engine_of(self)->core;
     if (!start(self))
         return false;
-    core->handed++;
-    bool nudge = self->op->bytes >= WORTH_A_NUDGE && !core->parked;
-    rd_unlock(core);
-    if (nudge)
-        rd_nudge(core);
+    rd_hand_over(self->op);
     return true;
 }
 
@@ -152,7 +131,7 @@ static PyObject *run_blocking(Request *self)
     rd_op *op = self->op;
     if (!start(self))
         return NULL;
-    hurry(op, true);
+    rd_hurry(op, true);
     bool simple = op->program && !self->after && !self->unwraps && !self->began;
     if (simple && !rd_op_running(op) && !op->failed) { /* saves locking again */
         retire_op(self);

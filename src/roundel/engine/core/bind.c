@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cursor.h"
+#include "engine.h"
 
 enum {
     KEPT_FROM = 64
@@ -45,7 +45,7 @@ rd_op *rd_op_new_message(enum rd_step_kind kind, int32_t peer, int32_t tag, int3
     if (op) {
         op->message = (rd_step){.kind = (uint8_t)kind, .peer = peer, .ordinal = tag, .fused = -1};
         op->message.operands[kind == RD_SEND ? RD_LEFT : RD_TARGET].count = blocks;
-        op->outputs = kind == RD_SEND ? 0 : blocks;
+        op->outputs = kind == RD_RECV ? blocks : 0;
     }
     return op;
 }
@@ -76,7 +76,7 @@ static bool take_scratch(rd_op *op, size_t bytes)
         rd_unlock(engine);
     }
     if (!op->scratch.address) {
-        op->scratch = (rd_piece){malloc(bytes), bytes};
+        op->scratch = rd_contiguous(malloc(bytes), bytes);
         if (op->scratch.address && bytes >= HUGE_PAGES_FROM)
             rd_prefer_huge_pages(op->scratch.address, bytes);
     }
@@ -93,7 +93,8 @@ static bool place_scratch(rd_op *op)
     for (int32_t i = 0; i < program->scratch_count; i++) {
         const rd_scratch *scratch = &program->scratch[i];
         size_t whole = op->blocks[scratch->model].bytes;
-        blocks[i].bytes = byte_at(op, whole, scratch->stop) - byte_at(op, whole, scratch->start);
+        size_t bytes = byte_at(op, whole, scratch->stop) - byte_at(op, whole, scratch->start);
+        blocks[i] = rd_contiguous(NULL, bytes);
         if (__builtin_add_overflow(scratch->starts ? 0 : end, blocks[i].bytes, &end))
             return false;
         if (end > slots[scratch->slot])
@@ -129,7 +130,9 @@ static rd_piece piece_of(const rd_op *op, int32_t index)
         unused = byte_at(op, whole, scratch->start);
     }
     size_t start = byte_at(op, whole, span->start);
-    return (rd_piece){block->address + (start - unused), byte_at(op, whole, span->stop) - start};
+    size_t bytes = byte_at(op, whole, span->stop) - start;
+    return block->layout ? (rd_piece){block->address, bytes, block->layout, start}
+                         : rd_contiguous(block->address + (start - unused), bytes);
 }
 
 /* Fills in an operand's pieces and returns its length. A piece takes in those that follow it in
@@ -142,7 +145,8 @@ static size_t resolve(rd_op *op, rd_range spans)
         rd_piece *piece = &op->pieces[i];
         *piece = piece_of(op, i);
         length += piece->bytes;
-        if (last && last->address + last->bytes == piece->address) {
+        if (last && !last->layout && !piece->layout &&
+            last->address + last->bytes == piece->address) {
             last->bytes += piece->bytes;
             piece->bytes = 0;
         } else if (piece->bytes) {
@@ -220,12 +224,12 @@ static int by_address(const void *a, const void *b)
 
 /* Blocks that overlap or touch do so in the copy as well, and no others. So an in-place call
  * stays one, and pieces merge as before, which keeps every cursor valid. */
-static void copy_blocks(rd_op *op, rd_piece **sorted)
+static char *copy_blocks(rd_op *op, rd_piece **sorted)
 {
     char *next = op->copies, *old_end = NULL;
     for (int32_t i = 0; i < op->block_count; i++) {
         rd_piece *block = sorted[i];
-        if (!block->bytes)
+        if (!block->bytes || block->layout)
             continue;
         if ((uintptr_t)block->address > (uintptr_t)old_end) {
             next += GAP + ((uintptr_t)block->address - (uintptr_t)next) % GAP;
@@ -238,6 +242,29 @@ static void copy_blocks(rd_op *op, rd_piece **sorted)
             next += block->bytes - shared;
             old_end += block->bytes - shared;
         }
+    }
+    return next;
+}
+
+/* Blocks with a layout are packed, but keep one, so that they still merge with no other. Where an
+ * output block is an input block, both get one copy. */
+static void pack_blocks(rd_op *op, char *next)
+{
+    int32_t inputs = op->block_count - op->outputs;
+    for (int32_t i = 0; i < op->block_count; i++) {
+        const rd_piece *home = &op->homes[i];
+        if (!home->bytes || !home->layout)
+            continue;
+        int32_t twin = i < inputs ? -1 : inputs - 1;
+        while (twin >= 0 && !rd_same_piece(home, &op->homes[twin]))
+            twin--;
+        if (twin >= 0) {
+            op->blocks[i] = op->blocks[twin];
+            continue;
+        }
+        op->blocks[i] = (rd_piece){next, home->bytes, &rd_packed_layout, 0};
+        rd_pack(home, 0, next, home->bytes);
+        next += home->bytes;
     }
 }
 
@@ -256,7 +283,7 @@ bool rd_op_detach(rd_op *op)
         for (size_t i = 0; i < count; i++)
             sorted[i] = &op->blocks[i];
         qsort(sorted, count, sizeof *sorted, by_address);
-        copy_blocks(op, sorted);
+        pack_blocks(op, copy_blocks(op, sorted));
         resolve_again(op);
         for (int32_t i = 0; i < op->task_count; i++)
             if (op->tasks[i].state == RD_ANNOUNCED)
@@ -276,8 +303,7 @@ void rd_op_reattach(rd_op *op)
     for (int32_t i = op->block_count - op->outputs; i < op->block_count && written; i++) {
         size_t bytes =
             op->program ? op->blocks[i].bytes : rd_min(op->received, op->blocks[i].bytes);
-        if (bytes)
-            memcpy(op->homes[i].address, op->blocks[i].address, bytes);
+        rd_unpack(&op->homes[i], 0, op->blocks[i].address, bytes);
     }
     memcpy(op->blocks, op->homes, (size_t)op->block_count * sizeof *op->homes);
     resolve_again(op);

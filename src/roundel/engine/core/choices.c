@@ -1,6 +1,6 @@
 /* Two choices that are made by measuring, because the better way depends on the processor and on
  * where the two ranks happen to run. Neither changes a result. */
-#include "cursor.h"
+#include "engine.h"
 
 enum {
     WORTH_A_CHOICE = 4 << 10,
@@ -19,12 +19,12 @@ static const float CLEARLY = 0.9f;
 static void fill(rd_cursor *cursor, char *into, size_t count, bool past_cache)
 {
     for (size_t run; count; into += run, count -= run) {
-        run = rd_cursor_run(cursor, count);
-        const char *from = rd_cursor_take(cursor, run);
-        if (run < RD_LONG_COPY)
-            memcpy(into, from, run);
+        run = rd_cursor_span(cursor, count);
+        if (run < RD_LONG_COPY || cursor->piece->layout)
+            rd_cursor_gather(cursor, into, run);
         else
-            (past_cache ? rd_copy_past_cache : rd_copy_to_peer)(into, from, run);
+            (past_cache ? rd_copy_past_cache : rd_copy_to_peer)(into, rd_cursor_take(cursor, run),
+                                                                run);
     }
 }
 

@@ -26,7 +26,7 @@ static rd_counters *counters(const rd_engine *engine, int writer, int reader)
 
 static rd_ring ring_between(const rd_engine *engine, int writer, int reader)
 {
-    const rd_layout *layout = &engine->layout;
+    const rd_segment_layout *layout = &engine->layout;
     char *bytes = inbox(engine, reader) + layout->inbox_bytes - layout->ranks * layout->ring_bytes;
     rd_packet *slots = (rd_packet *)bytes - layout->ranks * layout->slots;
     return (rd_ring){
@@ -88,7 +88,7 @@ static int64_t window_for(int size)
                                      : share;
 }
 
-rd_engine *rd_engine_open(int fd, const rd_layout *layout, int rank, int size,
+rd_engine *rd_engine_open(int fd, const rd_segment_layout *layout, int rank, int size,
                           const int32_t *places, bool crowded, uint64_t cookie)
 {
     rd_engine *engine = calloc(1, sizeof *engine);
@@ -101,8 +101,8 @@ rd_engine *rd_engine_open(int fd, const rd_layout *layout, int rank, int size,
     engine->crowded = crowded;
     engine->cookie = cookie;
     engine->window = window_for(size);
-    rd_node *lists[] = {&engine->sends,   &engine->receives,  &engine->chores, &engine->pulls,
-                        &engine->labours, &engine->callbacks, &engine->running};
+    rd_node *lists[] = {&engine->sends,   &engine->receives,  &engine->chores,  &engine->pulls,
+                        &engine->labours, &engine->callbacks, &engine->running, &engine->ended};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         rd_list_init(lists[i]);
     engine->links = calloc((size_t)size, sizeof *engine->links);
@@ -140,7 +140,7 @@ void rd_engine_add_route(rd_engine *engine, rd_route *route)
 
 char *rd_engine_heap(rd_engine *engine)
 {
-    const rd_layout *layout = &engine->layout;
+    const rd_segment_layout *layout = &engine->layout;
     rd_lock(engine);
     uint64_t offset = rd_heap_offset(engine, engine->rank);
     if (!engine->heap && layout->heap_bytes)

@@ -12,13 +12,13 @@
 
 #include <pthread.h>
 
-#include "kernels.h"
+#include "../memory/cursor.h"
 #include "list.h"
 #include "packet.h"
 #include "program.h"
 #include "ring.h"
 #include "shuttles.h"
-#include "system.h"
+#include "../os/system.h"
 
 enum {
     RD_MAX_REQUESTS = 1 << 17,
@@ -72,19 +72,9 @@ typedef struct {
     uint64_t ranks, slots, ring_bytes;
     uint64_t beacons, inboxes, inbox_bytes, heaps, heap_bytes; /* offsets and sizes */
     uint64_t shelves, shelf_bytes, shuttle_bytes;              /* sizes may be 0 */
-} rd_layout;
+} rd_segment_layout;
 
 /* ---- Operations */
-
-typedef struct {
-    char *address;
-    size_t bytes;
-} rd_piece;
-
-typedef struct {
-    const rd_piece *piece;
-    size_t offset;
-} rd_cursor;
 
 /* A message that came before its receive. */
 typedef struct rd_message {
@@ -140,6 +130,9 @@ enum rd_op_flag {
     RD_PEEKS = 16,       /* a receive that leaves the message where it is */
     RD_AWAITED = 32,     /* a thread is blocked on it */
     RD_BACKGROUND = 64,  /* the call that starts it returns at once */
+    RD_OPEN = 128,       /* a collective whose messages tell the lengths of its output blocks */
+    RD_GATED = 256,      /* its one step waits for rd_op_release */
+    RD_REPORTS = 512,    /* once it has ended, rd_ended_take gives it */
 };
 
 enum { RD_ANY = -1 };
@@ -152,7 +145,7 @@ typedef struct {
 } rd_experience;
 
 struct rd_op {
-    rd_node node; /* in engine->running */
+    rd_node node; /* in engine->running, or engine->ended */
     rd_op *next;  /* in its context's bucket */
     rd_context *context;
     const rd_program *program; /* NULL for point-to-point */
@@ -165,7 +158,8 @@ struct rd_op {
     uint32_t flags;
     _Atomic int state;
     int32_t unfinished, age;
-    int32_t pins; /* an aborted operation stays RD_RUNNING while others still use its memory */
+    int32_t pins;    /* an aborted operation stays RD_RUNNING while others still use its memory */
+    int32_t unsized; /* while it is open: the messages that have yet to come, plus one */
     bool entered, numbered, failed, uses_shelf;
     rd_fault *fault; /* NULL after a failure only if memory ran out */
 
@@ -287,7 +281,7 @@ struct rd_engine {
     int32_t doubt;      /* that yielding pays */
     rd_beacon *beacon;
     rd_node sends, receives, chores, pulls, labours, callbacks; /* ready tasks; labours are long */
-    rd_node running;
+    rd_node running, ended;
     rd_route *route;
     rd_fault unreported; /* a disagreement that no call has raised */
 
@@ -298,7 +292,7 @@ struct rd_engine {
     _Atomic uint32_t nudge;
 
     int fd;
-    rd_layout layout;
+    rd_segment_layout layout;
     char *segment, *heap, *bounce;
     size_t shelf_used, shelf_backed;
     int32_t shelf_users; /* running operations */
@@ -313,7 +307,7 @@ struct rd_engine {
 /* ---- engine.c: none of these needs the lock */
 
 /* `places` gives each rank's place in the segment, or -1. NULL on failure, with errno set. */
-rd_engine *rd_engine_open(int fd, const rd_layout *layout, int rank, int size,
+rd_engine *rd_engine_open(int fd, const rd_segment_layout *layout, int rank, int size,
                           const int32_t *places, bool crowded, uint64_t cookie);
 void rd_engine_free(rd_engine *engine);
 void rd_engine_add_route(rd_engine *engine, rd_route *route);
@@ -330,6 +324,7 @@ static inline uint64_t rd_heap_offset(const rd_engine *engine, int rank)
 /* ---- bind.c: only rd_op_keep_scratch and rd_op_detach need the lock */
 
 rd_op *rd_op_new(const rd_program *program);
+/* With the kind RD_FENCE it moves nothing. */
 rd_op *rd_op_new_message(enum rd_step_kind kind, int32_t peer, int32_t tag, int32_t blocks);
 /* Call once the caller's blocks, the grain and the context are set. Takes the lock itself. */
 enum rd_status rd_op_bind(rd_op *op);
@@ -344,6 +339,8 @@ void rd_op_reattach(rd_op *op);
 /* Gives a bound operation its place in the order of calls. */
 void rd_op_enter(rd_op *op);
 void rd_op_start(rd_op *op);
+/* Both of these, as a call does them. False if too many operations are running. */
+bool rd_op_launch(rd_op *op);
 /* Undoes rd_op_enter for an operation that isn't running. rd_op_free frees it as well. */
 void rd_op_leave(rd_op *op);
 void rd_op_free(rd_op *op);
@@ -353,9 +350,17 @@ void rd_op_unpin(rd_op *op);
 void rd_task_finish(rd_task *task);
 void rd_run_ready(rd_engine *engine);
 void rd_run_labour(rd_engine *engine);
-/* Takes a reduce that only the owner can do, and hands it back. */
+void rd_op_release(rd_op *op);
+/* Takes work that only the owner can do, and hands it back. That is a reduce, or a receive of an
+ * open operation whose messages have all come. The owner then binds it anew, under the lock. */
 rd_task *rd_callback_take(rd_engine *engine);
 void rd_callback_return(rd_task *task);
+rd_op *rd_ended_take(rd_engine *engine);
+
+static inline bool rd_has_callbacks(const rd_engine *engine)
+{
+    return !rd_list_empty(&engine->callbacks) || !rd_list_empty(&engine->ended);
+}
 
 /* ---- context.c */
 
@@ -374,6 +379,8 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 void rd_match_early(rd_op *op);
 void rd_match_receive(rd_task *task);
 void rd_message_drop(rd_message *message);
+/* The text of the signature of a message that is RD_DESCRIBED. */
+const char *rd_description_of(const rd_message *message);
 /* A signature that this rank has used lately, or NULL. */
 const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash);
 /* For a collective that needs a peer which has made the same call, and left. */
@@ -498,9 +505,12 @@ static inline bool rd_op_running(const rd_op *op)
     return atomic_load_explicit(&op->state, memory_order_acquire) == RD_RUNNING;
 }
 
-/* A few microseconds of polling for a short operation. The caller holds the lock. */
-void rd_hurry(rd_op *op);
-/* RD_PAUSED at the deadline or after a signal. RD_CALLBACK if rd_callback_take has a task. */
+/* A few microseconds of polling for a short operation. The caller holds the lock. With
+ * `for_good` it will not cancel a receive, which may therefore fail for want of a sender. */
+void rd_hurry(rd_op *op, bool for_good);
+/* Unlocks, leaving an operation that was just launched to the background thread. */
+void rd_hand_over(rd_op *op);
+/* RD_PAUSED at the deadline or after a signal. RD_CALLBACK if rd_has_callbacks. */
 enum rd_outcome rd_wait(rd_engine *engine, const rd_goal *goal);
 /* The background thread's work. RD_REACHED once rd_stop_serving was called. */
 enum rd_outcome rd_serve(rd_engine *engine);

@@ -10,7 +10,8 @@
 static rd_message *store(rd_link *link, const rd_packet *packet, const char *payload)
 {
     size_t size = rd_payload_size(packet);
-    rd_message *message = malloc(sizeof *message + size);
+    bool described = packet->signature & RD_DESCRIBED;
+    rd_message *message = malloc(sizeof *message + size + (described ? RD_TEXT : 0));
     if (!message) {
         link->engine->exhausted = true;
         return NULL;
@@ -19,7 +20,16 @@ static rd_message *store(rd_link *link, const rd_packet *packet, const char *pay
     message->link = link;
     memcpy(&message->packet, packet, offsetof(rd_packet, flag));
     rd_copy(message->payload, payload, size);
+    if (described && link->texts) /* a later text may take its slot before the message is read */
+        memcpy(message->payload + size, link->texts[packet->signature % RD_TEXTS].text, RD_TEXT);
+    else if (described)
+        memset(message->payload + size, 0, RD_TEXT);
     return message;
+}
+
+const char *rd_description_of(const rd_message *message)
+{
+    return message->payload + rd_payload_size(&message->packet);
 }
 
 void rd_message_drop(rd_message *message)
@@ -85,9 +95,17 @@ static void break_at(rd_context *context, uint64_t number, rd_fault fault)
     rd_context_break(context, number, &fault, true);
 }
 
+static bool is_same_call(const rd_packet *packet, uint64_t signature, uint64_t extent)
+{
+    if (packet->signature == signature && packet->extent == extent)
+        return true;
+    return packet->signature >> 32 == signature >> 32 &&
+           (rd_takes_any_form(signature) || rd_takes_any_form(packet->signature));
+}
+
 static bool agrees(rd_op *op, const rd_link *link, const rd_packet *packet)
 {
-    if (packet->signature == op->signature->hash && packet->extent == op->extent)
+    if (is_same_call(packet, op->signature->hash, op->extent))
         return true;
     break_at(op->context, op->number, disagreement(link, packet, op->signature->hash, op->extent));
     return false;
@@ -106,7 +124,7 @@ static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet
     if (!task || task->early || task->state > RD_POSTED)
         break_at(op->context, op->number,
                  disagreement(link, packet, op->signature->hash, op->extent));
-    else if (task->length != rd_message_length(packet))
+    else if (task->length != rd_message_length(packet) && !op->unsized)
         break_at(op->context, op->number, wrong_length(link, packet, task));
     else
         return task;
@@ -121,7 +139,7 @@ static void judge_stray(rd_context *context, const rd_link *link, const rd_packe
     bool remembered = context->upcoming - number <= RD_HISTORY;
     uint64_t signature = remembered ? context->history[number % RD_HISTORY].signature : 0;
     uint64_t extent = remembered ? context->history[number % RD_HISTORY].extent : 0;
-    bool differs = remembered && (signature != packet->signature || extent != packet->extent);
+    bool differs = remembered && !is_same_call(packet, signature, extent);
     if (packet->kind != RD_PROBE || differs)
         break_at(context, number, disagreement(link, packet, signature, extent));
 }
@@ -136,6 +154,17 @@ static bool hold_early(rd_context *context, rd_link *link, const rd_packet *pack
         *bucket = message;
     }
     return message;
+}
+
+/* An open operation's receive has its message, and waits for its memory. The last one asks. */
+static void await_memory(rd_task *task)
+{
+    rd_expect(task, false);
+    task->state = RD_BLOCKED;
+    if (--task->op->unsized == 1) {
+        task->state = RD_READY;
+        rd_list_append(&task->link->engine->callbacks, &task->node);
+    }
 }
 
 /* These two return whether they stored the message. */
@@ -159,11 +188,15 @@ static bool collective_arrival(rd_context *context, rd_link *link, const rd_pack
     if (!is_for_this_run(op, packet))
         return hold_early(context, link, packet, payload);
     rd_task *task = receiver(op, link, packet);
-    if (task && task->state != RD_POSTED)
-        return (task->early = store(link, packet, payload));
-    if (task)
+    if (!task)
+        return false;
+    if (task->state == RD_POSTED && !op->unsized) {
         rd_accept(task, packet, payload);
-    return false;
+        return false;
+    }
+    if ((task->early = store(link, packet, payload)) && task->state == RD_POSTED)
+        await_memory(task);
+    return task->early;
 }
 
 /* Breaking the context drops early messages, so the walk ends there. */
@@ -214,7 +247,7 @@ static bool fits(const rd_op *op, const rd_packet *packet, rd_fault *fault)
 static bool allocate_for(rd_op *op, size_t length, rd_fault *fault)
 {
     op->allocated = aligned_alloc(64, rd_lines(length + 1));
-    op->pieces[0] = (rd_piece){op->allocated, length};
+    op->pieces[0] = rd_contiguous(op->allocated, length);
     if (!op->allocated)
         *fault = rd_fault_of(RD_EXHAUSTED, op->context->engine->rank);
     return op->allocated;
@@ -276,6 +309,10 @@ void rd_match_receive(rd_task *task)
     rd_context *context = task->op->context;
     rd_list_remove(&task->node);
     rd_message *early = task->early;
+    if (early && task->op->unsized) {
+        await_memory(task);
+        return;
+    }
     if (early) {
         task->early = NULL;
         rd_accept(task, &early->packet, early->payload);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cursor.h"
+#include "apply.h"
 
 enum {
     CHORE = 64 << 10,  /* local work up to this is done at once */
@@ -15,6 +15,8 @@ static void make_ready(rd_task *task)
     rd_engine *engine = task->op->context->engine;
     int kind = task->step->kind;
     bool foreign = kind == RD_REDUCE && !task->op->reducer.loop && task->length;
+    if (task->op->unsized && kind > RD_RECV)
+        return; /* it may need the output, which has no memory yet */
     task->state = RD_READY;
     rd_list_append(kind == RD_SEND         ? &engine->sends
                    : kind == RD_RECV       ? &engine->receives
@@ -30,7 +32,7 @@ static void reset(rd_op *op, rd_task *task)
     rd_list_init(&task->node);
     task->state = RD_BLOCKED;
     task->expecting = task->probed = false;
-    task->waits = step->waits;
+    task->waits = step->waits + !!(op->flags & RD_GATED);
     task->done = task->place = 0;
     task->early = NULL;
     task->fused = NULL;
@@ -104,8 +106,9 @@ void rd_op_start(rd_op *op)
     op->age = 0;
     op->flags &= ~(uint32_t)RD_AWAITED;
     op->unfinished = op->task_count;
+    op->unsized = op->flags & RD_OPEN ? op->program->receive_count + 1 : 0;
     atomic_store_explicit(&op->state, RD_RUNNING, memory_order_relaxed); /* only we know of it */
-    rd_list_append(&engine->running, &op->node);
+    rd_list_move(&engine->running, &op->node);
     count_running(op, 1);
     if (!op->program && op->message.kind == RD_RECV)
         reset_receive(op);
@@ -128,6 +131,18 @@ void rd_op_start(rd_op *op)
         rd_check_peers(op);
 }
 
+bool rd_op_launch(rd_op *op)
+{
+    rd_engine *engine = op->context->engine;
+    if (engine->running_count >= RD_MAX_REQUESTS)
+        return false;
+    if (!op->entered)
+        rd_op_enter(op);
+    rd_attend(engine);
+    rd_op_start(op);
+    return true;
+}
+
 void rd_op_settle(rd_op *op)
 {
     if (op->pins)
@@ -137,6 +152,8 @@ void rd_op_settle(rd_op *op)
     op->context->engine->shelf_users -= op->uses_shelf;
     op->uses_shelf = op->has_chosen = false;
     rd_list_remove(&op->node);
+    if (op->flags & RD_REPORTS)
+        rd_list_append(&op->context->engine->ended, &op->node);
     if (!(op->flags & RD_PERSISTENT))
         forget_number(op);
     count_running(op, -1);
@@ -153,6 +170,7 @@ void rd_op_unpin(rd_op *op)
 void rd_op_leave(rd_op *op)
 {
     forget_number(op);
+    rd_list_remove(&op->node);
     rd_op_keep_scratch(op);
     rd_context_release(op->context);
     op->entered = false;
@@ -254,13 +272,43 @@ rd_task *rd_callback_take(rd_engine *engine)
     return task;
 }
 
+static void resume(rd_op *op)
+{
+    op->unsized = 0;
+    for (rd_task *task = op->tasks; task < op->tasks + op->task_count; task++)
+        if (task->state == RD_CALLING || (task->state == RD_BLOCKED && !task->waits))
+            make_ready(task);
+}
+
 void rd_callback_return(rd_task *task)
 {
     rd_op *op = task->op;
     bool failed = op->failed;
     rd_op_unpin(op);
-    if (!failed) {
+    if (failed)
+        return;
+    if (op->unsized)
+        resume(op);
+    else
         rd_task_finish(task);
-        rd_run_ready(op->context->engine);
-    }
+    rd_run_ready(op->context->engine);
+}
+
+void rd_op_release(rd_op *op)
+{
+    if (!op->tasks->waits || op->tasks->state != RD_BLOCKED)
+        return;
+    op->tasks->waits = 0;
+    op->context->engine->activity++;
+    make_ready(op->tasks);
+    rd_run_ready(op->context->engine);
+}
+
+rd_op *rd_ended_take(rd_engine *engine)
+{
+    if (rd_list_empty(&engine->ended))
+        return NULL;
+    rd_op *op = RD_OWNER(engine->ended.next, rd_op, node);
+    rd_list_remove(&op->node);
+    return op;
 }

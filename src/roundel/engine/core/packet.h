@@ -7,6 +7,7 @@
 #define RD_PACKET_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -60,7 +61,16 @@ typedef struct {
     char text[RD_TEXT];
 } rd_signature;
 
-/* comm/faults.py words these, and adds codes after RD_GAVE_UP. */
+/* A hash with this bit has the call in its upper half, and the array's form in its lower. A
+ * receiver that leaves the lower half zero takes any form, and reads it from the text. */
+#define RD_DESCRIBED (UINT64_C(1) << 63)
+
+static inline bool rd_takes_any_form(uint64_t hash)
+{
+    return hash & RD_DESCRIBED && !(uint32_t)hash;
+}
+
+/* runtime/faults.py words these, and adds codes after RD_GAVE_UP. */
 enum rd_fault_code {
     RD_DIFFERENT_CALLS = 1,
     RD_DIFFERENT_LENGTHS,

@@ -3,7 +3,7 @@
  */
 #include <sched.h>
 
-#include "cursor.h"
+#include "engine.h"
 
 enum {
     SLICE = 1 << 20,
@@ -73,7 +73,7 @@ static bool read_slice(rd_task *task)
     }
     uint64_t place = task->place + task->done;
     rd_task *user = task->fused ? task->fused : task;
-    if (user->step->kind == RD_REDUCE) {
+    if (user->step->kind == RD_REDUCE || !rd_cursor_run(&user->cursors[RD_TARGET], count)) {
         count = rd_min(count, RD_BOUNCE);
         link->can_pull = rd_read_process(&link->process, link->engine->bounce, place, count);
         if (link->can_pull)

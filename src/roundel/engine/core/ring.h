@@ -9,7 +9,7 @@
 #include <stdbool.h>
 
 #include "packet.h"
-#include "system.h"
+#include "../os/system.h"
 
 /* What the reader has consumed. It lies in the writer's part of the segment. */
 typedef struct {

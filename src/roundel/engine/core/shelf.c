@@ -2,7 +2,7 @@
  *
  * Each rank has a shelf in the segment. It fills from the front, and is empty again once no running
  * operation has anything on it. A message that finds no room travels as any other. */
-#include "cursor.h"
+#include "engine.h"
 
 enum {
     FEWEST_READERS = 3,
@@ -40,7 +40,7 @@ static rd_task *next_twin(const rd_task *task, const char *source)
 /* The offset in the segment of room for `bytes`, or 0. */
 static uint64_t make_room(rd_engine *engine, size_t bytes)
 {
-    const rd_layout *layout = &engine->layout;
+    const rd_segment_layout *layout = &engine->layout;
     uint64_t shelf = layout->shelves + layout->shelf_bytes * engine->links[engine->rank].place;
     size_t start = engine->shelf_users ? engine->shelf_used : 0, end = start + rd_lines(bytes);
     if (end > layout->shelf_bytes)

@@ -1,5 +1,5 @@
 /* Move a long message in DATA packets, once its receiver has asked for them. */
-#include "cursor.h"
+#include "engine.h"
 
 /* Packets are of equal size, so that a shuttle leaves as full as it came. */
 static size_t next_size(const rd_task *task)

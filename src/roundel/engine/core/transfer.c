@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cursor.h"
+#include "apply.h"
 
 enum {
     HELD_MESSAGE = 128,      /* what holding a message costs its receiver, beside the payload */
@@ -134,14 +134,13 @@ static void handle_ask(rd_link *link, const rd_packet *packet)
         link->engine->route->send_direct(link->engine->route, link, task, packet->place);
         return;
     }
-    if (!task || packet->length > task->length)
+    if (!task || packet->length > task->length || packet->length < task->done)
         return; /* it was aborted, and the peer hears of that */
     if (packet->kind == RD_DONE) {
         rd_task_finish(task);
     } else {
-        rd_cursor *cursor = &task->cursors[RD_LEFT];
-        for (size_t run; task->done < packet->length; task->done += run)
-            rd_cursor_take(cursor, run = rd_cursor_run(cursor, packet->length - task->done));
+        rd_cursor_skip(&task->cursors[RD_LEFT], packet->length - task->done);
+        task->done = packet->length;
         queue(task, RD_STREAMING, &link->streaming);
     }
 }

@@ -41,7 +41,7 @@ void rd_ring_bell(rd_beacon *beacon)
 
 static bool has_duties(rd_engine *engine)
 {
-    return engine->background_count || rd_has_backlog(engine);
+    return engine->background_count || !rd_list_empty(&engine->ended) || rd_has_backlog(engine);
 }
 
 /* Whatever happened may be what another of our threads sleeps for. Such a thread counted itself
@@ -66,9 +66,24 @@ void rd_nudge(rd_engine *engine)
     rd_wake(&engine->nudge);
 }
 
-void rd_hurry(rd_op *op)
+void rd_hand_over(rd_op *op)
 {
     rd_engine *engine = op->context->engine;
+    engine->handed++;
+    bool nudge = op->bytes >= SHORT_OPERATION && !engine->parked;
+    rd_unlock(engine);
+    if (nudge)
+        rd_nudge(engine);
+}
+
+void rd_hurry(rd_op *op, bool for_good)
+{
+    rd_engine *engine = op->context->engine;
+    if (for_good && !op->program) {
+        op->flags |= RD_AWAITED;
+        if (op->context->leavers || engine->departed)
+            rd_check_peers(op);
+    }
     engine->visits++;
     if (op->bytes > SHORT_OPERATION)
         return;
@@ -189,7 +204,7 @@ static enum rd_outcome drive(rd_engine *engine, const rd_goal *goal)
         engine->serving = false;
         if (reached(engine, goal))
             return RD_REACHED;
-        if (!rd_list_empty(&engine->callbacks))
+        if (rd_has_callbacks(engine))
             return RD_CALLBACK;
         rd_watch(engine, now = rd_now(), goal && !goal->count);
         if (reached(engine, goal))

@@ -9,7 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../core/cursor.h"
 #include "route.h"
 
 enum {

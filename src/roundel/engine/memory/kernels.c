@@ -1,7 +1,7 @@
 /* Copies and 16-bit float arithmetic: portable, and with AVX2 where the processor has it. */
 #include "kernels.h"
 
-#include "system.h"
+#include "../os/system.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
