@@ -11,7 +11,7 @@ from scoreboard import Comparison, comparisons, format_ratio, lines, of_row, sec
 
 from roundel.cli import bench_plot as plot
 from roundel.measure.cell import Record
-from roundel.measure.sizes import format_seconds
+from roundel.measure.units import format_seconds
 
 DETAILS = {
     "grid": "The grid",

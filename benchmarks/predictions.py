@@ -15,13 +15,14 @@ from pathlib import Path
 
 import roundel
 from roundel.cli.options import describe_machine
+from roundel.cli.quantities import parse_rank_counts, parse_sizes
+from roundel.host.identity import describe as hardware
 from roundel.measure.arrays import Arrays
 from roundel.measure.cell import Cell
 from roundel.measure.contenders import with_roundel
-from roundel.measure.report import machine as hardware
-from roundel.measure.sizes import format_seconds, format_size, parse_rank_counts, parse_sizes
 from roundel.measure.timing import race
 from roundel.measure.tuner import distinct
+from roundel.measure.units import format_seconds, format_size
 from roundel.selection import tuning
 
 COLLECTIVES = ("alltoall", "allgather", "reduce_scatter", "allreduce", "bcast", "reduce")

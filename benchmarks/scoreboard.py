@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from plan import COPIED, KIB, MIB
 
-from roundel.measure.cell import Record, exact_size
-from roundel.measure.sizes import format_size
+from roundel.measure.cell import Record
+from roundel.measure.units import exact_size, format_size
 
 GRID_TARGETS = {8: 3, KIB: 3, 32 * KIB: 1.5, MIB: 1.15, 16 * MIB: 1.0}
 CONSTANT_MEMORY = 8 * MIB

@@ -18,9 +18,10 @@ import torch.distributed as dist
 
 import roundel
 import roundel.torch
-from roundel.measure.report import machine
-from roundel.measure.sizes import format_seconds, format_size, parse_sizes
+from roundel.cli.quantities import parse_sizes
+from roundel.host.identity import describe as hardware
 from roundel.measure.timing import slowest, turns
+from roundel.measure.units import format_seconds, format_size
 
 BATCH_SECONDS = 0.02
 COLLECTIVES = ("all_reduce", "all_gather_single", "reduce_scatter_single", "all_to_all_single")
@@ -86,7 +87,7 @@ def main():
     dist.init_process_group("roundel")
     comm, groups = roundel.world(), {n: dist.new_group(backend=n) for n in ("roundel", "gloo")}
     say = print if comm.rank == 0 else lambda _: None
-    say(f"{machine()}. PyTorch {torch.__version__}, {comm.size} ranks, float32.\n")
+    say(f"{hardware()}. PyTorch {torch.__version__}, {comm.size} ranks, float32.\n")
     say("| Call | Block | Roundel | Gloo | Speed-up |\n|---|---:|---:|---:|---:|")
     for name in COLLECTIVES:
         for nbytes in args.sizes:

@@ -17,7 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from roundel.measure.sizes import format_seconds, format_size
+from roundel.measure.units import format_seconds, format_size
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 from on_two_hosts import Hosts, prepare_or_exit, two_hosts

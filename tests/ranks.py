@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from pickle import loads
 
-from roundel.launch.failures import Failure, first_cause
+from roundel.launch.start.outcome import Failure, first_cause
 from roundel.launch.start.pickling import dump_code
 
 TESTS = Path(__file__).resolve().parent

@@ -7,9 +7,8 @@ import sys
 from multiprocessing.connection import Client
 
 import roundel
-from roundel.launch import failures
 from roundel.launch.join import world as membership
-from roundel.launch.start import pickling
+from roundel.launch.start import outcome, pickling
 
 
 def serve(line, world):
@@ -24,7 +23,7 @@ def serve(line, world):
             signal.alarm(int(timeout) + 30)  # ends a stuck rank even if pytest has been killed
             result = pickling.dump(fn(comm, *args))
         except BaseException as error:
-            failure = failures.from_exception(world.rank, error)
+            failure = outcome.from_exception(world.rank, error)
             line.send(failure._replace(exception=pickling.dump_exception(error)))
             retire(line, failure.reason)
         line.send(result)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from importlib import import_module
 
+from . import display
 from .errors import DeadlockError, MismatchError, RankFailedError, RoundelError, VerificationError
+from .version import __version__ as __version__
 
 TYPE_CHECKING = False  # a launcher starts its ranks before it needs `typing`
 if TYPE_CHECKING:
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from .runtime.group import ROOT
     from .runtime.operators import Op
     from .runtime.requests import PersistentRequest, Request, wait_all, wait_any
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ROOT",
@@ -58,6 +58,15 @@ _HOMES = {
     "launch.start.run": ("run",),
     "launch.join.world": ("from_mpi", "world"),
 }
+
+
+def _draw(algorithm: Algorithm) -> str:
+    from .analysis.views.draw import notebook_svg
+
+    return notebook_svg(algorithm)
+
+
+display.algorithm_svg = _draw
 
 if not TYPE_CHECKING:
 

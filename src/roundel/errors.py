@@ -38,3 +38,12 @@ class VerificationError(RoundelError):
     """An algorithm's schedules are wrong."""
 
     __module__ = "roundel"
+
+
+def summary(error: BaseException) -> str:
+    """Any exception in a few words, as in "ValueError: no"."""
+    try:
+        message = str(error).encode(errors="backslashreplace").decode()
+    except Exception:
+        message = "<its str() failed>"
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

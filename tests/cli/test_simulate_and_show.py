@@ -8,7 +8,7 @@ import pytest
 
 from roundel import Machine, catalog, simulate
 from roundel.cli import main
-from roundel.measure.sizes import format_seconds
+from roundel.measure.units import format_seconds
 from roundel.selection.tuning import Tuning
 
 PLAIN = "--latency 1us --bandwidth 1GB/s"

@@ -7,7 +7,6 @@ import pytest
 from scenarios import run
 
 from roundel.engine import _native
-from roundel.runtime.settings import cache_share
 
 KIB, MIB = 2**10, 2**20
 
@@ -106,16 +105,3 @@ def test_requests_that_overfill_the_shelf_keep_their_own_bytes(ranks):
             assert np.all(rows == 10 * call + np.arange(comm.size)[:, None])
 
     ranks(4, main)
-
-
-@pytest.mark.parametrize(
-    ("cores", "crowding", "mebibytes"), [("3", 1, 10), ("3", 4, 2.5), ("ff,00ff", 1 / 64, 20)]
-)
-def test_a_ranks_share_of_the_cache(tmp_path, cores, crowding, mebibytes):
-    (tmp_path / "size").write_text("32768K\n")
-    (tmp_path / "shared_cpu_map").write_text(f"{cores}\n")
-    assert cache_share(crowding, str(tmp_path)) == mebibytes * MIB
-
-
-def test_a_machine_that_hides_its_cache_is_taken_for_a_usual_one(tmp_path):
-    assert cache_share(1, str(tmp_path)) == 2.5 * MIB

@@ -9,6 +9,7 @@ import pytest
 from jobs import finish, read_until
 
 import roundel
+from roundel.host.syscalls import memfd_create
 from roundel.launch.join.handover import Host, Taker, UnreachableError
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
@@ -17,7 +18,7 @@ OTHER_USER = 54321
 
 @pytest.fixture
 def memory():
-    fd = os.memfd_create("test")
+    fd = memfd_create("test")
     os.write(fd, b"shared")
     yield fd
     os.close(fd)

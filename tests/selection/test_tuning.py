@@ -73,7 +73,7 @@ def test_the_variable_names_another_file_or_none(path, monkeypatch):
         tuning.read_text()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_any_editor_gives_the_same_text(path, encoding, end):
     edited = TEXT.replace("\n", end).replace("  ", "\t").replace('"ring"', '" Ring"')
@@ -129,5 +129,6 @@ def test_saving_replaces_the_file_whole_and_keeps_a_link(path):
 
 def test_a_launcher_reads_it_without_numpy(path):
     path.write_text(TEXT)
-    code = "import sys, roundel.selection.tuning as t; assert t.read_text() and 'numpy' not in sys.modules"
+    code = "import sys, roundel.selection.tuning as t\n"
+    code += "assert t.read_text() and 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

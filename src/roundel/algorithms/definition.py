@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
-from typing import Any, SupportsIndex
 
+from .. import display
 from ..schedule import Builder, Schedule, Setting, optimise
 from .collectives import COLLECTIVES, Collective, named
 
@@ -60,16 +59,7 @@ class Algorithm:
         return f"<Algorithm {self.name} for {self.collective}{between}>"
 
     def _repr_svg_(self) -> str:
-        # Found by name when a notebook asks, because `analysis` is built on this package.
-        return str(import_module("roundel.analysis.views.draw").notebook_svg(self))
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        from .registry import find, is_builtin
-
-        # A built-in algorithm travels by name, so that it is still one on the rank it is sent to.
-        if is_builtin(self):
-            return find, (self.collective, self.name, self.inter)
-        return super().__reduce_ex__(protocol)
+        return display.algorithm_svg(self)
 
 
 def algorithm(

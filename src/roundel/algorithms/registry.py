@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 from ..schedule import Builder, Setting
 from .collectives import named
@@ -68,3 +70,13 @@ def builtin(
         return _CATALOG[collectives[0], inter][name]
 
     return enter
+
+
+def _pickled(algorithm: Algorithm) -> str | tuple[Any, ...]:
+    """A built-in algorithm travels by name, so that it is still one on the rank it is sent to."""
+    if is_builtin(algorithm):
+        return find, (algorithm.collective, algorithm.name, algorithm.inter)
+    return algorithm.__reduce_ex__(2)
+
+
+copyreg.pickle(Algorithm, _pickled)

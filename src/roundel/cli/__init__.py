@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
 from ..errors import RoundelError
+from ..version import __version__
 
 COMMANDS = {
     "run": "start a script or a module on several ranks",

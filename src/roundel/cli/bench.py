@@ -12,17 +12,18 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..algorithms.loading import load_algorithm
+from ..host import identity
 from ..launch.join import environment
 from ..launch.join.world import current_seat, world
 from ..measure import report
 from ..measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, DTYPES, MODES, Cell, Record, caption
 from ..measure.contenders import SPELLINGS
-from ..measure.loading import load_algorithm
 from ..measure.ranks import measure, measure_on_new_ranks
-from ..measure.sizes import parse_rank_count, parse_seconds, parse_sizes
 from ..schedule import Setting
 from . import bench_plot as plot
 from .outputs import check_plottable, unwritable
+from .quantities import parse_rank_count, parse_seconds, parse_sizes
 
 _METHOD = """Under mpiexec it uses those ranks, and alternates with mpi4py in the same processes:
 `mpiexec -n 2 roundel bench`. A time is the median over short batches of the slowest rank's time
@@ -87,7 +88,7 @@ def main(args: Namespace) -> None:
         results = report.header() | {"ranks": ranks, "mpi": mpi_title, "cells": records}
         args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.plot:
-        title = f"{caption(cells[0], ranks, mpi_title)}\n{report.machine()}"
+        title = f"{caption(cells[0], ranks, mpi_title)}\n{identity.describe()}"
         plot.save(args.plot, title, _panels(records))
 
 

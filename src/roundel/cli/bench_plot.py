@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..measure.sizes import format_size
+from ..measure.units import format_size
 
 Curves = Mapping[str, Mapping[int, float]]
 """Seconds by block size, for each label of a panel."""

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
-from ..measure.cell import Cell, Record, caption, exact_size, seconds_of, title_of
-from ..measure.sizes import format_seconds
+from ..measure.cell import Cell, Record, caption, seconds_of, title_of
+from ..measure.units import exact_size, format_seconds
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import __version__
 from ..engine import native, segment
+from ..host import cpu
 from ..launch.join import environment
 from ..launch.start.run import run
-from ..runtime import messages, settings
+from ..runtime import messages
 from ..selection import tuning
+from ..version import __version__
 
 if TYPE_CHECKING:
     from ..comm.communicator import Communicator
@@ -31,7 +32,7 @@ def main(args: argparse.Namespace) -> None:
         "Python": f"{platform.python_version()}, NumPy {np.__version__}",
         "Optional packages": ", ".join(map(_package, ["mpi4py", "torch", "ml_dtypes"])),
         "Machine": f"Linux {platform.release()} on {platform.machine()}",
-        "Usable cores": str(settings.usable_cores()),
+        "Usable cores": str(cpu.usable_cores()),
         "Kernels": native.KERNELS,
         "Tuning": _tuning(),
         "Limits": f"{segment.MAX_RANKS:,} ranks on a machine, "

@@ -12,8 +12,8 @@ from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..algorithms.cost import total
 from ..algorithms.registry import cost_of
-from ..measure.sizes import parse_rank_count
 from ..schedule import Setting
+from .quantities import parse_rank_count
 
 RANKS = 16
 RANKS_PER_HOST = 4

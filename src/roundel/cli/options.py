@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..analysis.simulator.machine import Machine, given
-from ..measure.sizes import format_seconds, parse_rank_count, parse_rate, parse_seconds
+from ..measure.units import format_seconds
+from .quantities import parse_rank_count, parse_rate, parse_seconds
 
 _FIGURES: dict[str, tuple[Callable[[str], float], str]] = {
     "latency": (parse_seconds, "a message's delay, such as 2us"),

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..analysis.simulator.predict import Prediction
-from ..measure.sizes import format_seconds, format_size
+from ..measure.units import format_seconds, format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from ..launch import failures, linux
-from ..launch.start import spawn, wire
+from ..host import processes
+from ..launch.start import outcome, spawn, wire
 from ..launch.start.launcher import Launcher, Terminated
 from ..launch.start.output import Lines
 from ..launch.start.signals import PATIENCE
@@ -37,7 +37,7 @@ def _seconds(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        from ..measure.sizes import parse_seconds  # only now, since most jobs can start without it
+        from .quantities import parse_seconds  # only now, since most jobs can start without it
 
         return parse_seconds(text)
 
@@ -60,11 +60,11 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
     )
     shown: set[int] = set()
 
-    def show(failure: failures.Failure) -> None:
+    def show(failure: outcome.Failure) -> None:
         shown.add(failure.rank)
         stderr.add(None, _describe(failure).encode(errors="backslashreplace"))
 
-    def show_at_once(failure: failures.Failure) -> None:
+    def show_at_once(failure: outcome.Failure) -> None:
         if plan.keep_going:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
@@ -76,7 +76,7 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
             launcher.run()
         if not launcher.failures:
             return 0
-        cause = failures.first_cause(launcher.failures, plan.ranks)
+        cause = outcome.first_cause(launcher.failures, plan.ranks)
         if cause.rank not in shown:
             show(cause)
         return cause.status
@@ -98,16 +98,20 @@ def _plan(args: argparse.Namespace) -> wire.Plan:
     if not is_module and not os.path.exists(argv[0]):
         hint = ". Name the script alone, without python" if argv[0].startswith("python") else ""
         raise ValueError(f"there is no file {argv[0]!r}{hint}")
-    program = wire.Program(argv, is_module, args.mpi4py)
+    program = wire.Program(argv, is_module)
+    if args.mpi4py:
+        from ..compat.mpi4py import shim  # only now, since most jobs can start without it
+
+        program = program._replace(install_mpi4py=shim.install)
     return wire.Plan(program, args.ranks, args.timeout, args.keep_going)
 
 
 def _supervisor(plan: wire.Plan) -> AbstractContextManager[spawn.Spawned]:
-    fds = linux.inherited_descriptors()
+    fds = processes.inherited_descriptors()
     return spawn.supervisor(plan.ranks, for_call=False, title=plan.work.argv[:1], pass_fds=fds)
 
 
-def _describe(failure: failures.Failure) -> str:
+def _describe(failure: outcome.Failure) -> str:
     headline = failure.reason.partition("\n")[0] if failure.traceback else failure.reason
     return f"{failure.traceback}roundel run: rank {failure.rank} {headline}\n"
 

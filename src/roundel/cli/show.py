@@ -5,14 +5,14 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..algorithms.loading import load_algorithm
 from ..analysis.simulator.predict import place
 from ..analysis.views import draw
 from ..analysis.views.flow import follow
 from ..analysis.views.listing import by_round, heading
-from ..measure.loading import load_algorithm
-from ..measure.sizes import parse_rank_count, parse_size
 from .options import add_machine_options, machine_from
 from .outputs import check_writable
+from .quantities import parse_rank_count, parse_size
 
 
 def configure(parser: ArgumentParser) -> None:

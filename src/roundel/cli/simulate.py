@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..algorithms import Algorithm, catalog
+from ..algorithms.loading import load_algorithm
 from ..analysis.simulator.machine import Machine
 from ..analysis.simulator.predict import TooLargeError, place, sweep
 from ..analysis.views.goal import goal
-from ..measure.loading import load_algorithm
-from ..measure.sizes import parse_rank_counts, parse_sizes
 from ..schedule import Setting
 from ..selection import tuning
 from .options import add_machine_options, describe_machine, machine_from, progress_bar
 from .outputs import check_plottable, check_writable
+from .quantities import parse_rank_counts, parse_sizes
 from .ranking import Ranking, plot, print_table
 from .workers import spread
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..host import syscalls
 from ..runtime.trace import Event, read
 from .outputs import check_writable
 
@@ -23,7 +24,8 @@ _MOST_LINES = 8
 def traced(path: str, ranks: int) -> Iterator[int]:
     """Gives the descriptor for the ranks to record to, and writes the trace however they end."""
     check_writable(Path(path))
-    with open(os.memfd_create("roundel-trace", 0), "rb") as recording:
+    with open(syscalls.memfd_create("roundel-trace"), "rb") as recording:
+        os.set_inheritable(recording.fileno(), True)
         fcntl.fcntl(recording, fcntl.F_SETFL, os.O_APPEND)
         try:
             yield recording.fileno()

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..analysis.simulator.fit import networked
+from ..host import cpu
 from ..launch.join.world import world
 from ..launch.start.run import run
-from ..measure.sizes import format_size, parse_rank_count, parse_seconds, parse_size
 from ..measure.tuner import SIZES, measure
+from ..measure.units import format_size
 from ..selection import tuning
 from .options import describe_machine
+from .quantities import parse_rank_count, parse_seconds, parse_size
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,7 +44,7 @@ def main(args: Namespace) -> None:
         print(f"Machine: {describe_machine(measured.machine)}")
         tuning.save(merged(_earlier(path), measured), path)
         print(f"Saved in {path}")
-        if load > (os.cpu_count() or 1) / 2:
+        if load > cpu.all_cores() / 2:
             print(f"The machine was busy (load {load:.1f}). Tune again when it is idle.")
 
 

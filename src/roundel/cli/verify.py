@@ -8,12 +8,12 @@ from functools import partial
 
 from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
+from ..algorithms.loading import algorithms_named
 from ..analysis.proof.settings import settings
 from ..analysis.proof.verify import title, verify
 from ..errors import VerificationError
-from ..measure.loading import algorithms_named
-from ..measure.sizes import parse_rank_counts
 from .options import progress_bar
+from .quantities import parse_rank_counts
 from .workers import finished
 
 Job = tuple[int, int]

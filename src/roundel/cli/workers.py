@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
 from ..errors import RoundelError
-from ..launch import linux
+from ..host import cpu, processes
 
 Task = TypeVar("Task")
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def finished(function: Callable[[Task], T], tasks: Iterable[Task]) -> Iterator[t
             with _death_as_error():
                 line.send(task)
             busy[line] = task
-            if len(busy) >= _cores():
+            if len(busy) >= len(cpu.affinity()):
                 yield collect()
         while busy:
             yield collect()
@@ -55,10 +55,10 @@ def finished(function: Callable[[Task], T], tasks: Iterable[Task]) -> Iterator[t
 
 def spread(function: Callable[[int], T], ranks: range) -> Iterator[T]:
     """As `map`, on every core."""
-    if len(ranks) < _FEWEST_RANKS or _cores() == 1:
+    if len(ranks) < _FEWEST_RANKS or len(cpu.affinity()) == 1:
         yield from map(function, ranks)
         return
-    length = 1 + len(ranks) // _TASKS_PER_WORKER // _cores()
+    length = 1 + len(ranks) // _TASKS_PER_WORKER // len(cpu.affinity())
     early: dict[int, list[T]] = {}
     due = 0
     for start, results in finished(
@@ -68,10 +68,6 @@ def spread(function: Callable[[int], T], ranks: range) -> Iterator[T]:
         while due in early:
             yield from early.pop(due)
             due += length
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def _start(function: Callable[[Task], object], cleanup: ExitStack) -> Connection:
@@ -91,7 +87,7 @@ def _start(function: Callable[[Task], object], cleanup: ExitStack) -> Connection
 
 
 def _serve(function: Callable[[Task], object], line: Connection) -> None:
-    linux.signal_at_parent_death(signal.SIGKILL)
+    processes.signal_at_parent_death(signal.SIGKILL)
     gc.set_threshold(1_000_000)  # schedules and proofs are many objects and no cycles
     while True:
         task = line.recv()

@@ -19,6 +19,8 @@ import zlib
 from enum import IntEnum
 from typing import NamedTuple
 
+from ..host import memory, syscalls
+
 MAX_RANKS = 1024
 _MAGIC = b"roundel2"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
@@ -107,16 +109,16 @@ def create(ranks: int, settings: bytes) -> int:
     """Make a segment, and return its descriptor."""
     if not 1 <= ranks <= MAX_RANKS:
         raise ValueError(f"one machine runs 1 to {MAX_RANKS} ranks, not {ranks}")
-    fd = os.memfd_create("roundel", os.MFD_CLOEXEC)
+    fd = syscalls.memfd_create("roundel")
     try:
         os.fchmod(fd, 0o600)
-        layout = lay_out(ranks, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        layout = lay_out(ranks, memory.physical_bytes())
         try:
             os.ftruncate(fd, layout.heaps + ranks * layout.heap_bytes)
         except OSError:  # a limit on file sizes; `comm.empty` then gives private arrays
             layout = lay_out(ranks, 0)
             os.ftruncate(fd, layout.heaps)
-        if _overcommit_is_off():  # a page that is refused later would raise SIGBUS
+        if memory.overcommit_is_off():  # a page that is refused later would raise SIGBUS
             os.posix_fallocate(fd, 0, layout.boards)
         os.pwrite(fd, _HEADER.pack(_MAGIC, *layout, len(settings)) + settings, 0)
     except BaseException:
@@ -182,11 +184,3 @@ def report_death(fd: int, rank: int, reason: str) -> None:
 
 def _round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
-
-
-def _overcommit_is_off() -> bool:
-    try:
-        with open("/proc/sys/vm/overcommit_memory", "rb") as file:
-            return file.read(1) == b"2"
-    except OSError:
-        return False

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .sizes import format_size, parse_size
-
 DEFAULT_COLLECTIVES = ("alltoall", "alltoallv", "allgather", "reduce_scatter", "allreduce")
 DEFAULT_SIZES = (8, 2**10, 2**15, 2**20, 2**24)
 DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
@@ -99,12 +97,6 @@ def seconds_of(measured: Record, contender: str) -> float | None:
     """The median time of a call, or None if that contender did not take part."""
     times = measured["times"].get(contender)
     return float(times["seconds"]) if times else None
-
-
-def exact_size(nbytes: int) -> str:
-    """A size that is not rounded, since 64 KiB and a few bytes more may be far apart in time."""
-    text = format_size(nbytes)
-    return text if parse_size(text) == nbytes else f"{nbytes:,} B"
 
 
 def title_of(measured: Record) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..algorithms.loading import load_algorithm
 from ..errors import RoundelError
 from .arrays import Arrays
 from .cell import Cell, Timing
 from .contenders import Contender, with_mpi4py, with_roundel
-from .loading import load_algorithm
-from .sizes import format_size
+from .units import format_size
 
 BATCH_SECONDS = 0.005
 """Short, because a machine's speed drifts, and the contenders should meet the same drift."""

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..engine.native import Engine
+from ..host import memory
 from .arrays import Array, check_dtype
 
 _WORTH_SHARING = 8 * 1024
@@ -45,7 +46,8 @@ class Heap:
 
     def _allocate(self, nbytes: int) -> Array | None:
         size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        if size > 64 * 1024 * 1024 and size > _available_memory():
+        # Shared pages are taken at once, and the kernel would kill for them sooner than refuse.
+        if size > 64 * 1024 * 1024 and size > memory.available_bytes():
             raise MemoryError(f"this machine has no {nbytes:,} bytes free for a shared array")
         with self._lock:
             while self._returned:
@@ -73,13 +75,3 @@ class Heap:
             index -= 1
             start = self._free.pop(index)[0]
         self._free.insert(index, (start, stop))
-
-
-def _available_memory() -> float:
-    """Shared pages are taken at once, and the kernel would kill for them sooner than refuse."""
-    try:
-        with open("/proc/meminfo") as file:
-            fields = dict(line.split(":") for line in file)
-        return sum(1024 * int(fields[name].split()[0]) for name in ("MemAvailable", "SwapFree"))
-    except (OSError, KeyError):
-        return math.inf

@@ -6,7 +6,6 @@ they all choose alike even if the file changes meanwhile.
 
 from __future__ import annotations
 
-import codecs
 import json
 import os
 import re
@@ -102,7 +101,10 @@ def load(path: Path) -> Tuning:
     """Read a tuning file. A ValueError names the file and what is wrong with it."""
     try:
         with open(path, "rb") as file:
-            tuning = parse(_decode(file.read(_MAX_FILE + 1)))
+            content = file.read(_MAX_FILE + 1)
+        if len(content) > _MAX_FILE:
+            raise ValueError("it is larger than 1 MiB")
+        tuning = parse(content)
         if len(tuning.text()) > MAX_TEXT:
             raise ValueError("it lists too many winners; the limit is 32 KiB without spaces")
     except (OSError, ValueError) as error:
@@ -131,15 +133,18 @@ def save(tuning: Tuning, path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def parse(text: str) -> Tuning:
+def parse(text: str | bytes) -> Tuning:
     """The tuning that `text` describes."""
     if not text.strip():
         raise ValueError("it is empty")
     try:
         content = _table(json.loads(text, object_pairs_hook=_without_repeats), "the file")
     except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"it is not valid JSON at {place} ({error.msg})") from None
+        lines = re.split("\r\n?|\n", error.doc[: error.pos])  # `json` counts only line feeds
+        where = f"line {len(lines)}, column {len(lines[-1]) + 1}"
+        raise ValueError(f"it is not valid JSON at {where} ({error.msg})") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not {error.encoding.upper()} text") from None
     except RecursionError:
         raise ValueError("its brackets nest too deeply") from None
     version = content.get("version")
@@ -155,17 +160,6 @@ def parse(text: str) -> Tuning:
         _machine(content.get("machine")),
         {name: _winners(name, table) for name, table in tables.items()},
     )
-
-
-def _decode(raw: bytes) -> str:
-    if len(raw) > _MAX_FILE:
-        raise ValueError("it is larger than 1 MiB")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not {error.encoding.upper()} text") from None
-    return re.sub("\r\n?", "\n", text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

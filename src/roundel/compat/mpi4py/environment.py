@@ -8,9 +8,9 @@ import threading
 import time
 from typing import Any
 
-from ... import __version__
 from ...launch.join import environment
 from ...launch.join.world import current_job
+from ...version import __version__
 from .base import constants
 from .base.config import rc
 from .base.constants import ERR_OTHER, THREAD_MULTIPLE, THREAD_SINGLE

@@ -10,7 +10,8 @@ from functools import cache
 from types import TracebackType
 from typing import TYPE_CHECKING, Protocol
 
-from .. import failures, linux
+from ...host import processes
+from .. import failures
 
 if TYPE_CHECKING:
     from ...runtime.job import Job
@@ -97,7 +98,7 @@ class _Ending:
         except BaseException as late:
             self._next_hook(type(late), late.with_traceback(None), None)
             self._fail(late)
-            linux.force_exit_status(failures.exit_status(late) or 1)
+            processes.force_exit_status(failures.exit_status(late) or 1)
 
     def _finish_all(self) -> None:
         if self.others:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from .. import linux
+from ...host import processes
 
 # Lists the places that an ancestor holds. A rank's children inherit the launcher's variables, and
 # these can't be removed, since MPI and PyTorch may still need them.
@@ -22,7 +22,7 @@ class Start(NamedTuple):
     size: int | None
     job: str | None = None  # the same on all ranks, and in no other job that is running here
     spread: bool = False  # over several machines
-    parent: linux.Process | None = None  # the launcher's process whose children are the ranks
+    parent: processes.Process | None = None  # the launcher's process whose children are the ranks
     serves_mpi: bool = True
 
     @property
@@ -58,7 +58,7 @@ def wants_mpi() -> bool:
     route = os.environ.get("ROUNDEL_ROUTE", "")
     if route not in ("", "auto", "mpi"):
         raise ValueError(f"ROUNDEL_ROUTE must be 'auto' or 'mpi', not {route!r}")
-    is_ranks_child = _TAKEN in os.environ or linux.is_fork(os.getpid())
+    is_ranks_child = _TAKEN in os.environ or processes.is_fork(os.getpid())
     return route == "mpi" and not (is_ranks_child and detect() is None)
 
 
@@ -95,7 +95,7 @@ def _torchrun() -> Start | None:
     size = _number("WORLD_SIZE")
     job = _values("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT")
     spread = _optional("LOCAL_WORLD_SIZE") not in (None, size)
-    parent = linux.ancestor(("pt_elastic", "torchrun")) if _has("TORCHELASTIC_RUN_ID") else None
+    parent = processes.ancestor(("pt_elastic", "torchrun")) if _has("TORCHELASTIC_RUN_ID") else None
     return Start("torchrun", "RANK", size, job, spread, parent, serves_mpi=False)
 
 
@@ -105,7 +105,7 @@ def _open_mpi() -> Start | None:
     size = _number("OMPI_COMM_WORLD_SIZE")
     job = _values("PMIX_NAMESPACE", "PMIX_SERVER_URI2", "OMPI_MCA_ess_base_jobid") or None
     spread = _optional("OMPI_COMM_WORLD_LOCAL_SIZE") != size
-    parent = linux.ancestor(("prterun", "prted", "orterun", "orted", "mpiexec", "mpirun"))
+    parent = processes.ancestor(("prterun", "prted", "orterun", "orted", "mpiexec", "mpirun"))
     return Start("mpiexec", "OMPI_COMM_WORLD_RANK", size, job, spread, parent)
 
 
@@ -114,7 +114,7 @@ def _hydra() -> Start | None:
     if not _has("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"):
         return None
     size = _number("PMI_SIZE")
-    parent = linux.ancestor(("hydra_pmi_proxy", "pmi_proxy"))
+    parent = processes.ancestor(("hydra_pmi_proxy", "pmi_proxy"))
     job = f"{parent.pid}/{parent.started}" if parent else None
     return Start("mpiexec", "PMI_RANK", size, job, _number("MPI_LOCALNRANKS") != size, parent)
 
@@ -127,7 +127,7 @@ def _srun() -> Start | None:
         return None
     job = _values("SLURM_JOB_ID", "SLURM_STEP_ID")
     spread = _optional("SLURM_STEP_NUM_NODES") != 1
-    parent = linux.ancestor(("slurmstepd",))
+    parent = processes.ancestor(("slurmstepd",))
     return Start("srun", "SLURM_PROCID", _number("SLURM_STEP_NUM_TASKS"), job, spread, parent)
 
 
@@ -146,7 +146,9 @@ def _is_taken(start: Start) -> bool:
 def _is_fork_of_rank(start: Start) -> bool:
     # A launcher may itself fork its ranks, but then it sets their variables after the fork.
     pid = os.getpid()
-    return linux.is_fork(pid) and linux.initial_variable(pid, start.rank_variable) is not None
+    return (
+        processes.is_fork(pid) and processes.initial_variable(pid, start.rank_variable) is not None
+    )
 
 
 def _has(*names: str) -> bool:

@@ -18,20 +18,18 @@ import json
 import os
 import select
 import socket
-import struct
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from ... import __version__
 from ...errors import RankFailedError, RoundelError
+from ...host import sockets
 from ...runtime.faults import name_ranks
-from ..start import wire
+from ...version import __version__
 
 POLL_INTERVAL = 0.1
 _LARGEST_MESSAGE = 1 << 14
-_CREDENTIALS = struct.Struct("iII")  # process, user, group
 
 
 class UnreachableError(RoundelError):
@@ -106,7 +104,7 @@ class Host:
 
     def _accept(self) -> None:
         line, _ = self._listener.accept()
-        if _user_of(line) == os.geteuid():
+        if sockets.peer_user(line) == os.geteuid():
             self._strangers[line.fileno()] = line
         else:
             line.close()
@@ -159,7 +157,7 @@ class Taker:
             self._line.connect(f"\0{address}")
         except ConnectionError:
             raise UnreachableError(f"rank {self._host_rank} can't be reached from here") from None
-        if (user := _user_of(self._line)) != os.geteuid():
+        if (user := sockets.peer_user(self._line)) != os.geteuid():
             raise PermissionError(f"the job's address is held by a process of another user, {user}")
         _send(self._line, {"rank": self._rank, "version": __version__})
 
@@ -194,11 +192,6 @@ def _new_socket() -> socket.socket:
     return line
 
 
-def _user_of(line: socket.socket) -> int:
-    credentials = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return int(_CREDENTIALS.unpack(credentials)[1])
-
-
 def _deadline(timeout: float | None) -> float:
     return float("inf") if timeout is None else time.monotonic() + timeout
 
@@ -212,7 +205,7 @@ def _readable(fds: Iterable[int], seconds: float) -> list[int]:
 
 def _send(line: socket.socket, message: dict[str, Any], *fds: int) -> None:
     with suppress(ConnectionError):  # the next receive reports a peer that has gone
-        wire.send(line, json.dumps(message).encode(), fds)
+        sockets.send(line, json.dumps(message).encode(), fds)
 
 
 def _receive(line: socket.socket, peer: int, deadline: float) -> list[int]:

@@ -14,10 +14,11 @@ import time
 from collections.abc import Collection
 
 from ...errors import RankFailedError, RoundelError
+from ...host import processes
 from ...runtime.faults import name_ranks
 from ...runtime.job import Job
 from ...runtime.settings import new_segment
-from .. import failures, linux
+from .. import failures
 from . import environment
 from .environment import Start
 from .handover import POLL_INTERVAL, Host, Taker, UnreachableError
@@ -113,24 +114,24 @@ class _Watch:
         unseen = [rank for rank in missing if rank not in self._pids]
         if unseen and self._all_have_started(launcher):
             return [rank for rank in unseen if rank not in self._pids]
-        return [r for r in missing if r in self._pids and not linux.process(self._pids[r])]
+        return [r for r in missing if r in self._pids and not processes.process(self._pids[r])]
 
     def _all_have_started(self, launcher: int) -> bool:
         """Note the launcher's ranks. It has no more to start once it has let several chances go."""
         settled = self._had_a_chance(launcher)
-        for pid in set(linux.children(launcher)) - set(self._pids.values()):
+        for pid in set(processes.children(launcher)) - set(self._pids.values()):
             self._quiet_looks, settled = 0, False
-            text = linux.initial_variable(pid, self._start.rank_variable) or ""
+            text = processes.initial_variable(pid, self._start.rank_variable) or ""
             # Until its exec, a new rank shows the launcher's own variables.
-            if text.isdigit() and not linux.is_fork(pid):
+            if text.isdigit() and not processes.is_fork(pid):
                 self._pids[int(text)] = pid
         self._quiet_looks += settled
         return self._quiet_looks >= _LOOKS_TO_BE_SURE
 
     def _had_a_chance(self, launcher: int) -> bool:
         """False while the launcher is only held up. MPICH's spins once a rank has ended."""
-        found = linux.process(launcher)
+        found = processes.process(launcher)
         if found and found.cpu_ticks >= self._cpu_ticks + _TICKS_TO_START_A_RANK:
             self._cpu_ticks = found.cpu_ticks
             return True
-        return linux.is_asleep(launcher)
+        return processes.is_asleep(launcher)

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import failures
-from . import pickling, wire
+from ...errors import summary
+from . import outcome, pickling, wire
 from .launcher import Launcher
 from .output import Lines
 from .spawn import Spawned
@@ -24,7 +24,7 @@ def results(supervisor: Spawned, plan: wire.Plan) -> list[Any]:
     failed = launcher.failures
     values = {} if failed and not plan.keep_going else _unpack(launcher.results, failed)
     if failed and not plan.keep_going:
-        raise failures.first_cause(failed, plan.ranks).error()
+        raise outcome.first_cause(failed, plan.ranks).error()
     return [failed[rank].error() if rank in failed else values[rank] for rank in range(plan.ranks)]
 
 
@@ -41,16 +41,16 @@ def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
     return wire.Call(pickled, sources, list(sys.argv))
 
 
-def _unpack(pickled: dict[int, bytes], failed: dict[int, failures.Failure]) -> dict[int, Any]:
+def _unpack(pickled: dict[int, bytes], failed: dict[int, outcome.Failure]) -> dict[int, Any]:
     """Load the results, and add to `failed` the ranks whose result can't be loaded here."""
     values = {}
     for rank in sorted(pickled.keys() - failed.keys()):
         try:
             values[rank] = pickle.loads(pickled.pop(rank))
         except Exception as error:
-            reason = f"returned a value that can't be unpickled: {failures.summary(error)}"
+            reason = f"returned a value that can't be unpickled: {summary(error)}"
             cause = pickling.dump_exception(error)
-            failed[rank] = failures.Failure(rank, time.monotonic(), reason, exception=cause)
+            failed[rank] = outcome.Failure(rank, time.monotonic(), reason, exception=cause)
     return values
 
 

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from ...errors import RoundelError
+from ...host import processes, sockets, syscalls
 from ...runtime.settings import new_segment
-from .. import failures
-from ..failures import Failure
-from . import wire
+from . import outcome, wire
+from .outcome import Failure
 from .output import PROMPT_DELAY, Lines
-from .signals import PATIENCE, describe_exit
+from .signals import PATIENCE
 from .spawn import Spawned
 
 GRACE = 1.0  # seconds that ranks have to end by themselves once one of them has failed
@@ -60,7 +60,7 @@ class Launcher:
             raise
         status = self._supervisor.wait()
         if self._running:
-            how = describe_exit(status)
+            how = processes.describe_exit(status)
             raise RoundelError(f"the ranks' parent process {how}, and the job ended with it")
         if self._plan.keep_going or not self.failures:  # someone else had them stopped
             self.failures |= self._stopped
@@ -69,11 +69,11 @@ class Launcher:
         with ExitStack() as cleanup:
             segment = new_segment(self._plan.ranks)
             cleanup.callback(os.close, segment)
-            file = cleanup.enter_context(open(os.memfd_create("roundel-plan"), "wb"))
+            file = cleanup.enter_context(open(syscalls.memfd_create("roundel-plan"), "wb"))
             pickle.dump(self._plan, file, pickle.HIGHEST_PROTOCOL)
             file.seek(0)
             with suppress(ConnectionError):  # its own output will say why it has ended
-                wire.send(self._socket, b"plan", [segment, file.fileno()])
+                sockets.send(self._socket, b"plan", [segment, file.fileno()])
 
     def _follow(self, deadline: float = float("inf")) -> None:
         """Handle the supervisor's messages until it has no more."""
@@ -134,9 +134,9 @@ class Launcher:
         owes_result = isinstance(self._plan.work, wire.Call) and rank not in self.results
         if rank not in self.failures and (ended.code or owes_result):
             if ended.stopped:
-                self._stopped[rank] = failures.from_exit(ended)
+                self._stopped[rank] = outcome.from_exit(ended)
             else:
-                self._rank_failed(failures.from_exit(ended))
+                self._rank_failed(outcome.from_exit(ended))
         if rank in self.failures:
             self._on_failure(self.failures[rank])
 
@@ -157,4 +157,4 @@ class Launcher:
 
     def _send(self, stop: wire.Stop) -> None:
         with suppress(ConnectionError):  # the job is over already
-            wire.send(self._socket, pickle.dumps(stop))
+            sockets.send(self._socket, pickle.dumps(stop))

@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from ..failures import summary
+from ...errors import summary
 
 _registry_lock = threading.RLock()  # cloudpickle's list of modules to copy is global
 

@@ -9,13 +9,14 @@ import os
 import pickle
 import sys
 from contextlib import redirect_stderr, suppress
-from importlib import import_module, machinery
+from importlib import machinery
 from types import ModuleType
 
-from .. import failures, linux
-from ..failures import Failure
+from ...host import processes
+from .. import failures
 from ..join import ending, world
-from . import wire
+from . import outcome, wire
+from .outcome import Failure
 
 
 def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
@@ -88,7 +89,7 @@ class _Rank:
 
     def _fail(self, error: BaseException) -> Failure:
         self._failed = True
-        failure = failures.from_exception(self._number, error)
+        failure = outcome.from_exception(self._number, error)
         world.fail(failure.reason)
         if isinstance(self._work, wire.Call):
             from .pickling import dump_exception
@@ -109,7 +110,7 @@ class _Rank:
 
 def _mention_forgotten_flag(program: wire.Program) -> None:
     """A program that used mpi4py and not Roundel has just run once in each rank, all alone."""
-    if "mpi4py.MPI" in sys.modules and not program.mpi4py and not world.current_job():
+    if "mpi4py.MPI" in sys.modules and not program.install_mpi4py and not world.current_job():
         print(
             "roundel run: to mpi4py, each rank was a job of its own with one rank. "
             "To connect them, add --mpi4py or use mpiexec.",
@@ -131,7 +132,7 @@ def _exit_if_nothing_to_finalise() -> None:
     with suppress(AttributeError, ValueError, OSError):  # a replaced or closed stream
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             stream.flush()  # type: ignore[union-attr]
-        linux.exit_from_c(0)
+        processes.exit_from_c(0)
 
 
 def _ask_hook(error: BaseException) -> str:
@@ -158,8 +159,8 @@ def _run_program(program: wire.Program) -> None:
     target = program.argv[0]
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module)["__builtins__"] = builtins
-    if program.mpi4py:
-        import_module("...compat.mpi4py.shim", __package__).install()
+    if program.install_mpi4py:
+        program.install_mpi4py()
     if program.is_module:
         _search_first(os.getcwd())
         _run_module(target, set_argv=True)

@@ -16,6 +16,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from ...host import cpu, syscalls
 from .signals import PATIENCE
 
 _LONGEST_CLEAN_UP = 10.0  # seconds
@@ -52,7 +53,7 @@ def supervisor(
     ranks: int, *, for_call: bool, title: Sequence[str], pass_fds: Sequence[int] = ()
 ) -> Iterator[Spawned]:
     """A supervisor that awaits its plan. No rank outlives the block. `title` is shown by ps."""
-    cores = len(os.sched_getaffinity(0))
+    cores = len(cpu.affinity())
     # With a core each, a program's ranks lose no time by importing NumPy themselves, and the
     # program can still set up its environment first.
     preload = [*_RANK, "launch.start.pickling"] if for_call else _RANK * (ranks > cores)
@@ -64,7 +65,7 @@ def supervisor(
             for end in (line, far_end):
                 end.settimeout(None)  # whatever default the caller has set
             far_fd = _above_stdio(far_end.detach(), starting)
-            boot = _above_stdio(os.memfd_create("roundel-boot"), starting)
+            boot = _above_stdio(syscalls.memfd_create("roundel-boot"), starting)
             path = [str(folder) for folder in sys.path]
             os.pwrite(boot, marshal.dumps((path, far_fd, os.getpid(), preload)), 0)
             # Ctrl-C must neither lose the new process here, nor show a traceback from its start.

@@ -17,9 +17,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from ...engine.segment import report_death
-from .. import linux
+from ...host import processes
 from . import rank, wire
-from .signals import PATIENCE, describe_exit
+from .signals import PATIENCE
 
 _BACKLOG = 64  # messages that may wait for a slow launcher before the ranks' writes block
 
@@ -30,7 +30,7 @@ def main(line_fd: int, launcher: int, preload: list[str]) -> None:
     if interrupt != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # until the ranks run, end without a word
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PATIENCE)
-    linux.signal_at_parent_death(signal.SIGKILL)
+    processes.signal_at_parent_death(signal.SIGKILL)
     _preload(preload)
     line = socket.socket(fileno=line_fd)
     plan, segment = _receive_plan(line)
@@ -76,7 +76,7 @@ class _Supervisor:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        linux.adopt_orphans()
+        processes.adopt_orphans()
         try:
             # No rank runs before all exist, so a job that can't start has done nothing.
             gate, opener = os.pipe()
@@ -107,7 +107,7 @@ class _Supervisor:
                 os.set_blocking(reader, False)
                 os.close(writer)
             return None
-        linux.signal_at_parent_death(signal.SIGKILL)
+        processes.signal_at_parent_death(signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
         for stream, fd in ((wire.STDOUT, 1), (wire.STDERR, 2)):
@@ -126,7 +126,7 @@ class _Supervisor:
     def _catch_signals(self, waker: int) -> None:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        linux.signal_at_parent_death(signal.SIGCHLD)  # any signal does: it only ends the poll
+        processes.signal_at_parent_death(signal.SIGCHLD)  # any signal does: it only ends the poll
         for signum in PATIENCE:
             if signal.getsignal(signum) != signal.SIG_IGN:
                 signal.signal(signum, self._signalled)
@@ -209,7 +209,7 @@ class _Supervisor:
                 continue
             number, code = self._ranks.pop(pid), os.waitstatus_to_exitcode(status)
             ended = wire.Ended(number, code, time.monotonic(), number in self._stopped)
-            report_death(self._segment, number, describe_exit(code))
+            report_death(self._segment, number, processes.describe_exit(code))
             self._went_wrong |= code != 0
             for fd in [fd for fd, (owner, _) in self._pipes.items() if owner == number]:
                 self._drain(fd)
@@ -232,7 +232,7 @@ class _Supervisor:
     def _kill_descendants(self) -> None:
         """Kill one generation after another: each one's orphans become children here."""
         _kill(list(self._ranks))
-        while _kill(linux.children(os.getpid())):
+        while _kill(processes.children(os.getpid())):
             pass
         with suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:

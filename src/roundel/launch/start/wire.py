@@ -8,9 +8,8 @@ launcher needs a handful of descriptors however many ranks there are.
 
 from __future__ import annotations
 
-import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 STDOUT, STDERR, REPORTS = STREAMS = range(3)
@@ -32,7 +31,7 @@ class Program(NamedTuple):
 
     argv: list[str]
     is_module: bool = False
-    mpi4py: bool = False
+    install_mpi4py: Callable[[], None] | None = None  # makes `import mpi4py` give the stand-in
     recording: int | None = None  # an inherited descriptor, for a trace
 
 
@@ -66,9 +65,3 @@ class Stop(NamedTuple):
     signum: int
     delay: float = 0.0
     rank: int | None = None
-
-
-def send(line: socket.socket, data: bytes, fds: Sequence[int] = ()) -> None:
-    """Send one message. A peer that has gone gives an exception, and never SIGPIPE."""
-    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack(f"{len(fds)}i", *fds))
-    line.sendmsg([data], [rights] if fds else [], socket.MSG_NOSIGNAL)

@@ -7,19 +7,18 @@ offers a socket, and joins the lowest rank whose socket it can really reach.
 from __future__ import annotations
 
 import os
-import socket
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from .... import __version__
 from ....errors import RoundelError
+from ....host import cpu, identity
 from ....runtime.job import Cluster, Job
-from ....runtime.settings import new_segment, usable_cores
+from ....runtime.settings import new_segment
 from ....runtime.signatures import digest
 from ....selection import tuning
+from ....version import __version__
 from .. import environment
 from ..handover import Host, Taker, UnreachableError
 from ..local import JOIN_LIMIT
@@ -47,7 +46,7 @@ class Card(NamedTuple):
 
 def attach(line: MPI.Intracomm, make: Callable[[int, Cluster], Job]) -> Job:
     """This rank's job, from `make(segment, cluster)`. If a rank can't join, all of them raise."""
-    versions = _ask_all(line, lambda: (__version__, socket.gethostname()))
+    versions = _ask_all(line, lambda: (__version__, identity.name()))
     names = [f"rank {rank} on {host}" for rank, (_, host) in enumerate(versions)]
     if other := _first_unlike([version for version, _ in versions]):
         raise RoundelError(
@@ -89,9 +88,9 @@ class _Meeting:
             self._host.address,
             os.environ.get("ROUNDEL_ROUTE") == "mpi",
             digest(text) if text else None,
-            _kernel(),
-            frozenset(os.sched_getaffinity(0)),
-            neighbours / usable_cores(),
+            identity.boot_id(),
+            cpu.affinity(),
+            neighbours / cpu.usable_cores(),
         )
 
     def find_leader(self, cards: Sequence[Card]) -> int:
@@ -130,13 +129,6 @@ def _ask_all(line: MPI.Intracomm, step: Callable[[], T]) -> list[T]:
 
 def _first_unlike(values: Sequence[object]) -> int:
     return next((index for index, value in enumerate(values) if value != values[0]), 0)
-
-
-def _kernel() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    except OSError:
-        return socket.gethostname()
 
 
 def _cluster(rank: int, leaders: Sequence[int], cards: Sequence[Card]) -> Cluster:

@@ -1,8 +1,9 @@
-"""What starting and ending ranks needs from Linux: prctl, and the process tree in /proc."""
+"""Processes: the tree in /proc, and how they end."""
 
 from __future__ import annotations
 
 import os
+import signal
 from typing import NamedTuple
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -49,6 +50,16 @@ def exit_from_c(status: int) -> None:
     import ctypes
 
     ctypes.PyDLL(None).exit(status)
+
+
+def describe_exit(code: int) -> str:
+    """Say how a process ended, as in "was killed by SIGKILL"."""
+    if code >= 0:
+        return f"exited with status {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
 
 
 def process(pid: int) -> Process | None:

@@ -75,24 +75,6 @@ def parse_rate(text: str) -> float:
     return float(number * _BYTES[unit]) / (8 if in_bits else 1)
 
 
-def format_size(size: float) -> str:
-    """Bytes in the largest binary unit that fits, such as `4 KiB` or `1.43 MiB`."""
-    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
-    return f"{_three_digits(size / 1024**power)} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
-
-
-def format_seconds(seconds: float) -> str:
-    """A time to three digits, such as `2.41 µs`."""
-    for unit, scale in (("s", 1), ("ms", 1e3)):
-        if seconds * scale >= 1:
-            return f"{_three_digits(seconds * scale)} {unit}"
-    return f"{_three_digits(seconds * 1e6)} µs"
-
-
-def _three_digits(number: float) -> str:
-    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"
-
-
 def _split(text: str) -> tuple[Decimal | None, str]:
     match = _QUANTITY.fullmatch(text.strip())
     return (Decimal(match[1]), match[2].casefold()) if match else (None, "")

@@ -1,4 +1,4 @@
-"""Find the algorithms that a command line names: in the catalogue, or in a user's file."""
+"""Find algorithms by name: in the catalogue, or in a user's file."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import sys
 import traceback
 from pathlib import Path
 
-from ..algorithms import Algorithm, catalog, is_builtin
-from ..launch.failures import summary
+from ..errors import summary
+from .definition import Algorithm
+from .registry import catalog, is_builtin
 
 
 def load_algorithm(collective: str, text: str) -> Algorithm:

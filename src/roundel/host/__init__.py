@@ -1,0 +1,1 @@
+"""What this machine is and allows. A launcher starts with these modules, so they import little."""

@@ -1,0 +1,37 @@
+"""Which machine this is."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from .cpu import all_cores
+
+
+def name() -> str:
+    """For people only: containers may share a name, and one machine may have several."""
+    return os.uname().nodename
+
+
+def boot_id() -> str:
+    """The same for all processes under one running kernel, in whatever container."""
+    return _text("/proc/sys/kernel/random/boot_id") or name()
+
+
+def describe() -> str:
+    """One line on the hardware and the system."""
+    text, system = _text("/proc/cpuinfo"), os.uname()
+    model = re.search(r"^model name\s*:\s*(.+)$", text, re.MULTILINE)
+    virtual = ", a virtual machine" if re.search(r"\bhypervisor\b", text) else ""
+    return (
+        f"{model[1] if model else system.machine}, {all_cores()} logical cores{virtual}, "
+        f"{system.sysname} {system.release}"
+    )
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
