@@ -13,24 +13,19 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import mpi_envs
 from mpi_envs import Mpi
 
-if TYPE_CHECKING:
-    from plan import Row, Task
-
 HERE = Path(__file__).resolve().parent
 ROW_NAMES = {
     "grid": "five collectives at five sizes, on 2 ranks",
+    "own": "the other calls of Roundel's own interface",
+    "stand-in": "the same mpi4py code on roundel.MPI and on mpi4py",
+    "making": "making communicators and datatypes",
+    "apps": "whole programs",
     "between": "sizes between the grid's points",
     "alignment": "arrays at odd addresses",
     "shared": "arrays from comm.empty",
@@ -41,10 +36,7 @@ ROW_NAMES = {
     "half": "float16 and bfloat16 sums",
     "memory": "extra memory of an in-place alltoall",
     "startup": "the time to start two ranks",
-    "apps": "the FFT and sort examples",
-    "stand-in": "roundel.MPI beside mpi4py",
 }
-LAUNCH_SECONDS = 300
 
 
 def parse() -> argparse.Namespace:
@@ -82,21 +74,20 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
     from importlib.metadata import version
 
     import pages
-    from plan import ROWS
+    from launching import measure
 
     from roundel.measure.report import header
 
     args.out.mkdir(parents=True, exist_ok=True)
-    runs: list[dict[str, Any]] = []
-    failures, disturbed = [], {}
-    for name in dict.fromkeys(args.rows):
-        for mpi, tasks in _launches(ROWS[name], mpis, args.collectives):
-            if _busy_cores() > 0.3:
-                disturbed[name] = True
-            found, failure = _launch(name, ROWS[name], mpi, tasks, args.seconds)
-            runs += found
-            failures += [failure] if failure else []
-    notes = failures + sorted({f"skipped: {run['skipped']}." for run in runs if "skipped" in run})
+    runs, failures, disturbed = measure(
+        args.rows,
+        mpis,
+        args.seconds,
+        lambda task: (
+            not args.collectives or task.arguments.get("collective") in (None, *args.collectives)
+        ),
+    )
+    notes = list(failures)
     if disturbed:
         notes.append(f"other programs were busy, so distrust the rows {', '.join(disturbed)}.")
     if args.collectives:
@@ -104,7 +95,7 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
     results = header() | {
         "packages": [f"{name} {version(name)}" for name in ("NumPy", "mpi4py")],
         "notes": notes,
-        "runs": [run for run in runs if "skipped" not in run],
+        "runs": runs,
     }
     (args.out / "results.json").write_text(json.dumps(results) + "\n")
     text = pages.markdown(results)
@@ -114,71 +105,6 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
         (args.out / "results.svg").unlink(missing_ok=True)  # it would be an earlier run's
     print(f"Saved in {args.out}", file=sys.stderr)
     return int(bool(failures))
-
-
-def _busy_cores(seconds: float = 0.2) -> float:
-    """How many cores other programs keep busy just now."""
-
-    def ticks() -> int:
-        user, nice, system = Path("/proc/stat").read_text().split()[1:4]
-        return int(user) + int(nice) + int(system)
-
-    before = ticks()
-    time.sleep(seconds)
-    return (ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds
-
-
-def _launches(
-    row: Row, mpis: list[Mpi], collectives: list[str] | None
-) -> Iterator[tuple[Mpi | None, list[Task]]]:
-    tasks = [
-        task
-        for task in row.tasks
-        if not collectives or task.arguments.get("collective") in (None, *collectives)
-    ]
-    if not row.beside_mpi:
-        yield from ((None, [task]) for task in tasks)
-    elif tasks:
-        yield from ((mpi, tasks) for mpi in mpis)
-
-
-def _launch(
-    name: str, row: Row, mpi: Mpi | None, tasks: list[Task], seconds: float
-) -> tuple[list[dict[str, Any]], str | None]:
-    """Run tasks on one set of ranks. Returns what they found, and what went wrong, if anything."""
-    label = f"{name} beside {mpi.title}" if mpi else name
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        order, results = Path(folder, "tasks.json"), Path(folder, "results.jsonl")
-        fields = {"row": name, "beside_mpi": bool(mpi), "seconds": seconds}
-        order.write_text(json.dumps(fields | {"tasks": [asdict(task) for task in tasks]}))
-        results.touch()
-        script = [str(path) for path in (HERE / "measurements.py", order, results)]
-        if mpi:
-            command = mpi.command(row.ranks, *script)
-        elif row.ranks > 1:
-            command = [sys.executable, "-m", "roundel", "run", "-n", str(row.ranks), *script]
-        else:
-            command = [sys.executable, *script]
-        limit = LAUNCH_SECONDS + seconds * sum(task.weight for task in tasks)
-        status = _run(command, mpi.variables() if mpi else None, limit)
-        found = [json.loads(line) for line in results.read_text().splitlines()]
-    print(f"{label}: {time.monotonic() - start:.0f} s", file=sys.stderr)
-    if status == 0:
-        return found, None
-    return found, f"{label} FAILED with status {status}, after {len(found)} of {len(tasks)} cases."
-
-
-def _run(command: list[str], variables: dict[str, str] | None, limit: float) -> int:
-    with subprocess.Popen(
-        command, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
-    ) as launcher:
-        try:
-            return launcher.wait(limit)
-        except subprocess.TimeoutExpired:
-            return 124
-        finally:
-            launcher.terminate()  # not SIGKILL: mpiexec must end its ranks
 
 
 if __name__ == "__main__":

@@ -22,11 +22,12 @@ from typing import Any, NamedTuple
 
 import mpi_twins
 import numpy as np
+from calls import GROUPS, racing
 
 import roundel
 from roundel.measure.arrays import Array, Arrays
 from roundel.measure.cell import Cell, Record, record
-from roundel.measure.contenders import Contender, with_mpi4py, with_roundel
+from roundel.measure.contenders import Contender, with_roundel
 from roundel.measure.report import mpi_title
 from roundel.measure.timing import contenders_for, race, slowest, turns
 
@@ -35,8 +36,13 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 class Job(NamedTuple):
     comm: Any
-    mpi_comm: Any
+    mpi: Any
+    """The module `mpi4py.MPI`, or None."""
     seconds: float
+
+    @property
+    def mpi_comm(self) -> Any:
+        return self.mpi and self.mpi.COMM_WORLD
 
 
 def cell(job: Job, **fields: Any) -> Record:
@@ -54,16 +60,9 @@ def cell_and_copy(job: Job, **fields: Any) -> Record:
     return record(one, race(job.comm, contenders, job.seconds))
 
 
-def stand_in(job: Job, **fields: Any) -> Record:
-    """The same mpi4py statement on `roundel.MPI` and on the real thing."""
-    try:
-        from roundel import MPI
-    except ImportError:
-        return {"skipped": "roundel.MPI cannot be imported"}
-    one, ours = Cell(**fields), MPI.COMM_WORLD
-    arrays = Arrays(one, job.comm.rank, job.comm.size)
-    contenders = {"roundel": with_mpi4py(ours, arrays), "mpi": with_mpi4py(job.mpi_comm, arrays)}
-    return record(one, race(job.comm, contenders, job.seconds))
+def call(job: Job, group: str, call: str, nbytes: int | None) -> Record:
+    times = racing.race(job.comm, job.mpi, GROUPS[group][call], nbytes, job.seconds)
+    return {"call": call, "nbytes": nbytes, "times": times}
 
 
 def half_floats(job: Job, **fields: Any) -> Record:
@@ -191,7 +190,7 @@ def main(tasks_file: str, results_file: str) -> None:
     comm = roundel.world()
     common = {"ranks": comm.size, "mpi": mpi and mpi_title(mpi)}
     for task in order["tasks"]:
-        job = Job(comm, mpi and mpi.COMM_WORLD, order["seconds"] * task["weight"])
+        job = Job(comm, mpi, order["seconds"] * task["weight"])
         found = globals()[task["function"]](job, **task["arguments"])
         if comm.rank == 0:
             with open(results_file, "a") as results:

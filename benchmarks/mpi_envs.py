@@ -93,12 +93,12 @@ def prepare(name: str, envs: Path, in_place: bool = False, packages: Sequence[st
     _install_once(mpi, [WHEELS[name], "mpi4py", *project["dependencies"], *packages])
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(mpi.folder)}))
     link = site / "roundel-checkout.pth"
+    link.unlink(missing_ok=True)  # a copy of the environment may share the file by a hard link
     if in_place:
         if (site / "roundel").exists():
             _pip(mpi, "uninstall", "--yes", "roundel")
         link.write_text(f"{CHECKOUT / 'src'}\n")
     else:
-        link.unlink(missing_ok=True)
         _pip(mpi, "install", "--force-reinstall", "--no-deps", str(CHECKOUT))
     return mpi
 

@@ -22,7 +22,9 @@ DETAILS = {
     "vary": "New counts or a new length at every call",
     "crowded": "8 ranks",
     "apps": "Whole programs",
+    "own": "Roundel's own interface",
     "stand-in": "`roundel.MPI`",
+    "making": "Making communicators and datatypes",
 }
 LEGEND = (
     "Each MPI has a run of its own, in which it alternates with Roundel. A machine's speed drifts "

@@ -6,12 +6,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from calls import GROUPS
+
 from roundel.measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
 
 KIB, MIB = 2**10, 2**20
 BETWEEN = (64, 260, 4 * KIB + 4, 12 * KIB, 64 * KIB + 4, 192 * KIB, 512 * KIB - 4, 4 * MIB + 4)
 """Several are just past a power of two, where libraries tend to change protocol."""
 OFFSETS = ((0, 4), (4, 0), (20, 2060))
+CALL_SIZES = (8, KIB, 32 * KIB, 256 * KIB, MIB)
 COPIED = ("alltoall", "allgather")
 
 
@@ -24,10 +27,15 @@ class Task:
     weight: float = 1
     """The part of `--seconds` that it gets."""
 
+    @property
+    def name(self) -> str:
+        keys = ("call", "collective", "app")
+        return next((self.arguments[key] for key in keys if key in self.arguments), self.function)
+
 
 @dataclass(frozen=True)
 class Row:
-    """The tasks behind one or more lines of the table of targets."""
+    """The tasks behind one section of the results."""
 
     tasks: list[Task]
     ranks: int = 2
@@ -46,9 +54,18 @@ def _cells(
     return [Task(function, asdict(cell), weight) for cell in cells]
 
 
+def _calls(group: str) -> list[Task]:
+    return [
+        Task("call", {"group": group, "call": name, "nbytes": size}, weight=0.4)
+        for name, call in GROUPS[group].items()
+        for size in ([None] if call.length else CALL_SIZES)
+    ]
+
+
 _NOT_COPIED = [name for name in DEFAULT_COLLECTIVES if name not in COPIED]
 ROWS = {
     "grid": Row(_cells(DEFAULT_SIZES)),
+    **{group: Row(_calls(group)) for group in GROUPS},
     "between": Row(_cells(BETWEEN, weight=0.4)),
     "alignment": Row(
         [task for pair in OFFSETS for task in _cells((32 * KIB, MIB), weight=0.3, offsets=pair)],
@@ -79,8 +96,5 @@ ROWS = {
     "apps": Row(
         [Task("fft", {"side": side}, 2) for side in (64, 1024)]
         + [Task("sort", {"keys": keys}, 2) for keys in (2_000, 500_000)],
-    ),
-    "stand-in": Row(
-        _cells(DEFAULT_SIZES, ("allreduce", "allgather", "alltoall"), "stand_in", weight=0.6),
     ),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean
@@ -13,6 +14,8 @@ from roundel.measure.cell import Record
 from roundel.measure.units import exact_size, format_size
 
 GRID_TARGETS = {8: 3, KIB: 3, 32 * KIB: 1.5, MIB: 1.15, 16 * MIB: 1.0}
+ROW_TARGETS = {"own": 1, "stand-in": 1, "making": 0.5, "apps": 1}
+ROW_TARGETS |= {"shared": 2, "modes": 2, "vary": 1.5, "crowded": 0.9}
 CONSTANT_MEMORY = 8 * MIB
 
 
@@ -37,6 +40,15 @@ class Comparison(NamedTuple):
     def name(self) -> str:
         return name_of(self.best)
 
+    @property
+    def size(self) -> int | None:
+        return self.best.get("nbytes")
+
+    @property
+    def call(self) -> str:
+        """The name without the size."""
+        return self.name.replace(f" {exact_size(self.size)}", "") if self.size else self.name
+
 
 class Line(NamedTuple):
     case: str
@@ -55,12 +67,15 @@ def speed_up(run: Record) -> float:
 
 def format_ratio(ratio: float) -> str:
     """A speed-up, rounded down, so that one which misses its target never reads as the target."""
-    return f"{int(round(ratio * 100, 6)) / 100:.2f}x"
+    digits = 2 if ratio >= 0.1 else 1 - math.floor(math.log10(ratio))
+    return f"{int(round(ratio * 10**digits, 6)) / 10**digits:.{digits}f}x"
 
 
 def name_of(run: Record) -> str:
     if "program" in run:
         return str(run["program"])
+    if "call" in run:
+        return f"{run['call']} {exact_size(run['nbytes'])}" if run["nbytes"] else str(run["call"])
     words = [run["collective"], exact_size(run["nbytes"])]
     if run["mode"] != "blocking":
         words.insert(0, run["mode"])
@@ -73,7 +88,7 @@ def comparisons(runs: Iterable[Record]) -> list[Comparison]:
     cases = defaultdict(list)
     for run in runs:
         if "mpi" in run["times"]:
-            cases[name_of(run)].append(run)
+            cases[run["row"], name_of(run)].append(run)
     return [Comparison(each) for each in cases.values()]
 
 
@@ -81,9 +96,7 @@ def target_of(run: Record) -> float | None:
     """The speed-up that one cell should reach. A size off the grid has the next larger one's."""
     if run["row"] in ("grid", "between", "alignment"):
         return next(ratio for size, ratio in GRID_TARGETS.items() if size >= run["nbytes"])
-    if run["row"] == "stand-in":
-        return 1.3 if run["nbytes"] <= KIB else 1.0
-    return {"shared": 2, "modes": 2, "vary": 1.5, "crowded": 0.9}.get(run["row"])
+    return ROW_TARGETS.get(run["row"])
 
 
 def _each(
@@ -180,14 +193,20 @@ def _startup(runs: list[Record]) -> Iterator[Line]:
     )
 
 
-def _stand_in(runs: list[Record]) -> Iterator[Line]:
-    case = "`roundel.MPI` on bare arrays,"
-    yield from _each(f"{case} up to 1 KiB", [run for run in runs if run["nbytes"] <= KIB])
-    yield from _each(f"{case} above 1 KiB", [run for run in runs if run["nbytes"] > KIB])
+def _calls(case: str, mean: float) -> Callable[[list[Record]], Iterator[Line]]:
+    def judge(runs: list[Record]) -> Iterator[Line]:
+        yield from _mean(f"{case}, geometric mean", runs, mean)
+        yield from _each(f"{case}, each cell", runs)
+
+    return judge
 
 
 JUDGES: dict[str, Callable[[list[Record]], Iterator[Line]]] = {
     "grid": _grid,
+    "own": _calls("Roundel's own interface", 2),
+    "stand-in": _calls("`roundel.MPI`", 1.5),
+    "making": lambda runs: _each("Making communicators and datatypes", runs),
+    "apps": lambda runs: _each("Whole programs", runs),
     "between": lambda runs: _each(
         "Sizes between the grid's points", runs, target="as the next larger point"
     ),
@@ -202,7 +221,6 @@ JUDGES: dict[str, Callable[[list[Record]], Iterator[Line]]] = {
     "half": _half,
     "memory": _memory,
     "startup": _startup,
-    "stand-in": _stand_in,
 }
 
 
