@@ -24,8 +24,8 @@ from mpi_envs import CHECKOUT, WHEELS, Mpi
 from plan import ROWS, Task
 from scoreboard import Comparison, comparisons, format_ratio, of_row, seconds
 
-from roundel.measure.cell import exact_size
-from roundel.measure.sizes import parse_sizes
+from roundel.cli.quantities import parse_sizes
+from roundel.measure.units import exact_size
 
 DEFAULT_ROWS = ["grid", "own", "stand-in", "making"]
 CALL_ROWS = [*DEFAULT_ROWS, "apps", "between", "alignment", "shared", "modes", "vary", "crowded"]
