@@ -2,10 +2,12 @@
 
     python benchmarks/compare_mpi.py
     python benchmarks/compare_mpi.py --rows grid modes --mpis openmpi --collectives alltoall
+    python benchmarks/compare_mpi.py --rows own stand-in --page
 
 It needs only Python and a C compiler. Each MPI comes from its wheel, into a virtual environment
 with mpi4py and this checkout, and runs with its default settings. The results are printed as
-Markdown, and saved as results.md, results.json and results.svg.
+Markdown, and saved as results.md, results.json and results.svg. For a short look at a few
+cells, use quick.py.
 """
 
 from __future__ import annotations
@@ -50,9 +52,13 @@ def parse() -> argparse.Namespace:
     add("--collectives", nargs="+", metavar="NAME", help="leave out the cells of all others")
     add("--seconds", type=float, default=0.5, help="the time for a cell of the grid (default 0.5)")
     add("--out", type=Path, default=HERE.parent / "build" / "compare", metavar="FOLDER")
+    add("--page", action="store_true", help="also replace these rows in docs/performance.md")
     mpi_envs.add_options(parser)
     add("--prepared", action="store_true", help=argparse.SUPPRESS)
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.page and args.collectives:
+        parser.error("the page shows whole rows, so --page does not go with --collectives")
+    return args
 
 
 def main() -> int:
@@ -75,6 +81,7 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
 
     import pages
     from launching import measure
+    from publish import publish
 
     from roundel.measure.report import header
 
@@ -88,8 +95,7 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
         ),
     )
     notes = list(failures)
-    if disturbed:
-        notes.append(f"other programs were busy, so distrust the rows {', '.join(disturbed)}.")
+    notes += [f"{row} ran while other programs were busy, so distrust it." for row in disturbed]
     if args.collectives:
         notes.append(f"the only collectives measured are {', '.join(args.collectives)}.")
     results = header() | {
@@ -103,6 +109,8 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
     print(text, end="")
     if not pages.draw(results, args.out / "results.svg"):
         (args.out / "results.svg").unlink(missing_ok=True)  # it would be an earlier run's
+    if args.page:
+        publish(results)
     print(f"Saved in {args.out}", file=sys.stderr)
     return int(bool(failures))
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import runpy
 import statistics
 import subprocess
 import sys
@@ -20,18 +19,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpi_twins
 import numpy as np
+from apps import APPS
 from calls import GROUPS, racing
 
 import roundel
-from roundel.measure.arrays import Array, Arrays
+from roundel import MPI as STAND_IN
+from roundel.measure.arrays import Arrays
 from roundel.measure.cell import Cell, Record, record
 from roundel.measure.contenders import Contender, with_roundel
 from roundel.measure.report import mpi_title
 from roundel.measure.timing import contenders_for, race, slowest, turns
-
-EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 
 class Job(NamedTuple):
@@ -139,38 +137,22 @@ def startup(job: Job) -> Record:
     return {"times": _race_programs(job, runs)}
 
 
-def fft(job: Job, side: int) -> Record:
-    comm = job.comm
-    image = np.random.default_rng(0).random((side, side))
-    rows, right = (np.split(whole, comm.size)[comm.rank] for whole in (image, np.fft.fft2(image)))
-    times = _race_example(
-        job, "fft2d.py", "fft2", rows, partial(np.testing.assert_allclose, right, atol=1e-8)
-    )
-    return {"program": f"2-D FFT of {side} x {side}", "times": times}
-
-
-def sort(job: Job, keys: int) -> Record:
-    comm = job.comm
-    mine = np.random.default_rng(comm.rank).lognormal(size=keys)
-    right = np.sort(comm.allgather(mine))
-
-    def check(share: Array) -> None:
-        np.testing.assert_array_equal(comm.allgatherv(share), right)
-
-    times = _race_example(job, "sample_sort.py", "sample_sort", mine, check)
-    return {"program": f"sample sort of {len(right):,} keys", "times": times}
-
-
-def _race_example(
-    job: Job, file: str, function: str, data: Array, check: Callable[[Array], None]
-) -> Record:
-    programs = {
-        "roundel": partial(runpy.run_path(str(EXAMPLES / file))[function], job.comm, data),
-        "mpi": partial(getattr(mpi_twins, function), job.mpi_comm, data),
-    }
+def app(job: Job, app: str, size: int, stand_in: bool) -> Record:
+    """A whole program on Roundel's own interface or on `roundel.MPI`, and on mpi4py."""
+    module = APPS[app]
+    data, check = module.problem(job.comm.rank, job.comm.size, size)
+    rivals = module.ON_MPI4PY[: 1 if stand_in else None]
+    ours = partial(rivals[0], STAND_IN) if stand_in else partial(module.on_roundel, job.comm)
+    programs = {"roundel": partial(ours, data)}
+    if job.mpi:
+        programs |= {rival.__name__: partial(rival, job.mpi, data) for rival in rivals}
     for program in programs.values():
         check(program())
-    return _race_programs(job, programs)
+    others = _race_programs(job, programs)
+    times = {"roundel": others.pop("roundel")}
+    if others:
+        times["mpi"] = min(others.values(), key=lambda time: time["seconds"])
+    return {"program": module.title(size) + ", on `roundel.MPI`" * stand_in, "times": times}
 
 
 def _race_programs(job: Job, programs: Mapping[str, Callable[[], object]]) -> Record:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from apps import APPS
 from calls import GROUPS
 
 from roundel.measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
@@ -94,7 +95,11 @@ ROWS = {
     ),
     "startup": Row([Task("startup", {}, 8)], ranks=1, beside_mpi=False),
     "apps": Row(
-        [Task("fft", {"side": side}, 2) for side in (64, 1024)]
-        + [Task("sort", {"keys": keys}, 2) for keys in (2_000, 500_000)],
+        [
+            Task("app", {"app": name, "size": size, "stand_in": stand_in}, weight=3)
+            for stand_in in (False, True)
+            for name, module in APPS.items()
+            for size in module.SIZES
+        ],
     ),
 }

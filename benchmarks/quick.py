@@ -22,7 +22,7 @@ from statistics import geometric_mean
 from launching import measure
 from mpi_envs import CHECKOUT, WHEELS, Mpi
 from plan import ROWS, Task
-from scoreboard import Comparison, comparisons, format_ratio, of_row, seconds
+from scoreboard import Comparison, comparisons, format_ratio, of_row
 
 from roundel.cli.quantities import parse_sizes
 from roundel.measure.units import exact_size
@@ -36,7 +36,12 @@ def parse() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("patterns", nargs="*", metavar="NAME", help="as in the table, with * and ?; default: all")
+    add(
+        "patterns",
+        nargs="*",
+        metavar="NAME",
+        help="a call or a program, with * and ?; default: all",
+    )
     add("--rows", nargs="+", choices=CALL_ROWS, default=DEFAULT_ROWS)
     add("--sizes", type=parse_sizes, help="such as 8,32k; default: all up to 1 MiB")
     add("--mpis", nargs="+", choices=WHEELS, help="default: the one beside this Python")
@@ -88,18 +93,13 @@ def table(row: str, cells: Sequence[Comparison]) -> Iterator[str]:
     sizes = sorted({cell.size for cell in cells if cell.size})
     lines: dict[str, dict[int, str]] = defaultdict(dict)
     for cell in cells:
-        times = "/".join(_microseconds(seconds(cell.best, name)) for name in ("roundel", "mpi"))
-        text = f"{times} {format_ratio(cell.ratio):>6}{'!' if cell.ratio < 1 else ' '}"
+        text = f"{cell.microseconds} {format_ratio(cell.ratio):>6}{'!' if cell.ratio < 1 else ' '}"
         lines[cell.call][sizes.index(cell.size) if cell.size else 0] = text
     heading = f"{row}: µs Roundel/MPI"
     width = max(map(len, [heading, *lines]))
     yield f"{heading:{width}}" + "".join(f"{exact_size(size):>19} " for size in sizes)
     for name, texts in lines.items():
         yield f"{name:{width}}" + "".join(f"{texts.get(i, ''):>20}" for i in range(max(texts) + 1))
-
-
-def _microseconds(time: float) -> str:
-    return f"{time * 1e6:.{2 if time < 1e-5 else 1 if time < 1e-4 else 0}f}"
 
 
 def summary(row: str, cells: Sequence[Comparison]) -> str:

@@ -45,6 +45,12 @@ class Comparison(NamedTuple):
         return self.best.get("nbytes")
 
     @property
+    def microseconds(self) -> str:
+        """Roundel's time and MPI's."""
+        times = [seconds(self.best, name) * 1e6 for name in ("roundel", "mpi")]
+        return "/".join(f"{time:.{2 if time < 10 else 1 if time < 100 else 0}f}" for time in times)
+
+    @property
     def call(self) -> str:
         """The name without the size."""
         return self.name.replace(f" {exact_size(self.size)}", "") if self.size else self.name
@@ -133,11 +139,14 @@ def _grid(runs: list[Record]) -> Iterator[Line]:
     yield from _mean("Geometric mean of that grid", runs, 2)
 
 
+def against_a_copy(runs: list[Record]) -> dict[str, float]:
+    best = [cell.best for cell in comparisons(runs) if cell.best["collective"] in COPIED]
+    return {run["collective"]: seconds(run, "roundel") / seconds(run, "copy") for run in best}
+
+
 def _shared(runs: list[Record]) -> Iterator[Line]:
     yield from _each("Arrays from `comm.empty`, 1 MiB", runs)
-    best = [cell.best for cell in comparisons(runs) if cell.best["collective"] in COPIED]
-    ratios = {run["collective"]: seconds(run, "roundel") / seconds(run, "copy") for run in best}
-    yield from _at_most("The same, against a local copy of the output", 1.25, ratios)
+    yield from _at_most("The same, against a local copy of the output", 1.25, against_a_copy(runs))
 
 
 def _modes(runs: list[Record]) -> Iterator[Line]:

@@ -5,6 +5,10 @@
 It prints a table in Markdown, for docs/pytorch.md. The two backends take turns in one run, on the
 same tensors. The input is rewritten before each call, outside the timing, and the last result of
 every batch is checked.
+
+"Own time" is what a call costs in Roundel's backend alone: the process group's method, called
+directly with prepared options on a group of one rank, and the `wait` of its work. It leaves out
+PyTorch's Python wrapper and any peer, and includes the copy of the block from input to output.
 """
 
 import argparse
@@ -12,9 +16,11 @@ import os
 from functools import partial
 from statistics import median
 from time import perf_counter
+from timeit import Timer
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 import roundel
 import roundel.torch
@@ -27,8 +33,27 @@ BATCH_SECONDS = 0.02
 COLLECTIVES = ("all_reduce", "all_gather_single", "reduce_scatter_single", "all_to_all_single")
 
 
-def target(nbytes):
-    return 15 if nbytes <= 32 * 1024 else 5 if nbytes <= 1024**2 else 2
+def own_seconds(group, name, nbytes):
+    """Seconds per call of the method of a group of one rank, with no wrapper and no peer."""
+    source = torch.arange(max(nbytes // 4, 1)).float() + 1
+    x, out = source.clone(), torch.zeros_like(source)
+    method, operands, options = {
+        "all_reduce": ("allreduce", ([x],), c10d.AllreduceOptions()),
+        "all_gather_single": (name, (out, x), c10d.AllgatherOptions()),
+        "reduce_scatter_single": (name, (out, x), c10d.ReduceScatterOptions()),
+        "all_to_all_single": (name, (out, x, [], []), c10d.AllToAllOptions()),
+    }[name]
+    options.asyncOp = False
+    timer = Timer(
+        "work = call(*arguments)\nif work is not None: work.wait()",
+        globals={"call": getattr(group, method), "arguments": (*operands, options)},
+    )
+    timer.timeit(2)
+    calls = max(2, round(BATCH_SECONDS / 4 / (timer.timeit(10) / 10)))
+    seconds = median(timer.repeat(9, calls)) / calls
+    if not torch.equal(x if name == "all_reduce" else out, source):
+        raise AssertionError(f"{name} gave a wrong result on one rank")
+    return seconds
 
 
 class Cell:
@@ -86,16 +111,18 @@ def main():
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("roundel")
     comm, groups = roundel.world(), {n: dist.new_group(backend=n) for n in ("roundel", "gloo")}
+    alone = dist.new_group([0], backend="roundel")
     say = print if comm.rank == 0 else lambda _: None
     say(f"{hardware()}. PyTorch {torch.__version__}, {comm.size} ranks, float32.\n")
-    say("| Call | Block | Roundel | Gloo | Speed-up |\n|---|---:|---:|---:|---:|")
+    say("| Call | Block | Roundel | Gloo | Speed-up | Own time |\n|---|---:|---:|---:|---:|---:|")
     for name in COLLECTIVES:
         for nbytes in args.sizes:
             times = Cell(comm, name, nbytes).race(groups, args.seconds)
             ratio = times["gloo"] / times["roundel"]
-            remark = f" (short of {target(nbytes)}x)" if ratio < target(nbytes) else ""
+            own = format_seconds(own_seconds(alone, name, nbytes)) if comm.rank == 0 else ""
+            comm.barrier()
             row = f"`{name}`", format_size(nbytes), *map(format_seconds, times.values())
-            say(f"| {' | '.join(row)} | {ratio:.1f}x{remark} |")
+            say(f"| {' | '.join(row)} | {ratio:.1f}x | {own} |")
     dist.destroy_process_group()
 
 

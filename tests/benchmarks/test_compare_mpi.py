@@ -1,6 +1,5 @@
 """How compare_mpi.py judges its measurements, and one short run of all of it."""
 
-import importlib.util
 import json
 import os
 import subprocess
@@ -11,14 +10,6 @@ from pathlib import Path
 import pytest
 
 from roundel.measure.cell import Cell
-
-BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
-
-
-@pytest.fixture
-def load(monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    return importlib.import_module
 
 
 def measured(row, mpi, collective, nbytes, ours, theirs):
@@ -47,12 +38,14 @@ def test_a_size_off_the_grid_has_the_next_larger_size_s_target(load):
     assert [load("scoreboard").target_of(run) for run in runs] == [3, 1.5, 1]
 
 
-def test_the_page_shows_every_mpi_and_marks_what_falls_short(load):
+def test_the_page_shows_every_mpi_and_marks_what_is_lost(load):
     header = {"machine": "M", "roundel": "1", "python": "3", "packages": [], "notes": ["N"]}
-    text = load("pages").markdown(header | {"runs": RUNS})
+    lost = measured("grid", "B 2", "allgather", 8, 2, 1)
+    text = load("pages").markdown(header | {"runs": [*RUNS, lost]})
     assert "| Cell | Roundel | A 1 | B 2 | Speed-up | Against |" in text
     assert "| alltoall 8 B | 1 µs | 4 µs | 9 µs | 4.00x | A |" in text
-    assert "| allreduce 8 B | 1 µs | 1.5 µs | 2 µs | **2.00x** | B |" in text
+    assert "| allreduce 8 B | 1 µs | 1.5 µs | 2 µs | 2.00x | B |" in text
+    assert "| allgather 8 B | 2 µs | - | 1 µs | **0.50x** | B |" in text
     assert "| alltoall 16 MiB | 1 ms | 1.1 ms | - |" in text
     assert "Note: N" in text
 
@@ -60,12 +53,12 @@ def test_the_page_shows_every_mpi_and_marks_what_falls_short(load):
 def test_every_row_is_planned_and_reported(load):
     names = set(load("compare_mpi").ROW_NAMES)
     assert set(load("plan").ROWS) == names
-    assert {*load("scoreboard").JUDGES, *load("pages").DETAILS} == names
+    assert set(load("scoreboard").JUDGES) == set(load("pages").TITLES) == names
 
 
 @pytest.mark.thorough
 @pytest.mark.timeout(300)
-def test_every_row_runs(load, tmp_path):
+def test_every_row_runs(load, benchmarks, tmp_path):
     """This environment stands for the MPI's own, so that the test installs nothing."""
     for package in ("mpi4py", "matplotlib", "ml_dtypes"):
         pytest.importorskip(package)
@@ -73,12 +66,11 @@ def test_every_row_runs(load, tmp_path):
         pytest.skip("needs the mpich wheel in this environment")
     os.symlink(sys.prefix, tmp_path / "mpich")
     options = "--prepared --mpis mpich --collectives alltoall allreduce --seconds 0"
-    script = [sys.executable, BENCHMARKS / "compare_mpi.py"]
+    script = [sys.executable, benchmarks / "compare_mpi.py"]
     subprocess.run(
         [*script, *options.split(), "--envs", tmp_path, "--out", tmp_path], check=True, timeout=280
     )
     results = json.loads((tmp_path / "results.json").read_text())
-    missing = set(load("plan").ROWS) - {run["row"] for run in results["runs"]}
-    assert missing == (set() if importlib.util.find_spec("roundel.MPI") else {"stand-in"})
+    assert {run["row"] for run in results["runs"]} == set(load("plan").ROWS)
     assert "| Geometric mean of that grid | 2x |" in (tmp_path / "results.md").read_text()
     assert "MPICH" in (tmp_path / "results.svg").read_text()
