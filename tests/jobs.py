@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+
+import pytest
 
 ROUNDEL_RUN = (sys.executable, "-m", "roundel", "run")
 LIMIT = 60
@@ -69,6 +72,15 @@ class Jobs:
         for process in self._started:
             with process:
                 process.kill()
+
+
+def with_a_short_backlog():
+    """The start of a command whose sockets can each queue one connection, and no more."""
+    setup = 'ip link set lo up && echo 0 > /proc/sys/net/core/somaxconn && exec "$@"'
+    words = "unshare", "--map-root-user", "--net", "sh", "-c", setup, "sh"
+    if not shutil.which("unshare") or subprocess.run([*words, "true"], timeout=LIMIT).returncode:
+        pytest.skip("needs to make a network namespace")
+    return words
 
 
 def finish(process, input=b""):

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from jobs import ROUNDEL_RUN, finish, sorted_lines
+from jobs import ROUNDEL_RUN, finish, sorted_lines, with_a_short_backlog
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
 
@@ -210,6 +210,17 @@ def test_ranks_that_share_no_memory_are_told_so(jobs, script):
     for done in map(finish, ranks):
         assert "rank 1 can't share memory with rank 0" in done.stderr
         assert "mpiexec" in done.stderr
+
+
+@pytest.mark.slow
+def test_more_ranks_than_the_listen_backlog(jobs, script):
+    app = script("""
+        def main(rank):
+            init(rank, 4, timeout=timedelta(seconds=20))
+            say(total())
+        forks(main, 4)
+    """)
+    assert sorted_lines(jobs.run(*with_a_short_backlog(), sys.executable, app)) == ["10"] * 4
 
 
 def test_cuda_tensors_are_staged(jobs, script):

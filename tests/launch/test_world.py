@@ -228,8 +228,8 @@ def test_a_rank_that_never_joins_is_named(jobs, rank, absent):
 
 def test_a_rank_that_dies_while_it_waits_for_the_others(jobs):
     script = jobs.script("""
-        from roundel.launch.join.handover import Taker
-        Taker.take = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        from roundel.launch.join.handover import Client
+        Client.take = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
         print("joining", flush=True)
         roundel.world()
     """)

@@ -64,8 +64,9 @@ def routed(request):
 def mpiexec(jobs):
     """Runs a program to its end. `say(...)` writes one whole line."""
 
-    def run(n, source, *args, route="mpi", **env):
+    def run(n, source, *args, route="mpi", within=(), **env):
         script = jobs.script(PRELUDE + textwrap.dedent(source))
-        return jobs.run(*launcher(route), "-n", n, sys.executable, script, *args, env=env)
+        command = *within, *launcher(route), "-n", n, sys.executable, script
+        return jobs.run(*command, *args, env=env)
 
     return run

@@ -1,7 +1,7 @@
 """Roundel inside an MPI program."""
 
 import pytest
-from jobs import ROUNDEL_RUN, sorted_lines
+from jobs import ROUNDEL_RUN, sorted_lines, with_a_short_backlog
 
 
 @pytest.mark.parametrize("route", ["auto", "mpi"])
@@ -136,3 +136,13 @@ def test_lower_thread_levels(mpiexec, level):
 def test_mpi4py_under_roundels_launcher_is_not_left_alone_in_silence(jobs, use, status, words):
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, jobs.script(f"from mpi4py import MPI\n{use}"))
     assert done.returncode == status and words in done.stderr, done.stderr
+
+
+def test_more_ranks_than_the_listen_backlog(mpiexec):
+    source = """
+        from mpi4py import MPI
+        comm = roundel.from_mpi(MPI.COMM_WORLD)
+        say(comm.allreduce(1), "machines" in comm.explain("barrier"))
+    """
+    done = mpiexec(4, source, route="auto", within=with_a_short_backlog(), ROUNDEL_TIMEOUT="20")
+    assert sorted_lines(done) == ["4 False"] * 4

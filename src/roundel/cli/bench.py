@@ -15,7 +15,7 @@ from typing import Any
 from ..algorithms.loading import load_algorithm
 from ..host import identity
 from ..launch.join import environment
-from ..launch.join.world import current_seat, world
+from ..launch.join.world import current_assignment, world
 from ..measure import report
 from ..measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, DTYPES, MODES, Cell, Record, caption
 from ..measure.contenders import SPELLINGS
@@ -67,7 +67,7 @@ def main(args: Namespace) -> None:
         check_plottable(args.plot)
     start = environment.detect()
     comm = world()
-    joined = bool(start or current_seat())
+    joined = bool(start or current_assignment())
     if joined and args.ranks not in (None, comm.size):
         raise ValueError(f"the launcher started {comm.size} ranks, so leave out -n {args.ranks}")
     ranks = comm.size if joined else args.ranks or 2

@@ -22,7 +22,7 @@ from ...runtime.group import Group
 from ...runtime.job import Job
 from ...runtime.signatures import digest
 from . import rendezvous
-from .meeting import Meeting
+from .meeting import meet
 from .watcher import Watcher
 from .work import Work
 
@@ -138,7 +138,7 @@ def join(options: Any) -> tuple[Membership, Group]:
         if rendezvous.is_of_world(store):
             met: Job | Sequence[int] = ranks
         else:
-            met = Meeting(store, options.group_rank, len(ranks), timeout).hold()
+            met = meet(store, options.group_rank, len(ranks), timeout)
         if isinstance(met, Job):
             job, met = met, range(len(ranks))
         else:

@@ -67,7 +67,7 @@ def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int
 
 
 def _launched_world() -> Communicator | None:
-    if world.current_seat() or world.current_job():
+    if world.current_assignment() or world.current_job():
         return world.world()
     start = environment.detect()
     return world.world() if start and start.serves_mpi else None

@@ -1,12 +1,12 @@
 """Hand a descriptor to other processes of this user on this machine.
 
-    with Host() as host:                       with Taker(address, rank) as taker:
-        publish(host.address)                      job = Job(taker.take(), rank)
-        host.give(fd, ranks)
+    with Server(address) as server:            with Client(address, rank) as client:
+        server.give(fd, ranks)                     use(client.take())
 
-Both blocks end only when every taker has finished its own, so a death at any moment is seen either
-here or, once all have attached, by the engine. Making a `Taker` doesn't wait for the host to call
-`give`, so ranks can first find out who reaches whom.
+Both blocks end only when every client has finished its own, so a death at any moment is seen either
+here or, once all have attached, by the engine. Making a `Client` doesn't wait for `give`, so ranks
+can first find out who reaches whom. The kernel queues only so many connections, though, so a server
+that waits for something else meanwhile must keep calling `accept`.
 
 The address is an abstract Unix socket: it is in no file system, and goes with its process. Anyone
 may connect to one or bind one, so each side asks the kernel which user the other is.
@@ -14,6 +14,7 @@ may connect to one or bind one, so each side asks the kernel which user the othe
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import select
@@ -29,24 +30,24 @@ from ...runtime.faults import name_ranks
 from ...version import __version__
 
 POLL_INTERVAL = 0.1
+_RETRY_INTERVAL = 0.01
 _LARGEST_MESSAGE = 1 << 14
 
 
 class UnreachableError(RoundelError):
-    """No host is at this address, as seen from this machine or container."""
+    """No server is at this address, as seen from this machine or container."""
 
 
-class Host:
-    """Offers a descriptor at `address`, by default a fresh random one."""
+class Server:
+    """Offers a descriptor at `address`."""
 
-    def __init__(self, address: str | None = None, *, rank: int = 0) -> None:
-        self.address = address or f"roundel-{os.urandom(16).hex()}"
+    def __init__(self, address: str, *, rank: int = 0) -> None:
         self._rank = rank
         self._strangers: dict[int, socket.socket] = {}  # connected, but yet to say who they are
-        self._takers: dict[int, socket.socket] = {}
+        self._clients: dict[int, socket.socket] = {}
         self._listener = _new_socket()
         try:
-            self._listener.bind(f"\0{self.address}")
+            self._listener.bind(f"\0{address}")
             self._listener.listen(socket.SOMAXCONN)
         except OSError:
             self._listener.close()
@@ -58,11 +59,19 @@ class Host:
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
         if error is not None:
             self._refuse_all(error)
-        self.close()
+        for connection in (self._listener, *self._strangers.values(), *self._clients.values()):
+            connection.close()
 
-    def close(self) -> None:
-        for line in (self._listener, *self._strangers.values(), *self._takers.values()):
-            line.close()
+    def accept(self) -> None:
+        """Empty the kernel's queue of connections, without waiting."""
+        for _ in range(socket.SOMAXCONN):  # a bound, since strangers may keep coming
+            if self._listener.fileno() < 0 or not _readable([self._listener.fileno()], 0):
+                return
+            connection, _ = self._listener.accept()
+            if sockets.peer_user(connection) == os.geteuid():
+                self._strangers[connection.fileno()] = connection
+            else:
+                connection.close()
 
     def give(
         self,
@@ -72,7 +81,7 @@ class Host:
         timeout: float | None = None,
         check: Callable[[Collection[int]], None] = lambda missing: None,
     ) -> None:
-        """Wait for a taker with each of these ranks, and give them all a copy of `fd`.
+        """Wait for a client with each of these ranks, and give them all a copy of `fd`.
 
         `check(missing)` is called during the wait, and may raise to end it.
         """
@@ -84,101 +93,96 @@ class Host:
             if missing and time.monotonic() > deadline:
                 raise TimeoutError(f"{name_ranks(missing)} did not join within {timeout:g} s")
         self._listener.close()  # the same processes may soon meet at this address again
-        for line in self._takers.values():
-            _send(line, {}, fd)
+        for connection in self._clients.values():
+            _send(connection, {}, fd)
         deadline = _deadline(timeout)
-        for rank, line in self._takers.items():
-            _receive(line, rank, deadline)
-        for line in self._takers.values():
-            _send(line, {})
+        for rank, connection in self._clients.items():
+            _receive(connection, rank, deadline)
+        for connection in self._clients.values():
+            _send(connection, {})
 
     def _admit(self, missing: set[int]) -> None:
-        takers = {line.fileno(): rank for rank, line in self._takers.items()}
-        for fd in _readable([self._listener.fileno(), *self._strangers, *takers], POLL_INTERVAL):
-            if fd in takers:
-                raise _left(takers[fd])
+        clients = {connection.fileno(): rank for rank, connection in self._clients.items()}
+        for fd in _readable([self._listener.fileno(), *self._strangers, *clients], POLL_INTERVAL):
+            if fd in clients:
+                raise _left(clients[fd])
             if fd in self._strangers:
                 self._greet(self._strangers.pop(fd), missing)
             else:
-                self._accept()
+                self.accept()
 
-    def _accept(self) -> None:
-        line, _ = self._listener.accept()
-        if sockets.peer_user(line) == os.geteuid():
-            self._strangers[line.fileno()] = line
-        else:
-            line.close()
-
-    def _greet(self, line: socket.socket, missing: set[int]) -> None:
+    def _greet(self, connection: socket.socket, missing: set[int]) -> None:
         try:
-            hello = json.loads(line.recv(_LARGEST_MESSAGE))
+            hello = json.loads(connection.recv(_LARGEST_MESSAGE))
             rank, version = int(hello["rank"]), hello["version"]
         except (ConnectionError, ValueError, KeyError, TypeError):
-            line.close()
+            connection.close()
             return
         if rank not in missing:
-            _send(line, {"error": f"the job has no free place for a rank {rank}"})
-            line.close()
+            _send(connection, {"error": f"the job has no free place for a rank {rank}"})
+            connection.close()
             return
         missing.remove(rank)
-        self._takers[rank] = line
+        self._clients[rank] = connection
         if version != __version__:
             raise RoundelError(
                 f"rank {rank} has Roundel {version}, but rank {self._rank} has {__version__}"
             )
 
     def _refuse_all(self, error: BaseException) -> None:
-        with suppress(OSError, ValueError):  # the listener may be closed already
-            for _ in range(socket.SOMAXCONN):
-                if not _readable([self._listener.fileno()], 0):
-                    break
-                self._accept()
-        for line in (*self._strangers.values(), *self._takers.values()):
-            _send(line, _describe(error, self._rank))
+        with suppress(OSError):
+            self.accept()
+        for connection in (*self._strangers.values(), *self._clients.values()):
+            _send(connection, _describe(error, self._rank))
 
 
-class Taker:
-    """Connects to a host, or raises `UnreachableError`."""
+class Client:
+    """Connects to a server, or raises `UnreachableError`."""
 
-    def __init__(self, address: str, rank: int, *, host_rank: int = 0) -> None:
+    def __init__(
+        self, address: str, rank: int, *, server_rank: int = 0, timeout: float | None = None
+    ) -> None:
         self._rank = rank
-        self._host_rank = host_rank
+        self._server_rank = server_rank
         self._timeout: float | None = None
         self._taken = False
-        self._line = _new_socket()
+        self._connection = _new_socket()
         try:
-            self._connect(address)
+            self._connect(address, _deadline(timeout))
         except BaseException:
-            self._line.close()
+            self._connection.close()
             raise
 
-    def _connect(self, address: str) -> None:
-        try:
-            self._line.connect(f"\0{address}")
-        except ConnectionError:
-            raise UnreachableError(f"rank {self._host_rank} can't be reached from here") from None
-        if (user := sockets.peer_user(self._line)) != os.geteuid():
+    def _connect(self, address: str, deadline: float) -> None:
+        self._connection.setblocking(False)
+        while code := self._connection.connect_ex(f"\0{address}"):
+            if code == errno.ECONNREFUSED:
+                raise UnreachableError(f"rank {self._server_rank} can't be reached from here")
+            if code != errno.EAGAIN:
+                raise OSError(code, os.strerror(code))
+            if time.monotonic() > deadline:
+                raise _silent(self._server_rank)
+            time.sleep(_RETRY_INTERVAL)  # the server is there, but its queue is full
+        self._connection.setblocking(True)
+        if (user := sockets.peer_user(self._connection)) != os.geteuid():
             raise PermissionError(f"the job's address is held by a process of another user, {user}")
-        _send(self._line, {"rank": self._rank, "version": __version__})
+        _send(self._connection, {"rank": self._rank, "version": __version__})
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
-        with self._line:
+        with self._connection:
             if error is not None:
-                _send(self._line, _describe(error, self._rank))
+                _send(self._connection, _describe(error, self._rank))
             elif self._taken:
-                _send(self._line, {})
-                _receive(self._line, self._host_rank, _deadline(self._timeout))
-
-    def close(self) -> None:
-        self._line.close()
+                _send(self._connection, {})
+                _receive(self._connection, self._server_rank, _deadline(self._timeout))
 
     def take(self, *, timeout: float | None = None) -> int:
-        """Wait until all takers are there, and return the descriptor, which closes on exec."""
+        """Wait until all clients are there, and return the descriptor, which closes on exec."""
         self._timeout = timeout
-        fds = _receive(self._line, self._host_rank, _deadline(timeout))
+        fds = _receive(self._connection, self._server_rank, _deadline(timeout))
         if not fds:
             raise OSError("no free descriptor was left for the job's shared memory")
         os.set_inheritable(fds[0], False)
@@ -187,9 +191,9 @@ class Taker:
 
 
 def _new_socket() -> socket.socket:
-    line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    line.settimeout(None)  # whatever default the program has set
-    return line
+    connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    connection.settimeout(None)  # whatever default the program has set
+    return connection
 
 
 def _deadline(timeout: float | None) -> float:
@@ -203,20 +207,20 @@ def _readable(fds: Iterable[int], seconds: float) -> list[int]:
     return [fd for fd, _ in poll.poll(1000 * seconds)]
 
 
-def _send(line: socket.socket, message: dict[str, Any], *fds: int) -> None:
+def _send(connection: socket.socket, message: dict[str, Any], *fds: int) -> None:
     with suppress(ConnectionError):  # the next receive reports a peer that has gone
-        sockets.send(line, json.dumps(message).encode(), fds)
+        sockets.send(connection, json.dumps(message).encode(), fds)
 
 
-def _receive(line: socket.socket, peer: int, deadline: float) -> list[int]:
+def _receive(connection: socket.socket, peer: int, deadline: float) -> list[int]:
     """Wait for a peer's next message. Raise its error, or return the descriptors that it sent."""
-    while not _readable([line.fileno()], POLL_INTERVAL):
+    while not _readable([connection.fileno()], POLL_INTERVAL):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"rank {peer} did not answer while the ranks were joining")
+            raise _silent(peer)
     try:
-        data, fds, _, _ = socket.recv_fds(line, _LARGEST_MESSAGE, 1)
+        data, fds, _, _ = socket.recv_fds(connection, _LARGEST_MESSAGE, 1)
     except ConnectionResetError:  # it left a message of ours unread; its own may still be queued
-        return _receive(line, peer, deadline)
+        return _receive(connection, peer, deadline)
     if not data:
         raise _left(peer)
     message = json.loads(data)
@@ -225,6 +229,10 @@ def _receive(line: socket.socket, peer: int, deadline: float) -> list[int]:
     if "rank" in message:
         raise RankFailedError(message["error"], message["rank"])
     raise (TimeoutError if message.get("late") else RoundelError)(message["error"])
+
+
+def _silent(rank: int) -> TimeoutError:
+    return TimeoutError(f"rank {rank} did not answer while the ranks were joining")
 
 
 def _left(rank: int) -> RankFailedError:

@@ -1,29 +1,24 @@
 """Join the ranks that another launcher started on this machine, with no help from MPI.
 
-Rank 0 makes the shared memory, and offers it at an address that follows from the launcher's
-name for the job.
+Nothing has to carry the ticket: it follows from the launcher's name for the job.
 """
 
 from __future__ import annotations
 
-import errno
-import hashlib
-import os
 import sys
 import time
 from collections.abc import Collection
+from functools import partial
 
-from ...errors import RankFailedError, RoundelError
+from ...errors import RankFailedError
 from ...host import processes
 from ...runtime.faults import name_ranks
 from ...runtime.job import Job
 from ...runtime.settings import new_segment
-from .. import failures
-from . import environment
+from . import environment, meeting
 from .environment import Start
-from .handover import POLL_INTERVAL, Host, Taker, UnreachableError
+from .handover import POLL_INTERVAL
 
-JOIN_LIMIT = 600.0  # seconds, unless ROUNDEL_TIMEOUT is set
 _NOTICE_AFTER = 30.0
 _LOOKS_TO_BE_SURE = 5
 _TICKS_TO_START_A_RANK = 2  # of 10 ms
@@ -37,51 +32,14 @@ def on_this_machine(start: Start) -> Job:
     assert start.size is not None
     if not 0 <= start.rank < start.size:
         raise ValueError(f"{start.rank_variable} is {start.rank} in a job of {start.size} ranks")
-    name = f"{os.geteuid()} {start.rank_variable} {start.job} {start.size}"
-    address = f"roundel-{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}"
+    ticket = meeting.ticket_named(f"{start.rank_variable} {start.job}", start.size)
     timeout = environment.time_limit()
-    job = None
+    make, check = partial(Job, timeout=timeout), _Watch(start).check
     try:
-        if start.rank == 0:
-            with _listen(address) as host:
-                job = Job(segment := new_segment(start.size), 0, timeout=timeout)
-                check = _Watch(start).check
-                host.give(segment, range(1, start.size), timeout=timeout or JOIN_LIMIT, check=check)
-        else:
-            with _connect(address, start, timeout or JOIN_LIMIT) as taker:
-                # Rank 0 knows who is missing, so its time runs out first.
-                segment = taker.take(timeout=(timeout or JOIN_LIMIT) + 1)
-                job = Job(segment, start.rank, timeout=timeout)
-    except BaseException as error:
-        if job:
-            job.fail(failures.reason_for(error))
-        if isinstance(error, TimeoutError):
-            error.add_note("Every rank must call roundel.world(). ROUNDEL_TIMEOUT sets the limit.")
+        return meeting.join(ticket, start.rank, timeout or meeting.DEFAULT_TIMEOUT, make, check)
+    except TimeoutError as error:
+        error.add_note("Every rank must call roundel.world(). ROUNDEL_TIMEOUT sets the limit.")
         raise
-    return job
-
-
-def _listen(address: str) -> Host:
-    try:
-        return Host(address)
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise
-        raise RoundelError("another process is already waiting as rank 0 of this job") from None
-
-
-def _connect(address: str, start: Start, timeout: float) -> Taker:
-    watch, began = _Watch(start), time.monotonic()
-    while True:
-        try:
-            return Taker(address, start.rank)
-        except UnreachableError:
-            pass
-        watch.check([0])
-        waited = time.monotonic() - began
-        if waited > timeout:
-            raise TimeoutError(f"rank 0 did not join within {timeout:g} s")
-        time.sleep(min(POLL_INTERVAL / 2, 0.001 + waited / 8))
 
 
 class _Watch:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import RoundelError
@@ -17,17 +15,18 @@ if TYPE_CHECKING:
     from ...runtime.job import Job
 
 
-class Seat(NamedTuple):
-    """The place that Roundel's own launcher gave this process."""
+class Assignment(NamedTuple):
+    """What Roundel's own launcher gave this process."""
 
     segment: int
     rank: int
+    size: int
     timeout: float | None
     recording: int | None = None
 
 
 _lock = threading.RLock()
-_seat: Seat | None = None
+_assignment: Assignment | None = None
 _job: Job | None = None
 _world: Communicator | None = None
 _parents_jobs: list[Job] = []  # kept, so that a fork never takes them apart
@@ -54,24 +53,26 @@ def world_job() -> Job:
     global _job
     with _lock:
         if _job is None:
-            _job = _attach(_seat) if _seat else _join()
+            _job = _attach(_assignment) if _assignment else _join()
         return _job
 
 
 def from_mpi(comm: Any) -> Communicator:
     """A Roundel communicator of the ranks of an mpi4py communicator. All of them must call it."""
-    communicator: Communicator = _mpi("roundel.from_mpi was called").from_mpi(comm)
-    return communicator
+    _need_mpi4py("roundel.from_mpi was called")
+    from . import mpi
+
+    return mpi.from_mpi(comm, _assignment.size if _assignment else 0)
 
 
-def take_seat(seat: Seat) -> None:
-    global _seat
-    _seat = seat
+def assign(assignment: Assignment) -> None:
+    global _assignment
+    _assignment = assignment
     environment.hide_from_children()
 
 
-def current_seat() -> Seat | None:
-    return _seat
+def current_assignment() -> Assignment | None:
+    return _assignment
 
 
 def current_job() -> Job | None:
@@ -82,33 +83,33 @@ def fail(reason: str) -> None:
     """Tell the other ranks that this one has failed, whether it has attached or not."""
     if _job:
         _job.fail(reason)
-    elif _seat:
+    elif _assignment:
         from ...engine.segment import report_death
 
-        report_death(_seat.segment, _seat.rank, reason)
+        report_death(_assignment.segment, _assignment.rank, reason)
 
 
-def _attach(seat: Seat) -> Job:
+def _attach(assignment: Assignment) -> Job:
     from ...runtime.job import Job
 
-    job = Job(seat.segment, seat.rank, timeout=seat.timeout)
-    if seat.recording is not None:
+    job = Job(assignment.segment, assignment.rank, timeout=assignment.timeout)
+    if assignment.recording is not None:
         from ...runtime.trace import Recorder
 
-        Recorder(job, seat.recording)
+        Recorder(job, assignment.recording)
     return job
 
 
 def _join() -> Job:
-    from . import local as join
+    from . import local
 
     start = environment.detect()
     if environment.wants_mpi():
         job = _join_through_mpi(start, "ROUNDEL_ROUTE=mpi is set")
     elif start is None or start.size == 1:
-        job = join.alone()
+        job = local.alone()
     elif start.obstacle is None:
-        job = join.on_this_machine(start)
+        job = local.on_this_machine(start)
     else:
         job = _join_through_mpi(start, start.obstacle)
     environment.hide_from_children()
@@ -122,7 +123,10 @@ def _join_through_mpi(start: environment.Start | None, why: str) -> Job:
             f"{why}, so the ranks must meet through MPI, which {start.launcher} does not set up.\n"
             "Start the job with mpiexec or srun."
         )
-    job: Job = _mpi(why).join_world()
+    _need_mpi4py(why)
+    from . import mpi
+
+    job = mpi.join_world()
     if start and start.size not in (None, job.size):
         job.fail("found another number of ranks in MPI than the launcher had started")
         raise RoundelError(
@@ -132,7 +136,7 @@ def _join_through_mpi(start: environment.Start | None, why: str) -> Job:
     return job
 
 
-def _mpi(why: str) -> ModuleType:
+def _need_mpi4py(why: str) -> None:
     try:
         missing = find_spec("mpi4py") is None
     except ValueError:  # imported already, though not from a file
@@ -142,16 +146,15 @@ def _mpi(why: str) -> ModuleType:
             f"{why}, and that needs mpi4py, which is not installed.\n"
             "Install it with: pip install mpi4py"
         )
-    return import_module(".mpi", __package__)
 
 
 def _forget_in_fork() -> None:
-    global _lock, _seat, _job, _world
+    global _lock, _assignment, _job, _world
     if _job:
         _parents_jobs.append(_job)
-    elif _seat:
-        os.close(_seat.segment)
-    _lock, _seat, _job, _world = threading.RLock(), None, None, None
+    elif _assignment:
+        os.close(_assignment.segment)
+    _lock, _assignment, _job, _world = threading.RLock(), None, None, None
 
 
 os.register_at_fork(after_in_child=_forget_in_fork)

@@ -24,7 +24,7 @@ def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
     if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
         sys.modules["numpy.random"].seed()
     recording = plan.work.recording if isinstance(plan.work, wire.Program) else None
-    world.take_seat(world.Seat(segment, number, plan.timeout, recording))
+    world.assign(world.Assignment(segment, number, plan.ranks, plan.timeout, recording))
     rank = _Rank(plan.work, number, reports)
     ending.after_exit_handlers(rank.finish)
     rank.run()

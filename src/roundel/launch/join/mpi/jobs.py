@@ -35,28 +35,28 @@ class _Closing(IntEnum):
     BROKEN = 2
 
 
-class Lease:
-    """A job, and what it holds of MPI. This takes over the private communicator `line`."""
+class MpiJob:
+    """A job, and what it holds of MPI. This takes over the private communicator `comm`."""
 
-    def __init__(self, line: MPI.Intracomm, *, guest: bool) -> None:
-        self.guest = guest
-        """It came from `from_mpi`, and ends with its last communicator."""
-        self._line = line
+    def __init__(self, comm: MPI.Intracomm, *, is_world: bool) -> None:
+        self.is_world = is_world
+        """If not, it came from `from_mpi`, and ends with its last communicator."""
+        self._comm = comm
         self._route: Route | None = None
         try:
-            self.job = attach(line, self._make_job)
+            self.job = attach(comm, self._make_job)
         except (RoundelError, ValueError):  # all ranks raise these, and nothing is pending
-            line.Free()
+            comm.Free()
             raise
         if _needs_route(self.job.cluster):
-            self._route = Route(self.job.engine, library.describe(line))
+            self._route = Route(self.job.engine, library.describe(comm))
         else:
-            line.Free()
+            comm.Free()
 
-    def _make_job(self, segment: int, cluster: Cluster) -> Job:
+    def _make_job(self, segment: int, rank: int, cluster: Cluster) -> Job:
         return Job(
             segment,
-            self._line.rank,
+            rank,
             timeout=environment.time_limit(),
             cluster=cluster,
             background=library.allows_background() or not _needs_route(cluster),
@@ -69,18 +69,18 @@ class Lease:
         state = _Closing(self._route.close()) if self._route else _Closing.CLOSED
         if self._route and state is _Closing.CLOSED:
             self._route = None
-            self._line.Free()
+            self._comm.Free()
         lives = engine.lives()
         if state is _Closing.BROKEN or max(lives) > Life.FINISHED:
             return _Closing.BROKEN
         return state if lives.count(Life.ALIVE) == 1 else _Closing.OPEN
 
 
-class Leases:
+class MpiJobs:
     """Those of this process. Its `leave`, `drain` and `fail` are called at exit."""
 
     def __init__(self) -> None:
-        self._leases: list[Lease] = []
+        self._held: list[MpiJob] = []
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._is_shared = MPI.COMM_WORLD.size > 1
@@ -91,20 +91,20 @@ class Leases:
         _precede_finalize(self._before_finalize)
         ending.end_around_world(self)
 
-    def add(self, lease: Lease) -> None:
+    def add(self, held: MpiJob) -> None:
         with self._lock:
-            self._leases.append(lease)
+            self._held.append(held)
 
     def tidy(self) -> None:
         """Free what can be freed now, of the jobs whose communicators are all closed or gone."""
         if self._key is None or os.getpid() != self._pid or not library.may_call():
             return
         with self._lock:
-            self._leave(lambda lease: lease.guest and not lease.job.engine.in_use())
+            self._leave(lambda held: not held.is_world and not held.job.engine.in_use())
             self._drain_once()
 
     def leave(self) -> None:
-        self._leave(lambda lease: lease.guest)
+        self._leave(lambda held: not held.is_world)
 
     def drain(self) -> None:
         if self._key is not None and library.may_call():
@@ -116,8 +116,8 @@ class Leases:
             raise self._unreported
 
     def fail(self, reason: str) -> None:
-        for lease in list(self._leases):
-            lease.job.fail(reason)
+        for held in list(self._held):
+            held.job.fail(reason)
 
     def is_shared(self) -> bool:
         return not MPI.Is_finalized() and self._is_shared
@@ -126,37 +126,37 @@ class Leases:
         if self._key is None or os.getpid() != self._pid:
             return
         self._key = None
-        self._leave(lambda lease: True)
+        self._leave(lambda held: True)
         if not self._drain_all():
             print(self._unreported or "A rank has failed, so MPI is aborted.", file=sys.stderr)
             sys.stdout.flush()
             let_output_be_read()
             MPI.COMM_WORLD.Abort(1)
 
-    def _leave(self, is_due: Callable[[Lease], bool]) -> None:
-        for lease in list(self._leases):
-            if not lease.job.ended and is_due(lease):
+    def _leave(self, is_due: Callable[[MpiJob], bool]) -> None:
+        for held in list(self._held):
+            if not held.job.ended and is_due(held):
                 try:
-                    lease.job.finish(linger=False)
+                    held.job.finish(linger=False)
                 except RoundelError as error:
                     self._unreported = self._unreported or error
 
     def _drain_once(self) -> bool:
         """False if a job is broken."""
         sound = True
-        for lease in [lease for lease in self._leases if lease.job.ended]:
-            state = _Closing.BROKEN if lease.job.failed else lease.drain()
+        for held in [held for held in self._held if held.job.ended]:
+            state = _Closing.BROKEN if held.job.failed else held.drain()
             sound &= state is not _Closing.BROKEN
             if state is _Closing.CLOSED:
-                self._leases.remove(lease)
-                self._unreported = self._unreported or lease.job.unreported()
+                self._held.remove(held)
+                self._unreported = self._unreported or held.job.unreported()
         return sound
 
     def _drain_all(self) -> bool:
         """False after a failure. MPI_Finalize could then wait for ever, so MPI is aborted."""
         began = time.monotonic()
         with self._lock:
-            while (sound := self._drain_once()) and self._leases:
+            while (sound := self._drain_once()) and self._held:
                 pause(time.monotonic() - began)
         if not sound:
             set_abort_status(1)
@@ -164,8 +164,8 @@ class Leases:
 
 
 @cache
-def leases() -> Leases:
-    return Leases()
+def mpi_jobs() -> MpiJobs:
+    return MpiJobs()
 
 
 def _precede_finalize(action: Callable[[], None]) -> None:

@@ -55,15 +55,15 @@ def allows_background() -> bool:
     return MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
 
-def describe(line: MPI.Intracomm) -> bytes:
-    """An `rd_mpi_library` for a route over the communicator `line`."""
+def describe(comm: MPI.Intracomm) -> bytes:
+    """An `rd_mpi_library` for a route over the communicator `comm`."""
     threads = (MPI.Query_thread() >= MPI.THREAD_SERIALIZED) + allows_background()
     stuck = (
-        f"Roundel is ending the job: a call failed on rank {line.rank} in the middle of a long "
+        f"Roundel is ending the job: a call failed on rank {comm.rank} in the middle of a long "
         f"message, and after {PATIENCE:g} s MPI still holds its arrays for a rank that has "
         "stopped answering.\n"
     )
-    handles = map(_handle, (line, MPI.COMM_WORLD, MPI.BYTE))
+    handles = map(_handle, (comm, MPI.COMM_WORLD, MPI.BYTE))
     patience = int(PATIENCE * 1e9)
     return _LAYOUT.pack(*functions(), *handles, MPI.ANY_SOURCE, threads, patience, stuck.encode())
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import pickle
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,19 @@ _abandoned: list[object] = []  # MPI can't cancel a collective, and may yet writ
 
 def duplicate(comm: MPI.Comm) -> MPI.Intracomm:
     """A private communicator of the same ranks, on which a failure is an error and no abort."""
-    line, request = comm.Idup()
-    _wait(request, line)
-    line.Set_errhandler(MPI.ERRORS_RETURN)
-    return MPI.Intracomm(line)
+    private, request = comm.Idup()
+    _wait(request, private)
+    private.Set_errhandler(MPI.ERRORS_RETURN)
+    return MPI.Intracomm(private)
 
 
-def allgather(line: MPI.Intracomm, value: object) -> list[Any]:
+def allgather(comm: MPI.Intracomm, value: object, meanwhile: Callable[[], None]) -> list[Any]:
+    """Every rank's value. `meanwhile` is called again and again during the wait."""
     ours = np.frombuffer(pickle.dumps(value), np.uint8)
-    length, lengths = np.array([len(ours)]), np.empty(line.size, int)
-    _wait(line.Iallgather(length, lengths), length, lengths)
+    length, lengths = np.array([len(ours)]), np.empty(comm.size, int)
+    _wait(comm.Iallgather(length, lengths), length, lengths, meanwhile=meanwhile)
     joined = np.empty(lengths.sum(), np.uint8)
-    _wait(line.Iallgatherv(ours, (joined, lengths.tolist())), ours, joined)
+    _wait(comm.Iallgatherv(ours, (joined, lengths.tolist())), ours, joined, meanwhile=meanwhile)
     return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
 
 
@@ -46,7 +48,9 @@ def pause(waited: float) -> None:
         time.sleep(min(waited / 16, _LONGEST_PAUSE))
 
 
-def _wait(request: MPI.Request, *buffers: object) -> None:
+def _wait(
+    request: MPI.Request, *buffers: object, meanwhile: Callable[[], None] = lambda: None
+) -> None:
     began = time.monotonic()
     try:
         limit = environment.time_limit()
@@ -54,6 +58,7 @@ def _wait(request: MPI.Request, *buffers: object) -> None:
             waited = time.monotonic() - began
             if limit is not None and waited > limit:
                 raise TimeoutError(f"not all ranks of the MPI communicator came within {limit:g} s")
+            meanwhile()
             pause(waited)
     except BaseException:
         _abandoned.append((request, buffers))
