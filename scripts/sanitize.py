@@ -19,6 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HARNESS = ROOT / "tests/engine/threads.c"
+HARNESS_FOLDERS = ["os", "memory", "core", "routes/shm"]
 TESTS = [
     "tests/engine",
     "tests/guarantees/test_arrays_left_alone.py",
@@ -30,12 +31,12 @@ TESTS = [
 # A file of the engine, its text, what replaces that, and what the harness must then say.
 BREAKAGES = [
     (
-        "ring.h",
+        "routes/shm/ring.h",
         "++ring->slot, memory_order_release",
         "++ring->slot, memory_order_relaxed",
         "ThreadSanitizer: data race",
     ),
-    ("link.c", "link->has_news = true;", "", "a wake-up was lost"),
+    ("routes/shm/packets.c", "link->has_news = true;", "", "a wake-up was lost"),
 ]
 
 
@@ -88,24 +89,16 @@ def address(folder):
         sys.exit("\n".join([*reports, "Failed under AddressSanitizer and UBSan."]))
 
 
-def run_harness(core, **variables):
+def run_harness(engine, **variables):
     wrapped = re.findall(r"__wrap_(\w+)", HARNESS.read_text())
     quietly(
         *("gcc", "-std=c11", "-O1", "-g", "-fsanitize=thread", "-Wall", "-Wextra", "-Werror"),
-        *(
-            "-I",
-            core,
-            HARNESS,
-            *core.glob("*.c"),
-            *core.glob("../memory/*.c"),
-            core / "../os/linux.c",
-            "-o",
-            core / "harness",
-        ),
+        *("-I", engine, HARNESS, "-o", engine / "harness"),
+        *(source for folder in HARNESS_FOLDERS for source in engine.glob(f"{folder}/*.c")),
         *(f"-Wl,--wrap={name}" for name in wrapped),
     )
     return subprocess.run(
-        [*without_random_addresses(), core / "harness"],
+        [*without_random_addresses(), engine / "harness"],
         env={**os.environ, "TSAN_OPTIONS": "halt_on_error=1", **variables},
         capture_output=True,
         text=True,
@@ -114,20 +107,20 @@ def run_harness(core, **variables):
 
 
 def thread(folder):
-    core = Path(shutil.copytree(ROOT / "src/roundel/engine", folder / "engine")) / "core"
-    done = run_harness(core)
+    engine = Path(shutil.copytree(ROOT / "src/roundel/engine", folder / "engine"))
+    done = run_harness(engine)
     if done.returncode:
         sys.exit(f"{done.stderr}\nFailed under ThreadSanitizer.")
     print(f"ThreadSanitizer found nothing in {done.stdout.strip()}.", flush=True)
     for name, text, replacement, words in BREAKAGES:
-        source = (core / name).read_text()
+        source = (engine / name).read_text()
         if text not in source:
             sys.exit(f"{name} no longer holds {text!r}; update BREAKAGES")
-        (core / name).write_text(source.replace(text, replacement, 1))
-        if words not in run_harness(core, LOST_AFTER_SECONDS="1").stderr:
+        (engine / name).write_text(source.replace(text, replacement, 1))
+        if words not in run_harness(engine, LOST_AFTER_SECONDS="1").stderr:
             sys.exit(f"The harness did not notice that {name} was broken.")
         print(f"With {name} broken on purpose, it says: {words}", flush=True)
-        (core / name).write_text(source)
+        (engine / name).write_text(source)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "engine.h"
+#include "core/engine.h"
+#include "routes/shm/route.h"
 
 enum {
     RANKS = 3,
@@ -17,12 +18,12 @@ enum {
     LONGEST = 150 * 1000,
     SLOTS = 8, /* rings this small are often full */
     RING_BYTES = 16 << 10,
-    SHUTTLE_BYTES = RING_BYTES / 2,
+    SWAP_BYTES = RING_BYTES / 2,
     INBOX_BYTES = 128 << 10,
-    SHELF_BYTES = 2 * LONGEST / 64 * 64,
+    MULTICAST_BYTES = 2 * LONGEST / 64 * 64,
     HEAP_BYTES = 1 << 20,
-    SHELVES = (1 + RANKS) * INBOX_BYTES,
-    HEAPS = SHELVES + RANKS * SHELF_BYTES,
+    MULTICAST_BUFFERS = (1 + RANKS) * INBOX_BYTES,
+    HEAPS = MULTICAST_BUFFERS + RANKS * MULTICAST_BYTES,
 };
 static const int64_t SECOND = 1000 * 1000 * 1000;
 
@@ -58,21 +59,21 @@ bool __wrap_rd_commit(int fd, uint64_t offset, size_t bytes)
     return (void)fd, (void)offset, (void)bytes, COUNT(commits), true;
 }
 
-bool __wrap_rd_claim(int fd, int place) { return (void)fd, (void)place, true; }
+bool __wrap_rd_claim(int fd, int local_rank) { return (void)fd, (void)local_rank, true; }
 
-int __wrap_rd_claimant(int fd, int place) { return (void)fd, 1 + place; }
+int __wrap_rd_claimant(int fd, int local_rank) { return (void)fd, 1 + local_rank; }
 
 /* The last rank can't be read, so what it sends is always streamed. */
-bool __wrap_rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes)
+bool __wrap_rd_read_process(const rd_process *process, void *into, uint64_t address, size_t bytes)
 {
     if (bytes)
-        memcpy(into, (const void *)(uintptr_t)place, bytes);
+        memcpy(into, (const void *)(uintptr_t)address, bytes);
     return process->id != RANKS;
 }
 
 bool __real_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds);
 
-/* The engine's tick would hide a lost wake-up, so here only the bell ends a sleep on it. */
+/* The engine's tick would hide a lost wake-up, so here only the doorbell ends a sleep on it. */
 bool __wrap_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
 {
     if ((uintptr_t)word - (uintptr_t)segment >= HEAPS)
@@ -107,7 +108,7 @@ typedef struct {
     char *arrays[2];      /* private, and in the heap */
 } caller;
 
-/* In some rounds one block goes to all ranks, and so onto the shelf. */
+/* In some rounds one block goes to all ranks, and so into the multicast buffer. */
 static bool is_alike(int round) { return round % 3 == 0; }
 
 static char content(int from, int to, int round)
@@ -129,9 +130,9 @@ static rd_op *start(caller *self, rd_context *context, char *arrays, size_t leng
     require(!rd_op_bind(op), "the arrays don't fit");
     rd_lock(context->engine);
     rd_op_enter(op);
-    rd_attend(context->engine);
+    rd_read_alerts(context->engine);
     rd_op_start(op);
-    context->engine->handed++;
+    context->engine->threads.handovers++;
     rd_unlock(context->engine);
     return op;
 }
@@ -204,9 +205,17 @@ static void *serve(void *engine) { return rd_serve(engine), NULL; }
 
 int main(void)
 {
-    rd_segment_layout layout = {RANKS,       SLOTS,       RING_BYTES,   0,
-                                INBOX_BYTES, INBOX_BYTES, HEAPS,        2 * HEAP_BYTES,
-                                SHELVES,     SHELF_BYTES, SHUTTLE_BYTES};
+    rd_segment_layout layout = {RANKS,
+                                SLOTS,
+                                RING_BYTES,
+                                0,
+                                INBOX_BYTES,
+                                INBOX_BYTES,
+                                HEAPS,
+                                2 * HEAP_BYTES,
+                                MULTICAST_BUFFERS,
+                                MULTICAST_BYTES,
+                                SWAP_BYTES};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);
@@ -214,12 +223,13 @@ int main(void)
     caller callers[RANKS * CALLERS];
     for (int rank = 0; rank < RANKS; rank++) {
         load_alltoall(&programs[rank]);
-        engines[rank] = rd_engine_open(-1, &layout, rank, RANKS, members, rank == 0, 0);
+        engines[rank] = rd_engine_new(rank, RANKS, rank == 0);
+        require(engines[rank] && rd_shm_open(engines[rank], -1, &layout, members, 0), "no engine");
         pthread_create(&servers[rank], NULL, serve, engines[rank]);
     }
     for (int i = 0; i < RANKS * CALLERS; i++) {
         int rank = i / CALLERS, index = i % CALLERS;
-        char *shared = rd_engine_heap(engines[rank]) + index * HEAP_BYTES;
+        char *shared = rd_shm_heap(engines[rank]) + index * HEAP_BYTES;
         callers[i] =
             (caller){rank, index, (unsigned)index, 7 + (unsigned)i, {malloc(HEAP_BYTES), shared}};
         pthread_create(&threads[i], NULL, make_calls, &callers[i]);

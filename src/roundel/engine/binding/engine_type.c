@@ -1,6 +1,12 @@
 /* A rank's engine: waiting, the background thread, and what the supervisor may ask. */
 #include "binding.h"
 
+#include "../routes/shm/route.h"
+
+static rd_shm *shm_of(const Engine *self)
+{
+    return rd_shm_of(&self->core->links[self->core->rank]);
+}
 
 bool engine_usable(Engine *self)
 {
@@ -33,7 +39,7 @@ enum { NO_PEER = -2 };
 static size_t fill_rows(rd_engine *core, row *rows, bool *busy)
 {
     size_t count = 0;
-    RD_EACH(rd_op, op, &core->running, node)
+    RD_EACH(rd_op, op, &core->ops.running, node)
         for (int32_t i = -1; i < op->task_count; i++) {
             const rd_task *task = i < 0 ? NULL : &op->tasks[i];
             if (task && (task->state == RD_BLOCKED || task->state == RD_OVER))
@@ -109,7 +115,7 @@ static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     rd_lock(self->core);
     rd_progress(self->core, true);
-    rd_fault fault = self->core->unreported;
+    rd_fault fault = self->core->health.unreported;
     rd_unlock(self->core);
     return fault.code ? fault_to_tuple(&fault) : Py_NewRef(Py_None);
 }
@@ -120,7 +126,8 @@ static PyObject *engine_can_read(Engine *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "i", &rank) || !engine_usable(self))
         return NULL;
     rd_lock(self->core);
-    bool can = rank >= 0 && rank < self->core->size && rd_can_read(&self->core->links[rank]);
+    rd_link *link = rank >= 0 && rank < self->core->size ? &self->core->links[rank] : NULL;
+    bool can = link && link->route == &shm_of(self)->route && rd_shm_can_read(link);
     rd_unlock(self->core);
     return PyBool_FromLong(can);
 }
@@ -132,15 +139,13 @@ static PyObject *engine_heap_array(Engine *self, PyObject *args)
     Py_ssize_t offset, bytes;
     if (!PyArg_ParseTuple(args, "nn", &offset, &bytes) || !engine_usable(self))
         return NULL;
-    rd_engine *core = self->core;
-    char *heap = rd_engine_heap(core);
-    if (!heap || offset < 0 || bytes < 0 ||
-        (size_t)offset + (size_t)bytes > core->layout.heap_bytes)
+    const rd_shm *shm = shm_of(self);
+    char *heap = rd_shm_heap(self->core);
+    if (!heap || offset < 0 || bytes < 0 || (size_t)offset + (size_t)bytes > shm->layout.heap_bytes)
         Py_RETURN_NONE;
     bool committed;
     Py_BEGIN_ALLOW_THREADS
-    committed =
-        rd_commit(core->fd, rd_heap_offset(core, core->rank) + (size_t)offset, (size_t)bytes);
+    committed = rd_commit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
     Py_END_ALLOW_THREADS
     if (!committed)
         return PyErr_NoMemory();
@@ -156,9 +161,10 @@ static PyObject *engine_heap_free(Engine *self, PyObject *args)
     Py_ssize_t offset, bytes;
     if (!PyArg_ParseTuple(args, "nn", &offset, &bytes))
         return NULL;
-    if (!inherited(self))
-        rd_decommit(self->core->fd, rd_heap_offset(self->core, self->core->rank) + (size_t)offset,
-                    (size_t)bytes);
+    if (inherited(self))
+        Py_RETURN_NONE;
+    const rd_shm *shm = shm_of(self);
+    rd_decommit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
     Py_RETURN_NONE;
 }
 
@@ -208,15 +214,16 @@ static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    int fd, rank, crowded;
-    const char *layout, *places;
-    Py_ssize_t layout_bytes, places_bytes;
+    int fd, rank, oversubscribed;
+    const char *layout, *local_ranks;
+    Py_ssize_t layout_bytes, local_ranks_bytes;
     unsigned long long cookie;
-    if (!PyArg_ParseTuple(args, "iy#iy#pK", &fd, &layout, &layout_bytes, &rank, &places,
-                          &places_bytes, &crowded, &cookie))
+    if (!PyArg_ParseTuple(args, "iy#iy#pK", &fd, &layout, &layout_bytes, &rank, &local_ranks,
+                          &local_ranks_bytes, &oversubscribed, &cookie))
         return NULL;
-    int size = (int)(places_bytes / 4);
-    if (layout_bytes != sizeof(rd_segment_layout) || rank < 0 || rank >= size || size > RD_MAX_RANKS)
+    int size = (int)(local_ranks_bytes / 4);
+    if (layout_bytes != sizeof(rd_segment_layout) || rank < 0 || rank >= size ||
+        size > RD_MAX_RANKS)
         return PyErr_BadArgument(), NULL;
     Engine *self = (Engine *)type->tp_alloc(type, 0);
     if (!self)
@@ -225,9 +232,14 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->first_wait = RD_TICK;
     self->supervisor = Py_NewRef(Py_None);
     if ((self->orphans = PyList_New(0)) &&
-        !(self->core = rd_engine_open(fd, (const rd_segment_layout *)layout, rank, size,
-                                      (const int32_t *)places, crowded, cookie)))
+        !(self->core = rd_engine_new(rank, size, oversubscribed)))
+        PyErr_NoMemory();
+    if (self->core && !rd_shm_open(self->core, fd, (const rd_segment_layout *)layout,
+                                   (const int32_t *)local_ranks, cookie)) {
         PyErr_SetFromErrno(PyExc_OSError);
+        rd_engine_free(self->core);
+        self->core = NULL;
+    }
     if (!self->core)
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -236,8 +248,10 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void engine_dealloc(Engine *self)
 {
     if (self->core && !inherited(self)) {
-        int fd = self->core->fd;
+        rd_shm *shm = shm_of(self);
+        int fd = shm->fd;
         rd_engine_free(self->core);
+        rd_shm_close(shm);
         close(fd);
     }
     Py_XDECREF(self->supervisor);

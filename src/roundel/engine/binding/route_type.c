@@ -1,7 +1,7 @@
-/* A handle on an engine's MPI route. launch/mpi/library.py makes it. */
+/* A handle on an engine's MPI route. launch/join/mpi/library.py makes it. */
 #include "binding.h"
 
-#include "../mpi/route.h"
+#include "../routes/mpi/route.h"
 
 typedef struct {
     PyObject_HEAD
@@ -18,7 +18,7 @@ static PyObject *route_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     if (!PyArg_ParseTuple(args, "O!y#", &EngineType, &engine, &packed, &bytes) ||
         !engine_usable(engine))
         return NULL;
-    if (bytes != sizeof mpi || packed[bytes - 1] || engine->core->route)
+    if (bytes != sizeof mpi || packed[bytes - 1] || engine->core->network)
         return PyErr_BadArgument(), NULL;
     memcpy(&mpi, packed, sizeof mpi);
     Route *self = (Route *)type->tp_alloc(type, 0);

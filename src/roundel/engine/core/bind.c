@@ -5,8 +5,8 @@
 #include "engine.h"
 
 enum {
-    KEPT_FROM = 64
-        << 10, /* malloc is quick below this; above, fresh pages cost more than the call */
+    /* Below this malloc is quick. Above it, fresh pages cost more than the call. */
+    KEPT_FROM = 64 << 10,
     KEPT_UP_TO = 128 << 20,
     HUGE_PAGES_FROM = 4 << 20,
     GAP = 64,
@@ -69,9 +69,9 @@ static bool take_scratch(rd_op *op, size_t bytes)
     if (bytes >= KEPT_FROM) {
         rd_engine *engine = op->context->engine;
         rd_lock(engine);
-        if (engine->spare.bytes >= bytes && !(op->flags & RD_PERSISTENT)) {
-            op->scratch = engine->spare;
-            engine->spare = (rd_piece){0};
+        if (engine->ops.spare_scratch.bytes >= bytes && !(op->flags & RD_PERSISTENT)) {
+            op->scratch = engine->ops.spare_scratch;
+            engine->ops.spare_scratch = (rd_piece){0};
         }
         rd_unlock(engine);
     }
@@ -84,7 +84,7 @@ static bool take_scratch(rd_op *op, size_t bytes)
 }
 
 /* A temporary's blocks lie one after another from the start of its slot. */
-static bool place_scratch(rd_op *op)
+static bool lay_out_scratch(rd_op *op)
 {
     const rd_program *program = op->program;
     rd_piece *blocks = op->blocks + op->block_count;
@@ -186,7 +186,7 @@ enum rd_status rd_op_bind(rd_op *op)
     op->bytes = 0;
     for (int32_t i = 0; i < op->block_count; i++)
         op->bytes += op->blocks[i].bytes;
-    if (program && program->scratch_count && !place_scratch(op))
+    if (program && program->scratch_count && !lay_out_scratch(op))
         return RD_NO_MEMORY;
     for (int32_t i = 0; i < op->task_count; i++)
         if (!bind_task(op, &op->tasks[i], program ? &program->steps[i] : &op->message))
@@ -208,7 +208,7 @@ void rd_op_discard(rd_op *op)
 
 void rd_op_keep_scratch(rd_op *op)
 {
-    rd_piece *spare = &op->context->engine->spare, scratch = op->scratch;
+    rd_piece *spare = &op->context->engine->ops.spare_scratch, scratch = op->scratch;
     if (scratch.bytes >= KEPT_FROM && scratch.bytes <= KEPT_UP_TO && scratch.bytes > spare->bytes) {
         op->scratch = *spare;
         *spare = scratch;
@@ -286,8 +286,7 @@ bool rd_op_detach(rd_op *op)
         pack_blocks(op, copy_blocks(op, sorted));
         resolve_again(op);
         for (int32_t i = 0; i < op->task_count; i++)
-            if (op->tasks[i].state == RD_ANNOUNCED)
-                rd_withdraw(op->tasks[i].link);
+            rd_reclaim(&op->tasks[i]);
     } else {
         free(homes);
     }

@@ -21,7 +21,7 @@ rd_context *rd_context_find(rd_engine *engine, uint64_t id)
     context->id = id;
     context->farewells = (rd_farewell *)(context + 1);
     context->horizon = UINT64_MAX;
-    context->arrival = &engine->beacon->arrivals[id % RD_ARRIVALS];
+    context->call_count = &engine->status->call_counts[id % RD_CALL_COUNTS];
     rd_list_init(&context->posted);
     rd_list_init(&context->unexpected);
     context->next = *bucket;
@@ -41,25 +41,6 @@ rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *membe
     return context;
 }
 
-void rd_context_drop_early(rd_context *context, uint64_t from_number)
-{
-    for (int bucket = 0; bucket < RD_BUCKETS; bucket++)
-        for (rd_message **at = &context->early[bucket], *message; (message = *at);)
-            if (rd_number_of(&message->packet) < from_number) {
-                at = &message->next;
-            } else {
-                *at = message->next;
-                rd_message_drop(message);
-            }
-}
-
-static void drop_messages(rd_context *context)
-{
-    RD_EACH(rd_message, message, &context->unexpected, node)
-        rd_message_drop(message);
-    rd_context_drop_early(context, 0);
-}
-
 /* The last call goes with the farewell, for a member that still waits in another call. */
 static void say_farewell(const rd_context *context, rd_link *link)
 {
@@ -69,7 +50,7 @@ static void say_farewell(const rd_context *context, rd_link *link)
     const rd_signature *text = rd_own_signature(link->engine, head.signature);
     if (text && link->life == RD_ALIVE && !context->farewells[link->rank].given)
         rd_link_define(link, text);
-    rd_link_note(link, &head, NULL, 0);
+    rd_send_control(link, &head, NULL, 0);
 }
 
 void rd_context_close(rd_context *context)
@@ -78,7 +59,7 @@ void rd_context_close(rd_context *context)
         return;
     rd_context_retell(context);
     context->closed = true;
-    drop_messages(context);
+    rd_context_drop_messages(context);
     for (int32_t rank = 0; rank < context->size; rank++)
         if (rank != context->rank)
             say_farewell(context, &context->engine->links[context->members[rank]]);
@@ -113,7 +94,7 @@ void rd_context_free(rd_context *context)
     while (*at != context)
         at = &(*at)->next;
     *at = context->next;
-    drop_messages(context);
+    rd_context_drop_messages(context);
     free(context->members);
     free(context);
 }

@@ -3,7 +3,6 @@
  * A failed collective breaks its context from that call's number on, for every member. Earlier
  * calls run to their end. A failed point-to-point operation concerns only its own message. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine.h"
 
@@ -14,11 +13,7 @@ rd_fault rd_fault_of(enum rd_fault_code code, int32_t rank)
 
 static void abort_task(rd_task *task)
 {
-    rd_route *route = task->op->context->engine->route;
-    if (task->state == RD_ANNOUNCED)
-        rd_withdraw(task->link);
-    if (task->state == RD_DIRECT && route)
-        route->abandon(route, task);
+    rd_reclaim(task);
     if (task->early)
         rd_message_drop(task->early);
     task->early = NULL;
@@ -27,7 +22,7 @@ static void abort_task(rd_task *task)
     task->state = RD_OVER;
 }
 
-static void abort_op(rd_op *op, const rd_fault *fault)
+void rd_op_abort(rd_op *op, const rd_fault *fault)
 {
     if (!rd_op_running(op) || op->failed)
         return;
@@ -54,7 +49,7 @@ static bool was_skipped(const rd_context *context)
 
 void rd_keep_unreported(rd_context *context)
 {
-    rd_fault *kept = &context->engine->unreported;
+    rd_fault *kept = &context->engine->health.unreported;
     if (!context->reported && !is_disagreement(kept) &&
         (is_disagreement(&context->cause) || was_skipped(context)))
         *kept = context->cause;
@@ -65,8 +60,8 @@ static void tell_members(rd_context *context)
     rd_packet head = {.kind = RD_BREAK, .context = context->id, .number = context->horizon};
     for (int32_t rank = 0; rank < context->size; rank++)
         if (rank != context->rank)
-            rd_link_note(&context->engine->links[context->members[rank]], &head, &context->cause,
-                         sizeof context->cause);
+            rd_send_control(&context->engine->links[context->members[rank]], &head, &context->cause,
+                            sizeof context->cause);
     context->told = true;
 }
 
@@ -91,9 +86,9 @@ void rd_context_break(rd_context *context, uint64_t number, const rd_fault *faul
     if (tell)
         tell_members(context);
     rd_context_drop_early(context, number); /* or their senders would never get the credit back */
-    RD_EACH(rd_op, op, &engine->running, node)
+    RD_EACH(rd_op, op, &engine->ops.running, node)
         if (op->context == context && op->program && op->number >= number)
-            abort_op(op, &context->cause);
+            rd_op_abort(op, &context->cause);
 }
 
 void rd_op_fail(rd_op *op, const rd_fault *fault)
@@ -106,65 +101,21 @@ void rd_op_fail(rd_op *op, const rd_fault *fault)
     } else if (task->state >= RD_ANNOUNCED) {
         uint8_t kind = op->message.kind == RD_SEND ? RD_REVOKE : RD_REFUSE;
         rd_packet head = {.kind = kind, .context = op->context->id, .id = task->id};
-        rd_link_note(task->link, &head, fault, sizeof *fault);
+        rd_send_control(task->link, &head, fault, sizeof *fault);
     }
-    abort_op(op, fault);
+    rd_op_abort(op, fault);
 }
 
 /* Aborting one operation can abort others, so each search starts afresh. */
 void rd_fail_everything(rd_engine *engine, const rd_fault *fault)
 {
-    for (rd_node *at = engine->running.next; at != &engine->running;) {
+    for (rd_node *at = engine->ops.running.next; at != &engine->ops.running;) {
         rd_op *op = RD_OWNER(at, rd_op, node);
         if (op->failed) {
             at = at->next;
         } else {
             rd_op_fail(op, fault);
-            at = engine->running.next;
+            at = engine->ops.running.next;
         }
-    }
-}
-
-/* The peer gave up its end of an announced point-to-point message. */
-static void end_message(rd_link *link, const rd_packet *packet, const rd_fault *fault)
-{
-    int our_kind = packet->kind == RD_REVOKE ? RD_RECV : RD_SEND;
-    RD_EACH(rd_op, op, &link->engine->running, node)
-        if (!op->program && op->message.kind == our_kind && op->tasks->link == link &&
-            op->tasks->state >= RD_ANNOUNCED && op->tasks->id == packet->id) {
-            abort_op(op, fault);
-            return;
-        }
-    rd_context *context =
-        our_kind == RD_RECV ? rd_context_find(link->engine, packet->context) : NULL;
-    if (context)
-        RD_EACH(rd_message, message, &context->unexpected, node)
-            if (message->link == link && message->packet.kind == RD_ANNOUNCE &&
-                message->packet.id == packet->id)
-                rd_message_drop(message);
-}
-
-void rd_handle_fault(rd_link *link, const rd_packet *packet, const char *payload)
-{
-    rd_fault fault = rd_fault_of(RD_CLOSED, link->rank);
-    fault.number = packet->number;
-    if (packet->kind != RD_CLOSE)
-        memcpy(&fault, payload, sizeof fault);
-    if (packet->kind == RD_REVOKE || packet->kind == RD_REFUSE) {
-        end_message(link, packet, &fault);
-        return;
-    }
-    rd_context *context = rd_context_find(link->engine, packet->context);
-    if (!context) {
-        link->engine->exhausted = true;
-        return;
-    }
-    rd_context_break(context, packet->number, &fault, false);
-    if (packet->kind == RD_CLOSE) {
-        context->farewells[link->rank] =
-            (rd_farewell){true, packet->number, packet->signature, packet->extent};
-        context->leavers++;
-        rd_check_all_peers(link->engine);
-        rd_context_collect(context);
     }
 }

@@ -1,146 +1,152 @@
-/* Move packets over links, whichever route each takes. */
+/* Put packets on a link, whichever route it takes, and keep its queues and its credit. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine.h"
 
-enum { FETCHED_AT_ONCE = 1024 }; /* bytes of a payload, while its packet is matched */
+/* Eager bytes that peers may have waiting here: so much in all, and so much for each. */
+enum { ALL_WINDOWS = 32 << 20, LARGEST_WINDOW = 2 << 20, SMALLEST_WINDOW = 256 << 10 };
 
-typedef struct {
-    rd_node node;
-    rd_packet head;
-    size_t size;
-    char payload[];
-} note;
+/* ---- Routes */
 
-static void wake_later(rd_link *link)
+static rd_packet *no_room(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size)
 {
-    if (!link->must_wake) {
-        link->must_wake = true;
-        link->engine->to_wake[link->engine->wake_count++] = link;
-    }
+    (void)link, (void)kind, (void)payload, (void)size;
+    return NULL;
 }
 
-/* A peer that is about to sleep counts itself in `sleepers` and then polls. We write and then
- * read `sleepers`. With a fence on each side, at least one of us sees the other. */
-void rd_wake_peers(rd_engine *engine)
+/* What is sent on a link with no route waits until it gets one. */
+static rd_route no_route = {.reserve = no_room};
+
+static int64_t window_for(int32_t size)
 {
-    if (!engine->wake_count)
-        return;
-    rd_fence(); /* pairs with the one in doze() */
-    while (engine->wake_count) {
-        rd_link *link = engine->to_wake[--engine->wake_count];
-        rd_beacon *beacon = link->beacon;
-        bool wanted =
-            link->has_news || atomic_load_explicit(&beacon->starved, memory_order_relaxed);
-        link->must_wake = link->has_news = false;
-        if (wanted && atomic_load_explicit(&beacon->sleepers, memory_order_relaxed))
-            rd_ring_bell(beacon);
-    }
+    int64_t share = ALL_WINDOWS / size;
+    return share > LARGEST_WINDOW    ? LARGEST_WINDOW
+           : share < SMALLEST_WINDOW ? SMALLEST_WINDOW
+                                     : share;
 }
 
-static bool takes_shuttle(const rd_link *link, enum rd_packet_kind kind, size_t size)
+void rd_link_init(rd_link *link, rd_engine *engine, int32_t rank)
 {
-    return link->shuttles.count && (kind == RD_DATA || (kind == RD_EAGER && size > RD_INLINE));
+    *link = (rd_link){.engine = engine, .route = &no_route, .rank = rank, .life = RD_ALIVE};
+    link->credit = window_for(engine->size);
+    link->most_owed = link->credit / 4;
+    link->next_id = 1;
+    rd_node *lists[] = {&link->controls, &link->outbox, &link->announced, &link->streaming,
+                        &link->receiving};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        rd_list_init(lists[i]);
 }
 
-rd_packet *rd_link_reserve(rd_link *link, enum rd_packet_kind kind, size_t size, char **payload)
+void rd_set_network(rd_engine *engine, rd_route *route)
 {
-    rd_route *route = link->engine->route;
-    bool fits_inline = kind == RD_EAGER && size <= RD_INLINE;
-    bool shuttled = takes_shuttle(link, kind, size);
-    size_t behind = fits_inline || shuttled ? 0 : size;
-    rd_packet *packet = link->place >= 0 ? rd_ring_reserve(&link->out, behind, payload)
-                        : route          ? route->reserve(route, link, behind, payload)
-                                         : NULL;
-    if (!packet) {
-        rd_link_activate(link);
-        link->engine->backlogged = true;
-        return NULL;
-    }
-    /* The reader polls the packet's line, so nothing is written there until the payload is done. */
-    if (fits_inline)
-        *payload = packet->bytes;
-    else if (shuttled)
-        *payload = rd_shuttle_next(&link->shuttles);
+    for (rd_link *link = engine->links; link < engine->links + engine->size; link++)
+        if (link->route == &no_route || link->route == engine->network)
+            link->route = route ? route : &no_route;
+    engine->network = route;
+}
+
+bool rd_has_backlog(rd_engine *engine)
+{
+    rd_route *network = engine->network;
+    return engine->traffic.backlogged || (network && network->busy(network));
+}
+
+/* ---- Packets */
+
+static void mark_backlog(rd_link *link)
+{
+    rd_link_activate(link);
+    link->engine->traffic.backlogged = true;
+}
+
+rd_packet *rd_link_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size)
+{
+    rd_packet *packet = link->route->reserve(link, kind, payload, size);
+    if (!packet)
+        mark_backlog(link);
     return packet;
 }
 
 void rd_link_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size)
 {
     packet->kind = (uint8_t)kind;
-    if (kind == RD_EAGER && size <= RD_INLINE) {
+    if (rd_fits_inline(kind, size)) {
         packet->inline_size = (uint8_t)size;
     } else {
-        packet->inline_size = takes_shuttle(link, kind, size)
-                                  ? RD_IN_SHUTTLE + rd_shuttle_leaves(&link->shuttles)
-                                  : RD_OUT_OF_LINE;
+        packet->inline_size = RD_OUT_OF_LINE;
         packet->size = (uint32_t)size;
     }
     link->engine->activity++;
-    if (link->place < 0) {
-        link->engine->route->commit(link->engine->route, link, packet);
-        return;
-    }
-    rd_ring_commit(&link->out, packet);
-    link->has_news = true;
-    wake_later(link);
+    link->route->commit(link, packet);
 }
 
-static bool try_note(rd_link *link, const rd_packet *head, const void *payload, size_t size)
+void rd_link_poll(rd_link *link, bool thorough)
 {
-    char *room;
-    rd_packet *packet = rd_link_reserve(link, head->kind, size, &room);
+    if (link->route->poll_link)
+        link->route->poll_link(link, thorough);
+}
+
+/* ---- Control packets */
+
+typedef struct {
+    rd_node node;
+    rd_packet head;
+    size_t size;
+    char payload[];
+} control;
+
+static bool try_control(rd_link *link, const rd_packet *head, const void *payload, size_t size)
+{
+    rd_piece piece = rd_contiguous((char *)payload, size);
+    rd_packet *packet = rd_link_reserve(link, head->kind, &(rd_cursor){&piece, 0}, size);
     if (!packet)
         return false;
-    if (size)
-        memcpy(room, payload, size);
     memcpy(packet, head, offsetof(rd_packet, flag));
     rd_link_commit(link, packet, head->kind, size);
-    if (link->beacon && head->kind >= RD_BREAK)
-        atomic_fetch_add(&link->beacon->attention, 1); /* pairs with the load in rd_read_news */
+    if (link->status && head->kind >= RD_BREAK)
+        atomic_fetch_add(&link->status->alerts, 1); /* pairs with the loads in rd_read_alerts */
     return true;
 }
 
-void rd_link_note(rd_link *link, const rd_packet *head, const void *payload, size_t size)
+void rd_send_control(rd_link *link, const rd_packet *head, const void *payload, size_t size)
 {
     /* A peer that has finished still listens: it has to hear from us before it exits. */
     if (link->life > RD_FINISHED ||
-        (rd_list_empty(&link->notes) && try_note(link, head, payload, size)))
+        (rd_list_empty(&link->controls) && try_control(link, head, payload, size)))
         return;
-    note *queued = malloc(sizeof *queued + size);
+    control *queued = malloc(sizeof *queued + size);
     if (!queued) {
-        link->engine->exhausted = true;
+        link->engine->health.exhausted = true;
         return;
     }
     memcpy(&queued->head, head, sizeof *head);
     queued->size = size;
     if (size)
         memcpy(queued->payload, payload, size);
-    rd_list_append(&link->notes, &queued->node);
-    link->engine->backlogged = true;
-    rd_link_activate(link);
+    rd_list_append(&link->controls, &queued->node);
+    mark_backlog(link);
 }
 
-static void free_note(note *queued)
+static void free_control(control *queued)
 {
     rd_list_remove(&queued->node);
     free(queued);
 }
 
-void rd_link_drop_notes(rd_link *link)
+void rd_flush_controls(rd_link *link)
 {
-    RD_EACH(note, queued, &link->notes, node)
-        free_note(queued);
+    RD_EACH(control, queued, &link->controls, node) {
+        if (!try_control(link, &queued->head, queued->payload, queued->size))
+            return;
+        free_control(queued);
+    }
 }
 
-static void flush_notes(rd_link *link)
+void rd_drop_controls(rd_link *link)
 {
-    RD_EACH(note, queued, &link->notes, node) {
-        if (!try_note(link, &queued->head, queued->payload, queued->size))
-            return;
-        free_note(queued);
-    }
+    RD_EACH(control, queued, &link->controls, node)
+        free_control(queued);
 }
 
 bool rd_link_define(rd_link *link, const rd_signature *signature)
@@ -148,90 +154,58 @@ bool rd_link_define(rd_link *link, const rd_signature *signature)
     uint64_t *told = &link->told[signature->hash % RD_TEXTS];
     if (*told == signature->hash)
         return true;
-    if (!try_note(link, &(rd_packet){.kind = RD_DEFINE}, signature, sizeof *signature))
+    if (!try_control(link, &(rd_packet){.kind = RD_DEFINE}, signature, sizeof *signature))
         return false;
     *told = signature->hash;
     return true;
 }
 
-/* It could leave again at once. But nothing that handles a packet sends a message, except the
- * trade in stream.c, which relies on this. */
-static const char *receive_shuttle(rd_link *link, const rd_packet *packet)
+void rd_release_credit(rd_link *link, const rd_packet *packet)
 {
-    rd_shuttle_arrives(&link->shuttles, packet->inline_size - RD_IN_SHUTTLE, packet->size);
-    const char *payload = rd_shuttle_next(&link->shuttles);
-    for (size_t at = 0; at < packet->size && at < FETCHED_AT_ONCE; at += 64)
-        rd_prefetch_to_write(payload + at);
-    return payload;
-}
-
-/* Unless `thorough`, packets that no step waits for stay in the ring. Most belong to the next
- * call, which can then read them from there, with no copy in between. */
-void rd_link_poll(rd_link *link, bool thorough)
-{
-    if (link->place < 0)
+    if (packet->kind != RD_EAGER)
         return;
-    rd_engine *engine = link->engine;
-    const rd_packet *packet;
-    const char *payload;
-    for (uint64_t left = link->in.slot_capacity;
-         left && (thorough || link->expected || engine->wildcards) &&
-         (packet = rd_ring_peek(&link->in, &payload));
-         left--) {
-        bool bulk = packet->kind == RD_DATA;
-        if (packet->inline_size >= RD_IN_SHUTTLE && packet->inline_size != RD_OUT_OF_LINE)
-            payload = receive_shuttle(link, packet);
-        if (packet->inline_size != RD_OUT_OF_LINE)
-            rd_ring_prepare(&link->out);
-        rd_handle_packet(link, packet, payload);
-        rd_ring_release(&link->in);
-        wake_later(link);
-        rd_run_ready(engine);
-        if (bulk && !rd_list_empty(&link->streaming))
-            rd_flush_tasks(link); /* keep the peer as busy as it keeps us */
+    link->owed += (int64_t)(rd_payload_size(packet) + RD_EAGER_OVERHEAD);
+    if (link->owed >= link->most_owed) {
+        rd_packet head = {.kind = RD_CREDIT, .length = (uint64_t)link->owed};
+        rd_send_control(link, &head, NULL, 0);
+        link->owed = 0;
     }
 }
 
-static bool has_backlog(const rd_link *link)
+/* ---- Tasks */
+
+void rd_expect(rd_task *task, bool expecting)
 {
-    return !rd_list_empty(&link->notes) || !rd_list_empty(&link->outbox) ||
-           !rd_list_empty(&link->streaming);
+    if (task->expecting == expecting)
+        return;
+    task->expecting = expecting;
+    int change = expecting ? 1 : -1;
+    if (!task->link) {
+        task->op->context->engine->traffic.wildcards += change;
+        return;
+    }
+    task->link->expected += change;
+    if (expecting)
+        rd_link_activate(task->link);
 }
 
-static void serve_link(rd_link *link, bool thorough)
+void rd_enqueue(rd_task *task, enum rd_task_state state, rd_node *list)
 {
-    rd_link_poll(link, thorough || !rd_list_empty(&link->outbox));
-    if (has_backlog(link)) {
-        flush_notes(link);
-        rd_flush_tasks(link);
-        rd_run_ready(link->engine);
-    }
-    if (has_backlog(link))
-        link->engine->backlogged = true;
-    else if (!link->expected)
-        link->engine->active[link->rank / 64] &= ~(UINT64_C(1) << link->rank % 64);
+    task->state = (uint8_t)state;
+    rd_list_move(list, &task->node);
+    rd_link_activate(task->link);
 }
 
-void rd_progress(rd_engine *engine, bool thorough)
+rd_task *rd_find_task(rd_node *list, uint32_t id)
 {
-    uint64_t activity = engine->activity;
-    engine->backlogged = false;
-    if (engine->route) {
-        engine->route->poll(engine->route, thorough);
-        rd_run_ready(engine);
-    }
-    if (thorough || engine->wildcards)
-        for (int32_t rank = 0; rank < engine->size; rank++)
-            serve_link(&engine->links[rank], thorough);
-    else
-        for (int32_t word = 0; word * 64 < engine->size; word++)
-            for (uint64_t bits = engine->active[word]; bits; bits &= bits - 1)
-                serve_link(&engine->links[word * 64 + __builtin_ctzll(bits)], false);
-    if (engine->exhausted) {
-        rd_fault fault = rd_fault_of(RD_EXHAUSTED, engine->rank);
-        rd_fail_everything(engine, &fault);
-    }
-    if (activity == engine->activity)
-        rd_run_labour(engine);
-    rd_wake_peers(engine);
+    RD_EACH(rd_task, task, list, node)
+        if (task->id == id && task->state != RD_UNSENT)
+            return task;
+    return NULL;
+}
+
+void rd_reclaim(rd_task *task)
+{
+    if ((task->state == RD_ANNOUNCED || task->state == RD_DIRECT) && task->link->route->reclaim)
+        task->link->route->reclaim(task);
 }

@@ -3,86 +3,12 @@
  * A collective's message is matched by context, call number, run and address. A point-to-point
  * message goes to the first receive that fits its source and tag. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine.h"
 
-static rd_message *store(rd_link *link, const rd_packet *packet, const char *payload)
-{
-    size_t size = rd_payload_size(packet);
-    bool described = packet->signature & RD_DESCRIBED;
-    rd_message *message = malloc(sizeof *message + size + (described ? RD_TEXT : 0));
-    if (!message) {
-        link->engine->exhausted = true;
-        return NULL;
-    }
-    rd_list_init(&message->node);
-    message->link = link;
-    memcpy(&message->packet, packet, offsetof(rd_packet, flag));
-    rd_copy(message->payload, payload, size);
-    if (described && link->texts) /* a later text may take its slot before the message is read */
-        memcpy(message->payload + size, link->texts[packet->signature % RD_TEXTS].text, RD_TEXT);
-    else if (described)
-        memset(message->payload + size, 0, RD_TEXT);
-    return message;
-}
-
-const char *rd_description_of(const rd_message *message)
-{
-    return message->payload + rd_payload_size(&message->packet);
-}
-
-void rd_message_drop(rd_message *message)
-{
-    rd_list_remove(&message->node);
-    rd_release_credit(message->link, &message->packet);
-    free(message);
-}
-
-const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash)
-{
-    const rd_signature *known = &engine->texts[hash % RD_BUCKETS];
-    for (int i = 0; i < RD_HISTORY && known->hash != hash; i++)
-        known = &engine->evicted[i];
-    return hash && known->hash == hash ? known : NULL;
-}
-
-static void copy_text(char *into, const rd_signature *known, uint64_t hash)
-{
-    if (known && known->hash == hash)
-        memcpy(into, known->text, RD_TEXT);
-}
-
-/* Sets the sender's call beside ours. */
-static rd_fault disagreement(const rd_link *link, const rd_packet *packet, uint64_t signature,
-                             uint64_t extent)
-{
-    const rd_engine *engine = link->engine;
-    rd_fault fault = rd_fault_of(RD_DIFFERENT_CALLS, link->rank);
-    fault.ranks[1] = engine->rank;
-    fault.extents[0] = packet->extent;
-    fault.extents[1] = extent;
-    /* A peer's text may not have come, but we know it if we have made such a call. */
-    copy_text(fault.texts[0], rd_own_signature(engine, packet->signature), packet->signature);
-    copy_text(fault.texts[0], link->texts ? &link->texts[packet->signature % RD_TEXTS] : NULL,
-              packet->signature);
-    copy_text(fault.texts[1], rd_own_signature(engine, signature), signature);
-    return fault;
-}
-
-rd_fault rd_disagreement_with_leaver(const rd_op *op, const rd_link *link)
-{
-    const rd_farewell *farewell = &op->context->farewells[link->rank];
-    rd_packet theirs = {.extent = farewell->extent};
-    theirs.signature = farewell->calls == op->number + 1 ? farewell->signature : 0;
-    rd_fault fault = disagreement(link, &theirs, op->signature->hash, op->extent);
-    fault.number = op->number;
-    return fault;
-}
-
 static rd_fault wrong_length(const rd_link *link, const rd_packet *packet, const rd_task *task)
 {
-    rd_fault fault = disagreement(link, packet, task->op->signature->hash, task->op->extent);
+    rd_fault fault = rd_disagreement(link, packet, task->op->signature->hash, task->op->extent);
     fault.code = RD_DIFFERENT_LENGTHS;
     fault.lengths[0] = rd_message_length(packet);
     fault.lengths[1] = task->length;
@@ -107,7 +33,8 @@ static bool agrees(rd_op *op, const rd_link *link, const rd_packet *packet)
 {
     if (is_same_call(packet, op->signature->hash, op->extent))
         return true;
-    break_at(op->context, op->number, disagreement(link, packet, op->signature->hash, op->extent));
+    break_at(op->context, op->number,
+             rd_disagreement(link, packet, op->signature->hash, op->extent));
     return false;
 }
 
@@ -123,7 +50,7 @@ static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet
     rd_task *task = step < 0 ? NULL : &op->tasks[step];
     if (!task || task->early || task->state > RD_POSTED)
         break_at(op->context, op->number,
-                 disagreement(link, packet, op->signature->hash, op->extent));
+                 rd_disagreement(link, packet, op->signature->hash, op->extent));
     else if (task->length != rd_message_length(packet) && !op->unsized)
         break_at(op->context, op->number, wrong_length(link, packet, task));
     else
@@ -141,14 +68,14 @@ static void judge_stray(rd_context *context, const rd_link *link, const rd_packe
     uint64_t extent = remembered ? context->history[number % RD_HISTORY].extent : 0;
     bool differs = remembered && !is_same_call(packet, signature, extent);
     if (packet->kind != RD_PROBE || differs)
-        break_at(context, number, disagreement(link, packet, signature, extent));
+        break_at(context, number, rd_disagreement(link, packet, signature, extent));
 }
 
 static bool hold_early(rd_context *context, rd_link *link, const rd_packet *packet,
                        const char *payload)
 {
     rd_message **bucket = &context->early[rd_number_of(packet) % RD_BUCKETS];
-    rd_message *message = context->closed ? NULL : store(link, packet, payload);
+    rd_message *message = context->closed ? NULL : rd_message_store(link, packet, payload);
     if (message) {
         message->next = *bucket;
         *bucket = message;
@@ -163,7 +90,7 @@ static void await_memory(rd_task *task)
     task->state = RD_BLOCKED;
     if (--task->op->unsized == 1) {
         task->state = RD_READY;
-        rd_list_append(&task->link->engine->callbacks, &task->node);
+        rd_list_append(&task->link->engine->ready.callbacks, &task->node);
     }
 }
 
@@ -194,7 +121,7 @@ static bool collective_arrival(rd_context *context, rd_link *link, const rd_pack
         rd_accept(task, packet, payload);
         return false;
     }
-    if ((task->early = store(link, packet, payload)) && task->state == RD_POSTED)
+    if ((task->early = rd_message_store(link, packet, payload)) && task->state == RD_POSTED)
         await_memory(task);
     return task->early;
 }
@@ -234,7 +161,7 @@ static bool fits(const rd_op *op, const rd_packet *packet, rd_fault *fault)
     const rd_task *task = op->tasks;
     size_t length = rd_message_length(packet);
     if (packet->signature && op->signature->hash && packet->signature != op->signature->hash)
-        *fault = disagreement(task->link, packet, op->signature->hash, op->extent);
+        *fault = rd_disagreement(task->link, packet, op->signature->hash, op->extent);
     else if (!(op->flags & RD_ALLOCATES) &&
              (length > task->length || (length < task->length && !(op->flags & RD_MAY_BE_SHORT))))
         *fault = wrong_length(task->link, packet, task);
@@ -275,7 +202,8 @@ static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const ch
         return true;
     }
     if (packet->kind == RD_ANNOUNCE)
-        rd_link_note(link, &(rd_packet){.kind = RD_REFUSE, .id = packet->id}, &fault, sizeof fault);
+        rd_send_control(link, &(rd_packet){.kind = RD_REFUSE, .id = packet->id}, &fault,
+                        sizeof fault);
     rd_op_fail(op, &fault);
     return true;
 }
@@ -286,7 +214,7 @@ static bool point_to_point_arrival(rd_context *context, rd_link *link, const rd_
     RD_EACH(rd_task, task, &context->posted, node)
         if (wants(task, packet) && meet(task, link, packet, payload))
             return false;
-    rd_message *message = context->closed ? NULL : store(link, packet, payload);
+    rd_message *message = context->closed ? NULL : rd_message_store(link, packet, payload);
     if (message)
         rd_list_append(&context->unexpected, &message->node);
     return message;
@@ -296,7 +224,7 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 {
     rd_context *context = rd_context_find(link->engine, packet->context);
     if (!context)
-        link->engine->exhausted = true;
+        link->engine->health.exhausted = true;
     else if (packet->number & RD_POINT_TO_POINT
                  ? point_to_point_arrival(context, link, packet, payload)
                  : collective_arrival(context, link, packet, payload))

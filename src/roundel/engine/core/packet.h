@@ -1,8 +1,9 @@
 /* What ranks send each other, on every route.
  *
- * A short message is one EAGER packet. A long one starts with an ANNOUNCE. Once that meets its
- * receive, the receiver either reads the sender's memory or shelf and answers DONE, or answers ASK
- * and gets the bytes in DATA packets. The other kinds are notes, which belong to no step. */
+ * A short message is one EAGER packet. A long one takes a rendezvous, which starts with an ANNOUNCE
+ * (a request to send). Once that meets its receive, the receiver either pulls the bytes from the
+ * sender's memory and answers DONE, or answers ASK (clear to send) and gets them in fragments, the
+ * DATA packets. The other kinds are control packets, which belong to no step. */
 #ifndef RD_PACKET_H
 #define RD_PACKET_H
 
@@ -25,10 +26,10 @@ enum rd_packet_kind {
     RD_CLOSE,  /* the sender is done with this communicator */
     RD_REVOKE, /* the sender gave up an announced point-to-point message */
     RD_REFUSE, /* its receiver did */
-    RD_BYE,    /* the sender has ended; on one machine its beacon says so */
+    RD_BYE,    /* the sender has ended; on one machine its status block says so */
 };
 
-enum { RD_INLINE = 24, RD_IN_SHUTTLE = 128, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };
+enum { RD_INLINE = 24, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };
 
 #define RD_POINT_TO_POINT (UINT64_C(1) << 63)
 
@@ -38,9 +39,12 @@ typedef struct {
         char bytes[RD_INLINE];
         struct {
             uint64_t length; /* of the message; the offset in an ASK; the amount of a CREDIT */
-            uint64_t place;  /* ANNOUNCE: where the sender holds it in one piece, or 0 */
-            uint32_t id;     /* names an announced message among those of its link */
-            uint32_t size;   /* of the payload that travels behind this packet */
+            union {
+                uint64_t key;       /* ANNOUNCE: by which the route can pull it, or 0 */
+                int32_t direct_tag; /* ASK_DIRECT */
+            };
+            uint32_t id;   /* names an announced message among those of its link */
+            uint32_t size; /* of the payload that travels behind this packet */
         };
     };
     uint64_t context;
@@ -49,8 +53,8 @@ typedef struct {
     uint64_t extent;
     uint32_t address; /* rd_address(), or the tag */
     uint8_t kind;
-    uint8_t inline_size;   /* or RD_IN_SHUTTLE plus its number, or RD_OUT_OF_LINE */
-    _Atomic uint16_t flag; /* ring.h's */
+    uint8_t inline_size;   /* or RD_OUT_OF_LINE; the values between are the route's */
+    _Atomic uint16_t flag; /* the route's */
 } rd_packet;
 
 _Static_assert(sizeof(rd_packet) == 64, "a packet is one cache line");
@@ -90,6 +94,14 @@ typedef struct {
     uint64_t extents[2], lengths[2];
     char texts[2][RD_TEXT];
 } rd_fault;
+
+/* Rounds up to whole cache lines. */
+static inline uint64_t rd_lines(uint64_t size) { return (size + 63) & ~(uint64_t)63; }
+
+static inline bool rd_fits_inline(enum rd_packet_kind kind, size_t size)
+{
+    return kind == RD_EAGER && size <= RD_INLINE;
+}
 
 static inline uint64_t rd_number_of(const rd_packet *packet) { return packet->number >> 16; }
 

@@ -75,7 +75,7 @@ typedef struct {
     rd_receive *receives; /* sorted by address */
 } rd_program;
 
-/* Names one message of an operation: its sender, and its place among that sender's messages. */
+/* Names one message of an operation: its sender, and its ordinal among that sender's messages. */
 static inline uint32_t rd_address(int rank, int ordinal)
 {
     return (uint32_t)rank << 16 | (uint32_t)ordinal;

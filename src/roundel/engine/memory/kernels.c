@@ -11,15 +11,15 @@
 
 static void copy_portably(char *into, const char *from, size_t bytes) { memcpy(into, from, bytes); }
 
-static void trade_portably(char *into, char *buffer, const char *from, size_t bytes,
-                           bool past_cache)
+static void exchange_portably(char *into, char *buffer, const char *from, size_t bytes,
+                              bool past_cache)
 {
     (void)past_cache;
     memcpy(into, buffer, bytes);
     memcpy(buffer, from, bytes);
 }
 
-void (*rd_trade)(char *, char *, const char *, size_t, bool) = trade_portably;
+void (*rd_exchange)(char *, char *, const char *, size_t, bool) = exchange_portably;
 void (*rd_copy_long)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_to_peer)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_past_cache)(char *, const char *, size_t) = copy_portably;
@@ -48,10 +48,10 @@ static inline uint16_t to_bfloat16(float value)
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static inline void bfloat16_items(char **places, intptr_t from, intptr_t count, bool multiply)
+static inline void bfloat16_items(char **operands, intptr_t from, intptr_t count, bool multiply)
 {
-    const uint16_t *left = (uint16_t *)places[0], *right = (uint16_t *)places[1];
-    uint16_t *target = (uint16_t *)places[2];
+    const uint16_t *left = (uint16_t *)operands[0], *right = (uint16_t *)operands[1];
+    uint16_t *target = (uint16_t *)operands[2];
     for (intptr_t i = from; i < count; i++) {
         float a = as_float((uint32_t)left[i] << 16), b = as_float((uint32_t)right[i] << 16);
         target[i] = to_bfloat16(multiply ? a * b : a + b);
@@ -59,15 +59,15 @@ static inline void bfloat16_items(char **places, intptr_t from, intptr_t count, 
 }
 
 #define LOOP(attribute, name, body)                                                                \
-    attribute static void name(char **places, const intptr_t *count, const intptr_t *strides,      \
+    attribute static void name(char **operands, const intptr_t *count, const intptr_t *strides,    \
                                void *data)                                                         \
     {                                                                                              \
         (void)strides, (void)data;                                                                 \
         body;                                                                                      \
     }
 
-LOOP(, add_bfloat16, bfloat16_items(places, 0, *count, false))
-LOOP(, multiply_bfloat16, bfloat16_items(places, 0, *count, true))
+LOOP(, add_bfloat16, bfloat16_items(operands, 0, *count, false))
+LOOP(, multiply_bfloat16, bfloat16_items(operands, 0, *count, true))
 
 /* With no entry for float16, NumPy's own loop is used. */
 static rd_loop half_loops[2][2];
@@ -105,7 +105,7 @@ VECTOR static inline void copy_line(char *into, const char *from, enum writing h
 }
 
 /* Working on two stretches at once keeps more reads in flight. This gives their length, which
- * must not be whole pages, or the two would compete for the same places in the cache. */
+ * must not be whole pages, or the two would compete for the same sets of the cache. */
 static inline size_t stretch_for(size_t bytes, size_t worthwhile)
 {
     return bytes < worthwhile ? 0 : (bytes / 2 & -(size_t)PAGE) - PAGE / 2;
@@ -150,11 +150,11 @@ VECTOR static void stream_with_avx2(char *into, const char *from, size_t bytes)
 }
 
 /* One pass, in which waiting for the buffer, for `from` and for `into` all overlap. */
-VECTOR static inline void trade_lines(char *into, char *buffer, const char *from, size_t bytes,
-                                      enum writing how)
+VECTOR static inline void exchange_lines(char *into, char *buffer, const char *from, size_t bytes,
+                                         enum writing how)
 {
     size_t at = -(uintptr_t)into % 64 < bytes ? -(uintptr_t)into % 64 : bytes;
-    trade_portably(into, buffer, from, at, false);
+    exchange_portably(into, buffer, from, at, false);
     size_t half = stretch_for(bytes, 8 * PAGE);
     for (size_t end = at + half; at < end; at += 64) {
         copy_line(into + at, buffer + at, how);
@@ -166,17 +166,17 @@ VECTOR static inline void trade_lines(char *into, char *buffer, const char *from
         copy_line(into + at, buffer + at, how);
         copy_line(buffer + at, from + at, PLAINLY);
     }
-    trade_portably(into + at, buffer + at, from + at, bytes - at, false);
+    exchange_portably(into + at, buffer + at, from + at, bytes - at, false);
 }
 
-VECTOR static void trade_with_avx2(char *into, char *buffer, const char *from, size_t bytes,
-                                   bool past_cache)
+VECTOR static void exchange_with_avx2(char *into, char *buffer, const char *from, size_t bytes,
+                                      bool past_cache)
 {
     if (past_cache) {
-        trade_lines(into, buffer, from, bytes, PAST_CACHE);
+        exchange_lines(into, buffer, from, bytes, PAST_CACHE);
         _mm_sfence();
     } else {
-        trade_lines(into, buffer, from, bytes, PLAINLY);
+        exchange_lines(into, buffer, from, bytes, PLAINLY);
     }
 }
 
@@ -194,10 +194,10 @@ VECTOR static inline void float16_eight(const char *left, const char *right, cha
                      _mm256_cvtps_ph(combine(a, b, multiply), _MM_FROUND_TO_NEAREST_INT));
 }
 
-VECTOR static inline void float16_vectors(char **places, intptr_t count, bool multiply)
+VECTOR static inline void float16_vectors(char **operands, intptr_t count, bool multiply)
 {
-    const char *left = places[0], *right = places[1];
-    char *target = places[2];
+    const char *left = operands[0], *right = operands[1];
+    char *target = operands[2];
     size_t bytes = 2 * (size_t)count, at = 0;
     for (; at + 16 <= bytes; at += 16)
         float16_eight(left + at, right + at, target + at, multiply);
@@ -219,10 +219,10 @@ VECTOR static inline __m256i round_lanes(__m256i a, __m256i b, bool multiply)
 }
 
 /* Even and odd items are worked on apart, so that none has to change lanes. */
-VECTOR static inline void bfloat16_vectors(char **places, intptr_t count, bool multiply)
+VECTOR static inline void bfloat16_vectors(char **operands, intptr_t count, bool multiply)
 {
-    const char *left = places[0], *right = places[1];
-    char *target = places[2];
+    const char *left = operands[0], *right = operands[1];
+    char *target = operands[2];
     const __m256i upper = _mm256_set1_epi32(-65536);
     intptr_t i = 0;
     for (; i + 16 <= count; i += 16) {
@@ -231,20 +231,20 @@ VECTOR static inline void bfloat16_vectors(char **places, intptr_t count, bool m
         __m256i odd = round_lanes(_mm256_and_si256(a, upper), _mm256_and_si256(b, upper), multiply);
         store(target + 2 * i, _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xaa));
     }
-    bfloat16_items(places, i, count, multiply);
+    bfloat16_items(operands, i, count, multiply);
 }
 
-LOOP(VECTOR, add_float16_avx2, float16_vectors(places, *count, false))
-LOOP(VECTOR, multiply_float16_avx2, float16_vectors(places, *count, true))
-LOOP(VECTOR, add_bfloat16_avx2, bfloat16_vectors(places, *count, false))
-LOOP(VECTOR, multiply_bfloat16_avx2, bfloat16_vectors(places, *count, true))
+LOOP(VECTOR, add_float16_avx2, float16_vectors(operands, *count, false))
+LOOP(VECTOR, multiply_float16_avx2, float16_vectors(operands, *count, true))
+LOOP(VECTOR, add_bfloat16_avx2, bfloat16_vectors(operands, *count, false))
+LOOP(VECTOR, multiply_bfloat16_avx2, bfloat16_vectors(operands, *count, true))
 
 static bool choose_avx2(void)
 {
     unsigned a, b, c, d;
     if (!__builtin_cpu_supports("avx2") || !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C))
         return false;
-    rd_trade = trade_with_avx2;
+    rd_exchange = exchange_with_avx2;
     rd_copy_long = copy_with_avx2;
     rd_copy_to_peer = claim_with_avx2;
     rd_copy_past_cache = stream_with_avx2;
@@ -261,7 +261,7 @@ static bool choose_avx2(void) { return false; }
 
 const char *rd_choose_kernels(bool portable)
 {
-    rd_trade = trade_portably;
+    rd_exchange = exchange_portably;
     rd_copy_long = rd_copy_to_peer = rd_copy_past_cache = copy_portably;
     half_loops[RD_FLOAT16][RD_ADD] = half_loops[RD_FLOAT16][RD_MULTIPLY] = NULL;
     half_loops[RD_BFLOAT16][RD_ADD] = add_bfloat16;

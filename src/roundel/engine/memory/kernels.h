@@ -9,7 +9,8 @@
 #include <string.h>
 
 /* The inner loop of a NumPy ufunc: two operands and a target, a count, and their strides. */
-typedef void (*rd_loop)(char **places, const intptr_t *count, const intptr_t *strides, void *data);
+typedef void (*rd_loop)(char **operands, const intptr_t *count, const intptr_t *strides,
+                        void *data);
 
 typedef struct {
     rd_loop loop;
@@ -17,10 +18,10 @@ typedef struct {
     intptr_t item_bytes;
 } rd_reducer;
 
-static inline void rd_reduce(const rd_reducer *reducer, char **places, size_t bytes)
+static inline void rd_reduce(const rd_reducer *reducer, char **operands, size_t bytes)
 {
     intptr_t item = reducer->item_bytes, count = (intptr_t)bytes / item;
-    reducer->loop(places, &count, (intptr_t[]){item, item, item}, reducer->data);
+    reducer->loop(operands, &count, (intptr_t[]){item, item, item}, reducer->data);
 }
 
 /* Chooses the kernels for this processor, and returns the name of their instruction set. */
@@ -38,7 +39,8 @@ extern void (*rd_copy_long)(char *into, const char *from, size_t bytes);
 extern void (*rd_copy_to_peer)(char *into, const char *from, size_t bytes);
 extern void (*rd_copy_past_cache)(char *into, const char *from, size_t bytes);
 /* Copies `buffer` to `into`, and `from` to `buffer`. */
-extern void (*rd_trade)(char *into, char *buffer, const char *from, size_t bytes, bool past_cache);
+extern void (*rd_exchange)(char *into, char *buffer, const char *from, size_t bytes,
+                           bool past_cache);
 extern _Atomic size_t rd_cache_bytes; /* this rank's share */
 
 static inline void rd_copy(char *into, const char *from, size_t bytes)

@@ -43,20 +43,21 @@ void rd_defer_to_others(void)
 
 /* A record lock ends with its process, is not inherited by a fork, and reports its holder's id
  * as the asker's namespace knows it. */
-static struct flock lock_on(int place)
+static struct flock lock_on(int local_rank)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = place, .l_len = 1};
+    return (struct flock){
+        .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = local_rank, .l_len = 1};
 }
 
-bool rd_claim(int fd, int place)
+bool rd_claim(int fd, int local_rank)
 {
-    struct flock lock = lock_on(place);
+    struct flock lock = lock_on(local_rank);
     return fcntl(fd, F_SETLK, &lock) == 0;
 }
 
-int rd_claimant(int fd, int place)
+int rd_claimant(int fd, int local_rank)
 {
-    struct flock lock = lock_on(place);
+    struct flock lock = lock_on(local_rank);
     if (fcntl(fd, F_GETLK, &lock) != 0)
         return 0;
     if (lock.l_type == F_UNLCK)
@@ -104,12 +105,12 @@ void rd_prefer_huge_pages(void *address, size_t bytes)
 
 void rd_allow_readers(int ancestor) { prctl(PR_SET_PTRACER, (unsigned long)ancestor, 0, 0, 0); }
 
-bool rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes)
+bool rd_read_process(const rd_process *process, void *into, uint64_t address, size_t bytes)
 {
     uint64_t cookie = ~process->cookie;
     struct iovec here[] = {{&cookie, sizeof cookie}, {into, bytes}};
-    struct iovec there[] = {{(void *)(uintptr_t)process->cookie_place, sizeof cookie},
-                            {(void *)(uintptr_t)place, bytes}};
+    struct iovec there[] = {{(void *)(uintptr_t)process->cookie_address, sizeof cookie},
+                            {(void *)(uintptr_t)address, bytes}};
     ssize_t got = process_vm_readv(process->id, here, 2, there, 2, 0);
     return got == (ssize_t)(sizeof cookie + bytes) && cookie == process->cookie;
 }

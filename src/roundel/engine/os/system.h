@@ -18,10 +18,10 @@ int rd_core(void); /* the one that this thread is on */
 /* Keeps this thread from pushing another off its core when it wakes. */
 void rd_defer_to_others(void);
 
-/* A rank holds a lock on byte `place` of the segment while it lives. */
-bool rd_claim(int fd, int place);
+/* A rank holds a lock on the segment's byte `local_rank` while it lives. */
+bool rd_claim(int fd, int local_rank);
 /* The process that holds it: its id, 0 if that is hidden from us, or -1 if there is none. */
-int rd_claimant(int fd, int place);
+int rd_claimant(int fd, int local_rank);
 
 /* NULL on failure, with errno set. */
 void *rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherited);
@@ -40,10 +40,10 @@ void rd_let_output_be_read(void);
 
 typedef struct {
     int id;
-    uint64_t cookie, cookie_place; /* proof that `id` still names the process that we mean */
+    uint64_t cookie, cookie_address; /* proof that `id` still names the process that we mean */
 } rd_process;
 
-bool rd_read_process(const rd_process *process, void *into, uint64_t place, size_t bytes);
+bool rd_read_process(const rd_process *process, void *into, uint64_t address, size_t bytes);
 
 /* Orders earlier stores before later loads. ThreadSanitizer knows no fences, so it gets an
  * operation on a common word, which orders as much. */

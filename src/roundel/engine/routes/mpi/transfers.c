@@ -25,9 +25,9 @@ typedef struct {
     rd_handle request;
     int32_t peer, tag;
     bool sends, pending;
-    bool lent;   /* the current piece lies in the operation's memory */
-    size_t left; /* the bytes that have not been handed to MPI, or not come from it */
-    char *own;   /* for packed or discarded pieces */
+    bool lent;           /* the current piece lies in the operation's memory */
+    size_t left;         /* the bytes that have not been handed to MPI, or not come from it */
+    char *bounce_buffer; /* for packed or discarded pieces */
 } transfer;
 
 static transfer *begin(rd_mpi_route *route, rd_link *link, rd_task *task, int32_t tag, bool sends)
@@ -53,16 +53,16 @@ static void end(rd_mpi_route *route, transfer *self)
         route->free_tags[route->free_tag_count++] = (int16_t)self->tag;
     rd_list_remove(&self->node);
     if (rd_list_empty(&route->transfers))
-        route->seam.urgent_until = 0;
-    free(self->own);
+        route->base.urgent_until = 0;
+    free(self->bounce_buffer);
     free(self);
 }
 
-static bool has_own(rd_mpi_route *route, transfer *self, size_t bytes)
+static bool has_bounce_buffer(rd_mpi_route *route, transfer *self, size_t bytes)
 {
-    if (!self->own && !(self->own = malloc(bytes)))
+    if (!self->bounce_buffer && !(self->bounce_buffer = malloc(bytes)))
         rd_mpi_exhaust(route);
-    return self->own;
+    return self->bounce_buffer;
 }
 
 static void send_piece(rd_mpi_route *route, transfer *self)
@@ -75,9 +75,9 @@ static void send_piece(rd_mpi_route *route, transfer *self)
         count = rd_cursor_run(cursor, rd_min(self->left, LONGEST_PIECE));
         if ((self->lent = count >= packed)) {
             from = rd_cursor_take(cursor, count);
-        } else if (has_own(route, self, packed)) {
-            rd_cursor_gather(cursor, self->own, count = packed);
-            from = self->own;
+        } else if (has_bounce_buffer(route, self, packed)) {
+            rd_cursor_gather(cursor, self->bounce_buffer, count = packed);
+            from = self->bounce_buffer;
         } else {
             return;
         }
@@ -89,9 +89,10 @@ static void send_piece(rd_mpi_route *route, transfer *self)
 static void receive_piece(rd_mpi_route *route, transfer *self)
 {
     size_t most = rd_min(self->left, LONGEST_PIECE);
-    if (!(self->lent = self->task) && !has_own(route, self, most))
+    if (!(self->lent = self->task) && !has_bounce_buffer(route, self, most))
         return;
-    char *into = self->lent ? rd_cursor_take(&self->task->cursors[RD_TARGET], 0) : self->own;
+    char *into =
+        self->lent ? rd_cursor_take(&self->task->cursors[RD_TARGET], 0) : self->bounce_buffer;
     self->pending = rd_mpi_receive(route, into, most, self->peer, self->tag, &self->request);
 }
 
@@ -101,7 +102,7 @@ static void start_piece(rd_mpi_route *route, transfer *self)
         return;
     (self->sends ? send_piece : receive_piece)(route, self);
     if (self->task)
-        route->seam.urgent_until = rd_now() + URGENT_FOR;
+        route->base.urgent_until = rd_now() + URGENT_FOR;
 }
 
 /* Returns whether the sender may send more. */
@@ -129,26 +130,25 @@ static void advance(rd_mpi_route *route, transfer *self)
 }
 
 /* A target in several pieces of memory is declined, and so is everything while no tag is free. */
-bool rd_mpi_receive_direct(rd_route *seam, rd_task *task)
+int32_t rd_mpi_receive_direct(rd_task *task)
 {
-    rd_mpi_route *route = rd_mpi_of(seam);
+    rd_mpi_route *route = rd_mpi_of(task->link->route);
     size_t left = task->length - task->done;
     if (!route->free_tag_count || rd_cursor_run(&task->cursors[RD_TARGET], left) < left)
-        return false;
+        return 0;
     int32_t tag = route->free_tags[route->free_tag_count - 1];
     transfer *self = begin(route, task->link, task, tag, false);
     if (!self)
-        return false;
+        return 0;
     route->free_tag_count--;
-    task->place = (uint64_t)tag;
     start_piece(route, self);
-    return true;
+    return tag;
 }
 
-void rd_mpi_send_direct(rd_route *seam, rd_link *link, rd_task *task, uint64_t tag)
+void rd_mpi_send_direct(rd_link *link, rd_task *task, int32_t tag)
 {
-    rd_mpi_route *route = rd_mpi_of(seam);
-    transfer *self = begin(route, link, task, (int32_t)tag, true);
+    rd_mpi_route *route = rd_mpi_of(link->route);
+    transfer *self = begin(route, link, task, tag, true);
     if (self) {
         start_piece(route, self);
         return;
@@ -158,10 +158,10 @@ void rd_mpi_send_direct(rd_route *seam, rd_link *link, rd_task *task, uint64_t t
     rd_mpi_exhaust(route);
 }
 
-void rd_mpi_abandon(rd_route *seam, rd_task *task)
+void rd_mpi_reclaim(rd_task *task)
 {
-    rd_mpi_route *route = rd_mpi_of(seam);
-    transfer *self = task->route_state;
+    rd_mpi_route *route = rd_mpi_of(task->link->route);
+    transfer *self = task->state == RD_DIRECT ? task->route_state : NULL;
     if (!self)
         return;
     self->task = NULL;

@@ -1,15 +1,15 @@
 /* The route to ranks that share no memory with this one: point-to-point MPI on a private
- * communicator. launch/mpi/library.py finds the functions and handles, so one build serves every
- * MPI.
+ * communicator. launch/join/mpi/library.py finds the functions and handles, so one build serves
+ * every MPI.
  *
- * parcel    a packet on its way out or in, in a buffer of ours
+ * buffer    a bounce buffer that holds one packet on its way out or in
  * transfer  a long message that MPI moves between the arrays themselves, piece by piece
  *
  * Everything here needs the engine's lock, unless its comment says otherwise. */
 #ifndef RD_MPI_ROUTE_H
 #define RD_MPI_ROUTE_H
 
-#include "../core/engine.h"
+#include "../../core/route.h"
 
 /* An int in MPICH and a pointer in Open MPI. Either is passed as one word. */
 typedef intptr_t rd_handle;
@@ -19,7 +19,7 @@ typedef struct {
     uint64_t opaque[8];
 } rd_mpi_status;
 
-/* As packed by launch/mpi/library.py. */
+/* As packed by launch/join/mpi/library.py. */
 typedef struct {
     int (*isend)(const void *, int, rd_handle, int, int, rd_handle, rd_handle *);
     int (*irecv)(void *, int, rd_handle, int, int, rd_handle, rd_handle *);
@@ -41,7 +41,7 @@ typedef struct {
 enum rd_mpi_threads { RD_ONE_THREAD, RD_ONE_AT_A_TIME, RD_ANY_THREAD };
 
 enum {
-    RD_MPI_CELL = 64 << 10,
+    RD_MPI_PAYLOAD = 64 << 10,
     RD_MPI_TAGS = 1024, /* for transfers, from 1 on; packets have the tag 0 */
 };
 
@@ -54,26 +54,26 @@ typedef struct {
     int32_t sender;
     uint32_t serial; /* counts the packets between two ranks */
     rd_packet packet;
-    char payload[RD_MPI_CELL];
-} rd_parcel;
+    char payload[RD_MPI_PAYLOAD];
+} rd_mpi_buffer;
 
 typedef struct {
-    rd_node node; /* in route->unsettled while it has parcels */
-    rd_node parcels;
-    rd_node tasks; /* RD_LEAVING, each with its last packet's serial in `place` */
-    int32_t parcel_count;
+    rd_node node; /* in route->sending while it has buffers */
+    rd_node buffers;
+    rd_node tasks; /* RD_LEAVING; `last_packet` is a serial */
+    int32_t buffer_count;
     uint32_t sent, received;
 } rd_mpi_peer;
 
 typedef struct {
-    rd_route seam;
+    rd_route base;
     rd_mpi_library mpi;
     rd_engine *engine;
     pthread_t owner;
     rd_fault fault; /* once set, nothing is sent, and each poll fails all operations */
 
     rd_mpi_peer *peers;
-    rd_node unsettled, spares, arriving;
+    rd_node sending, spares, arriving;
     int32_t spare_count, silent_peers;
     bool silent; /* it has sent its last packet */
 
@@ -82,7 +82,7 @@ typedef struct {
     int16_t free_tags[RD_MPI_TAGS];
 } rd_mpi_route;
 
-static inline rd_mpi_route *rd_mpi_of(rd_route *seam) { return (rd_mpi_route *)seam; }
+static inline rd_mpi_route *rd_mpi_of(rd_route *base) { return (rd_mpi_route *)base; }
 
 /* ---- route.c */
 
@@ -92,6 +92,8 @@ rd_mpi_route *rd_mpi_open(rd_engine *engine, const rd_mpi_library *mpi);
  * all peers have closed too, that MPI holds nothing of ours, and that the route is freed. */
 enum rd_mpi_closing { RD_MPI_OPEN, RD_MPI_CLOSED, RD_MPI_BROKEN };
 enum rd_mpi_closing rd_mpi_close(rd_mpi_route *route);
+
+/* ---- calls.c */
 
 bool rd_mpi_allowed(const rd_mpi_route *route); /* whether this thread may call MPI */
 void rd_mpi_exhaust(rd_mpi_route *route);
@@ -108,21 +110,21 @@ void rd_mpi_cancel(rd_mpi_route *route, rd_handle *request);
 /* The bytes that a receive got, or -1 if it was cancelled in time. */
 int64_t rd_mpi_count(rd_mpi_route *route, const rd_mpi_status *status);
 
-/* ---- parcels.c */
+/* ---- packets.c */
 
-void rd_mpi_free_parcels(rd_mpi_route *route);
-rd_packet *rd_mpi_reserve(rd_route *seam, rd_link *link, size_t size, char **payload);
-void rd_mpi_commit(rd_route *seam, rd_link *link, rd_packet *packet);
-void rd_mpi_finish_send(rd_route *seam, rd_task *task);
-void rd_mpi_poll_parcels(rd_mpi_route *route);
+void rd_mpi_free_buffers(rd_mpi_route *route);
+rd_packet *rd_mpi_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size);
+void rd_mpi_commit(rd_link *link, rd_packet *packet);
+void rd_mpi_finish_send(rd_task *task);
+void rd_mpi_poll_sends(rd_mpi_route *route);
 void rd_mpi_poll_arrivals(rd_mpi_route *route, bool thorough);
 void rd_mpi_fall_silent(rd_mpi_route *route);
 
 /* ---- transfers.c */
 
-bool rd_mpi_receive_direct(rd_route *seam, rd_task *task);
-void rd_mpi_send_direct(rd_route *seam, rd_link *link, rd_task *task, uint64_t tag);
-void rd_mpi_abandon(rd_route *seam, rd_task *task);
+int32_t rd_mpi_receive_direct(rd_task *task);
+void rd_mpi_send_direct(rd_link *link, rd_task *task, int32_t tag);
+void rd_mpi_reclaim(rd_task *task);
 void rd_mpi_poll_transfers(rd_mpi_route *route);
 
 #endif

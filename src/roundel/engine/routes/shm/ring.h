@@ -1,4 +1,4 @@
-/* The shared-memory route's queue: one writer, one reader, no locks.
+/* A ring buffer: one writer, one reader, no locks.
  *
  * Packets go round a ring of slots, and longer payloads round a ring of bytes beside it. Slots
  * hold nothing but packets, so old payload can never pass for a flag. A death at any point leaves
@@ -8,8 +8,8 @@
 
 #include <stdbool.h>
 
-#include "packet.h"
-#include "../os/system.h"
+#include "../../core/packet.h"
+#include "../../os/system.h"
 
 /* What the reader has consumed. It lies in the writer's part of the segment. */
 typedef struct {
@@ -26,8 +26,6 @@ typedef struct {
     uint64_t slot, byte;             /* how many this end has passed */
     uint64_t slot_limit, byte_limit; /* the writer may go this far without looking again */
 } rd_ring;
-
-static inline uint64_t rd_lines(uint64_t size) { return (size + 63) & ~(uint64_t)63; }
 
 /* A payload is never cut in two: one that would wrap starts at the front. Payloads of many lines
  * start a page apart in a large ring, or the reader's prefetcher takes the next one's lines too. */

@@ -1,0 +1,100 @@
+/* The state of an engine, by subject. */
+#ifndef RD_STATE_H
+#define RD_STATE_H
+
+#include <pthread.h>
+
+#include "../memory/cursor.h"
+#include "../os/system.h"
+#include "list.h"
+#include "packet.h"
+#include "status.h"
+
+typedef struct rd_engine rd_engine;
+typedef struct rd_context rd_context;
+typedef struct rd_link rd_link;
+typedef struct rd_message rd_message;
+typedef struct rd_op rd_op;
+typedef struct rd_route rd_route;
+typedef struct rd_task rd_task;
+
+enum { RD_BUCKETS = 256, RD_CONTEXT_BUCKETS = 1024, RD_HISTORY = 32 };
+
+/* lock.c */
+typedef struct {
+    pthread_mutex_t mutex;
+    _Atomic int contenders;
+    uint64_t activity; /* the engine's, when the lock was taken */
+} rd_lock_state;
+
+/* Which links need progress. progress.c, doorbell.c */
+typedef struct {
+    uint64_t *active; /* a bit per link that may have something to do */
+    rd_link **to_wake;
+    int32_t wake_count;
+    int32_t wildcards; /* posted receives from any source */
+    bool backlogged;   /* some packet waits for room */
+} rd_traffic;
+
+/* Tasks that wait for no other. Work is a copy or a reduce. ready.c, callbacks.c */
+typedef struct {
+    rd_node sends, receives, short_work, long_work, pulls, callbacks;
+} rd_ready_queues;
+
+/* tasks.c, operation.c */
+typedef struct {
+    rd_node running, ended;
+    int32_t running_count, background_count;
+    rd_piece spare_scratch; /* kept for the next operation */
+} rd_operations;
+
+/* peers.c, watchdog.c, faults.c */
+typedef struct {
+    int32_t departed; /* peers that have ended */
+    uint32_t alerts;  /* those of the status block that were read */
+    bool exhausted;   /* a packet was lost for lack of memory, so nothing can be trusted to come */
+    int64_t next_tick;
+    rd_fault unreported; /* a disagreement that no call has raised */
+} rd_health;
+
+/* What decides between spinning, yielding and sleeping. backoff.c */
+typedef struct {
+    bool oversubscribed; /* there are more ranks than cores */
+    bool shares_core;    /* a peer that we wait for was last seen on our own core */
+    int32_t yield_penalty;
+    int64_t no_yield_until;
+} rd_backoff_state;
+
+/* Who makes progress: the callers' threads, or the background thread. wait.c, background.c */
+typedef struct {
+    int32_t waiters;
+    uint32_t waits, handovers;      /* count waits, and operations left to run on their own */
+    bool serving, parked, stopping; /* of the background thread */
+    _Atomic uint32_t nudges;        /* it sleeps on this */
+} rd_threads;
+
+/* Those that this rank has used lately. signatures.c */
+typedef struct {
+    rd_signature cached[RD_BUCKETS];
+    rd_signature evicted[RD_HISTORY];
+    uint32_t evictions;
+} rd_signatures;
+
+struct rd_engine {
+    rd_lock_state lock;
+    int32_t rank, size;
+    uint64_t activity; /* counts everything that happens */
+    rd_link *links;    /* by rank in the world */
+    rd_route *network; /* the route to other machines, or NULL */
+    rd_status_block *status;
+    rd_traffic traffic;
+    rd_ready_queues ready;
+    rd_operations ops;
+    rd_backoff_state backoff;
+    rd_threads threads;
+    rd_health health;
+    rd_signatures signatures;
+    rd_context *contexts[RD_CONTEXT_BUCKETS];
+};
+
+#endif

@@ -1,0 +1,31 @@
+/* What a rank shows to the peers that share memory with it. engine/segment.py reads it too. */
+#ifndef RD_STATUS_H
+#define RD_STATUS_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+enum rd_life { RD_STARTING, RD_ALIVE, RD_FINISHED, RD_FAILED, RD_DEAD };
+
+enum { RD_CALL_COUNTS = 48 };
+
+/* The next call number of a communicator, for naming the ranks that are late. */
+typedef struct {
+    _Atomic uint64_t context, next;
+} rd_call_count;
+
+typedef struct {
+    _Alignas(128) _Atomic uint32_t life;
+    _Atomic uint32_t reaped;         /* the launcher saw its process end */
+    _Atomic uint32_t doorbell;       /* it sleeps on this */
+    _Atomic uint32_t sleepers;       /* how many of its threads do */
+    _Atomic uint32_t starved;        /* how many of those wait for room to send */
+    _Atomic uint32_t alerts;         /* counts packets that it should read before its next call */
+    uint64_t cookie, cookie_address; /* as in rd_process */
+    _Atomic int32_t core;            /* where it last waited, counted from 1 */
+    _Alignas(256) rd_call_count call_counts[RD_CALL_COUNTS];
+} rd_status_block;
+
+_Static_assert(sizeof(rd_status_block) == 1024, "as in segment.py");
+
+#endif

@@ -1,0 +1,74 @@
+/* Write a message that goes to several peers once, where all of them can read it.
+ *
+ * A rank's multicast buffer fills from the front, and is empty again once no running operation has
+ * anything in it. A message that finds no room travels as any other. */
+#include "route.h"
+
+enum {
+    FEWEST_READERS = 3,
+    LONGEST_IN_BACKGROUND = 256 << 10, /* the copy is made at once, and so delays the start */
+};
+
+/* A staged send waits for its reader. One that could be eager is staged only if the operation has
+ * to wait for as many peers anyway, which spares the root of a bcast. */
+static bool is_worth_it(const rd_task *task)
+{
+    const rd_op *op = task->op;
+    if (!op->program || (op->flags & RD_BACKGROUND && task->length > LONGEST_IN_BACKGROUND))
+        return false;
+    return task->length > task->link->route->max_payload ||
+           op->program->receive_count >= FEWEST_READERS;
+}
+
+/* Sends that are ready together wait for no write, so the same memory means the same bytes. */
+static rd_task *next_twin(const rd_task *task, const char *source)
+{
+    if (task->node.next == &task->link->engine->ready.sends)
+        return NULL;
+    rd_task *next = RD_OWNER(task->node.next, rd_task, node);
+    bool same = next->op == task->op && next->link->route == task->link->route &&
+                next->length == task->length && rd_shm_source(next) == source;
+    return same ? next : NULL;
+}
+
+static bool has_enough_readers(const rd_task *task, const char *source)
+{
+    for (int readers = 1; task && readers < FEWEST_READERS; readers++)
+        task = next_twin(task, source);
+    return task;
+}
+
+/* The offset in the segment of room for `bytes`, or 0. */
+static uint64_t make_room(rd_shm *shm, size_t bytes)
+{
+    const rd_segment_layout *layout = &shm->layout;
+    uint64_t buffer = layout->multicast_buffers + layout->multicast_bytes * shm->self->local_rank;
+    size_t start = shm->multicast.users ? shm->multicast.used : 0, end = start + rd_lines(bytes);
+    if (end > layout->multicast_bytes)
+        return 0;
+    if (end > shm->multicast.backed) {
+        if (!rd_commit(shm->fd, buffer, end))
+            return 0;
+        shm->multicast.backed = end;
+    }
+    shm->multicast.used = end;
+    return buffer + start;
+}
+
+void rd_shm_stage(rd_task *task)
+{
+    rd_shm *shm = rd_shm_of(task->link);
+    const char *source = is_worth_it(task) ? rd_shm_source(task) : NULL;
+    if (!source || rd_in_own_heap(shm, source) || !has_enough_readers(task, source))
+        return;
+    uint64_t offset = make_room(shm, task->length);
+    if (!offset)
+        return;
+    rd_copy_to_peer(shm->segment + offset, source, task->length);
+    rd_pull_state *state = &task->op->pull;
+    shm->multicast.users += !state->staged;
+    state->staged = true;
+    state->route = &shm->route;
+    for (rd_task *twin = task; twin; twin = next_twin(twin, source))
+        twin->key = RD_MAPPED | RD_MULTICAST | offset;
+}

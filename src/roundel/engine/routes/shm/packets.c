@@ -1,0 +1,140 @@
+/* Send and receive packets. A payload lies in its packet, in a swap buffer, or in the ring. */
+#include "route.h"
+
+enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
+
+/* ---- Sending */
+
+/* For a payload that isn't inline. */
+static bool takes_swap_buffer(const rd_shm_peer *peer, enum rd_packet_kind kind)
+{
+    return peer->swap.count && (kind == RD_DATA || kind == RD_EAGER);
+}
+
+/* The reader polls the packet's line, so nothing is written there until the payload is done. */
+static rd_packet *reserve_out_of_line(rd_shm_peer *peer, enum rd_packet_kind kind,
+                                      rd_cursor *payload, size_t size)
+{
+    bool swaps = takes_swap_buffer(peer, kind);
+    char *in_ring;
+    rd_packet *packet = rd_ring_reserve(&peer->out, swaps ? 0 : size, &in_ring);
+    if (packet && size)
+        rd_shm_fill(peer, payload, swaps ? rd_swap_next(&peer->swap) : in_ring, size);
+    return packet;
+}
+
+static rd_packet *reserve_slot(rd_shm_peer *peer)
+{
+    char *unused;
+    return rd_ring_reserve(&peer->out, 0, &unused);
+}
+
+rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size)
+{
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (!rd_fits_inline(kind, size))
+        return reserve_out_of_line(peer, kind, payload, size);
+    rd_packet *packet = reserve_slot(peer);
+    if (packet)
+        rd_cursor_gather(payload, packet->bytes, size);
+    return packet;
+}
+
+void rd_shm_commit(rd_link *link, rd_packet *packet)
+{
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (packet->inline_size == RD_OUT_OF_LINE && takes_swap_buffer(peer, packet->kind))
+        packet->inline_size = RD_IN_SWAP_BUFFER + rd_swap_pop(&peer->swap);
+    rd_ring_commit(&peer->out, packet);
+    link->has_news = true;
+    rd_wake_later(link);
+}
+
+size_t rd_shm_fragment_limit(const rd_link *link)
+{
+    const rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (peer->swap.count)
+        return link->route->max_payload;
+    /* A peer that streams to us as well has the swap buffers, and is about to send one. */
+    if (peer->swap.addresses[0] && !rd_list_empty(&link->receiving))
+        return 0;
+    /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
+    return peer->votes > 0 ? peer->out.byte_capacity / 2 : link->route->max_payload;
+}
+
+/* ---- Receiving */
+
+/* Where two ranks stream to each other, one pass empties a swap buffer and fills it again. False
+ * if that can't be done, and nothing was. */
+static bool exchange_fragments(rd_link *link, const rd_packet *packet, char *buffer)
+{
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    size_t size = packet->size;
+    rd_task *send = rd_first_task(&link->streaming);
+    rd_task *receive = send ? rd_fragment_receiver(link, packet) : NULL;
+    if (!receive || rd_consumer_of(receive)->step->kind == RD_REDUCE ||
+        size != rd_fragment_size(send, link->route->max_payload))
+        return false;
+    rd_cursor *target = &rd_consumer_of(receive)->cursors[RD_TARGET];
+    rd_cursor *source = &send->cursors[RD_LEFT];
+    bool contiguous = rd_cursor_run(target, size) == size && rd_cursor_run(source, size) == size;
+    rd_packet *reply = contiguous ? reserve_slot(peer) : NULL;
+    if (!reply)
+        return false;
+    rd_exchange(rd_cursor_take(target, size), buffer, rd_cursor_take(source, size), size,
+                rd_exceeds_cache(receive->op->bytes));
+    receive->done += size;
+    rd_swap_push(&peer->swap, rd_swap_number(packet), packet->size); /* for the commit to take */
+    rd_commit_fragment(send, reply, size);
+    if (receive->done == receive->length)
+        rd_task_finish(receive);
+    return true;
+}
+
+/* The buffer becomes ours to send only after its payload was read. */
+static void receive_swap_buffer(rd_link *link, const rd_packet *packet)
+{
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    char *buffer = peer->swap.addresses[rd_swap_number(packet)];
+    for (size_t at = 0; at < packet->size && at < PREFETCHED; at += 64)
+        rd_prefetch_to_write(buffer + at);
+    rd_ring_prepare(&peer->out);
+    if (packet->kind == RD_DATA && exchange_fragments(link, packet, buffer))
+        return;
+    rd_handle_packet(link, packet, buffer);
+    rd_swap_push(&peer->swap, rd_swap_number(packet), packet->size);
+}
+
+static void receive(rd_link *link, const rd_packet *packet, const char *payload)
+{
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (rd_in_swap_buffer(packet)) {
+        receive_swap_buffer(link, packet);
+    } else {
+        if (packet->inline_size != RD_OUT_OF_LINE)
+            rd_ring_prepare(&peer->out);
+        rd_handle_packet(link, packet, payload);
+    }
+    rd_ring_release(&peer->in);
+    rd_wake_later(link);
+}
+
+/* Unless `thorough`, packets that no step waits for stay in the ring. Most belong to the next
+ * call, which can then read them from there, with no copy in between. */
+void rd_shm_poll(rd_link *link, bool thorough)
+{
+    rd_engine *engine = link->engine;
+    rd_ring *in = &rd_shm_peer_of(link)->in;
+    const rd_packet *packet;
+    const char *payload;
+    for (uint64_t left = in->slot_capacity;
+         left && (thorough || link->expected || engine->traffic.wildcards) &&
+         (packet = rd_ring_peek(in, &payload));
+         left--) {
+        bool fragment = packet->kind == RD_DATA;
+        receive(link, packet, payload);
+        rd_run_ready(engine);
+        if (fragment && !rd_list_empty(&link->streaming))
+            rd_flush_tasks(link); /* keep the peer as busy as it keeps us */
+    }
+}

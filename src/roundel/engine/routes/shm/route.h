@@ -1,0 +1,128 @@
+/* The route to the ranks of this machine, this one included: shared memory.
+ *
+ * segment           the memory that they share, which engine/segment.py lays out
+ * local rank        a rank's number in the segment
+ * inbox             all that peers write to one rank: counters, swap buffers and ring buffers
+ * heap              the part of the segment that holds one rank's shared arrays
+ * multicast buffer  where a rank copies a message that several peers read
+ *
+ * Everything here needs the engine's lock, unless its comment says otherwise. */
+#ifndef RD_SHM_ROUTE_H
+#define RD_SHM_ROUTE_H
+
+#include "../../core/route.h"
+#include "ring.h"
+#include "swap.h"
+
+enum { RD_BOUNCE_BYTES = 256 << 10 };
+
+/* A key is an address in the sender's process. With RD_MAPPED it is an offset in the sender's
+ * heap, and with this bit as well, an offset in the segment. */
+#define RD_MULTICAST (UINT64_C(1) << 62)
+
+static inline uint64_t rd_key_offset(uint64_t key) { return key & ~(RD_MAPPED | RD_MULTICAST); }
+
+/* Offsets in the segment, and sizes for one rank. The last three sizes may be 0. */
+typedef struct {
+    uint64_t ranks, slots, ring_bytes;
+    uint64_t status_blocks, inboxes, inbox_bytes, heaps, heap_bytes;
+    uint64_t multicast_buffers, multicast_bytes, swap_bytes;
+} rd_segment_layout;
+
+/* What a rank writes for one peer, besides packets. */
+typedef struct {
+    rd_consumed consumed;
+    _Alignas(64) _Atomic uint32_t reading; /* it is reading the peer's arrays right now */
+    _Atomic uint32_t withdrawn;            /* its announcements below this id must not be read */
+    _Atomic uint32_t abandoned;            /* how often it stopped waiting for such a read to end */
+} rd_counters;
+
+_Static_assert(sizeof(rd_counters) == 128, "as in segment.py");
+
+/* A link's `route_state`. */
+typedef struct {
+    rd_ring out, in;
+    rd_swap_buffers swap;
+    uint32_t fills;
+    int votes; /* for writing payloads to it past the cache */
+    int32_t local_rank;
+    bool readable; /* through the kernel, as far as we know */
+    rd_process process;
+    rd_counters *ours, *theirs;
+    char *heap; /* mapped on first use */
+} rd_shm_peer;
+
+typedef struct {
+    rd_route route;
+    int fd;
+    rd_segment_layout layout;
+    uint64_t cookie;
+    char *segment, *heap;
+    char *bounce_buffer; /* for reads through the kernel that can't go straight to their target */
+    struct {
+        size_t used, backed;
+        int32_t users; /* running operations */
+    } multicast;
+    rd_shm_peer *self;
+    int32_t size;
+    rd_shm_peer peers[]; /* by rank in the world */
+} rd_shm;
+
+static inline rd_shm *rd_shm_of(const rd_link *link) { return (rd_shm *)link->route; }
+
+static inline rd_shm_peer *rd_shm_peer_of(const rd_link *link) { return link->route_state; }
+
+static inline uint64_t rd_heap_offset(const rd_shm *shm, const rd_shm_peer *peer)
+{
+    return shm->layout.heaps + shm->layout.heap_bytes * (uint64_t)peer->local_rank;
+}
+
+static inline bool rd_in_own_heap(const rd_shm *shm, const char *address)
+{
+    return shm->heap && (uintptr_t)address - (uintptr_t)shm->heap < shm->layout.heap_bytes;
+}
+
+/* ---- route.c: none of these needs the lock */
+
+/* Takes a new engine's links to the ranks whose entry in `local_ranks` is not -1. NULL on failure,
+ * with errno set. */
+rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
+                    const int32_t *local_ranks, uint64_t cookie);
+/* Call after rd_engine_free. It leaves the descriptor open. */
+void rd_shm_close(rd_shm *shm);
+/* This rank's heap; NULL if it can't have one. */
+char *rd_shm_heap(rd_engine *engine);
+
+/* ---- packets.c */
+
+rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size);
+void rd_shm_commit(rd_link *link, rd_packet *packet);
+size_t rd_shm_fragment_limit(const rd_link *link);
+void rd_shm_poll(rd_link *link, bool thorough);
+
+/* ---- pull.c */
+
+/* The address of a send's bytes, or NULL unless they lie in one piece. */
+const char *rd_shm_source(const rd_task *task);
+uint64_t rd_shm_expose(const rd_task *task);
+bool rd_shm_can_read(rd_link *link); /* through the kernel */
+bool rd_shm_choose_pull(rd_task *task);
+enum rd_pull_result rd_shm_read_slice(rd_task *task);
+void rd_shm_withdraw(rd_task *task);
+
+/* ---- multicast.c */
+
+/* Copies a ready send to the multicast buffer, if those behind it in the queue have its bytes. */
+void rd_shm_stage(rd_task *task);
+
+/* ---- fill.c */
+
+/* Writes the payload of the packet that was just reserved. */
+void rd_shm_fill(rd_shm_peer *peer, rd_cursor *cursor, char *into, size_t count);
+
+/* ---- trials.c */
+
+bool rd_shm_prefers_pull(const rd_task *task, bool from_heap);
+void rd_shm_learn(rd_op *op);
+
+#endif

@@ -1,0 +1,70 @@
+/* Choose between pulling and streaming by timing both. The better way depends on the processor and
+ * on where the two ranks happen to run. It changes no result. */
+#include "route.h"
+
+enum {
+    TRIAL = 3, /* calls each way */
+    FIRST_TRIALS = 3,
+    AT_FIRST_EVERY = 16,
+    TRIALS_EVERY = 128,
+    /* One trial may be wrong, and two ranks that choose differently get the worst of both ways. */
+    ENOUGH_WINS = 2,
+};
+static const float CLEARLY = 0.9f;
+
+static rd_experience *experience_of(const rd_op *op)
+{
+    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][op->pull.reads_heap];
+}
+
+/* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
+ * calls the other way, and as many the usual way. Ranks that make the same calls hold their trials
+ * together, which is the only fair test. */
+static void choose(rd_op *op)
+{
+    rd_experience *experience = experience_of(op);
+    uint32_t count = experience->count++;
+    uint32_t turn = count % (count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY : TRIALS_EVERY);
+    if (turn == 2 * TRIAL) {
+        const float *best = experience->best;
+        if (best[true] && best[true] < CLEARLY * best[false])
+            experience->wins += experience->wins <= ENOUGH_WINS;
+        else
+            experience->wins -= experience->wins > 0;
+        experience->best[false] = experience->best[true] = 0;
+    }
+    bool trial = turn < 2 * TRIAL;
+    op->pull.unusual = trial ? turn >= TRIAL : experience->wins >= ENOUGH_WINS;
+    /* After a change of way, the first call pays for fresh pages and cold lines. */
+    op->pull.timed_from = trial && turn % TRIAL ? rd_now() : 0;
+    op->pull.has_chosen = true;
+}
+
+bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
+{
+    const rd_engine *engine = task->link->engine;
+    rd_op *op = task->op;
+    if (!op->pull.has_chosen && op->experience) {
+        op->pull.reads_heap = from_heap;
+        op->pull.route = task->link->route;
+        choose(op);
+    }
+    /* Streaming needs both ranks on a core at the same time. */
+    if (engine->backoff.oversubscribed || engine->backoff.shares_core || engine->threads.serving ||
+        !op->experience) {
+        op->pull.timed_from = 0;
+        return true;
+    }
+    bool usual =
+        !op->pull.unusual || from_heap != op->pull.reads_heap; /* a choice covers one kind */
+    return usual ? from_heap : !from_heap;
+}
+
+/* Delays only ever add time, so the fastest call counts. */
+void rd_shm_learn(rd_op *op)
+{
+    float *best = &experience_of(op)->best[op->pull.unusual];
+    float cost = (float)(rd_now() - op->pull.timed_from) / (float)(op->bytes | 1);
+    if (!*best || cost < *best)
+        *best = cost;
+}
