@@ -17,8 +17,8 @@ INTERLEAVED = Setting(8, hosts=(0, 1) * 4)
 CLUSTER = Setting(2000, hosts=tuple(rank // 40 for rank in range(2000)))
 
 
-def pick(collective, setting, nbytes, commutative=True, crowding=1, tuning=None):
-    return Selector(crowding, tuning).choose(collective, setting, nbytes, commutative).name
+def pick(collective, setting, nbytes, commutative=True, ranks_per_core=1, tuning=None):
+    return Selector(ranks_per_core, tuning).choose(collective, setting, nbytes, commutative).name
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
@@ -71,13 +71,13 @@ def test_choices_from_2_ranks_to_2000(collective, setting, nbytes, commutative, 
     assert pick(collective, setting, nbytes, commutative) == expected
 
 
-@pytest.mark.parametrize("crowding", [1, 4])
+@pytest.mark.parametrize("ranks_per_core", [1, 4])
 @pytest.mark.parametrize(
     ("setting", "commutative"), [(TWO_BY_FOUR, False), (TWO_BY_FOUR, True), (INTERLEAVED, True)]
 )
-def test_a_large_allreduce_crosses_between_two_hosts_once(setting, commutative, crowding):
+def test_a_large_allreduce_crosses_between_two_hosts_once(setting, commutative, ranks_per_core):
     for nbytes in (MIB // 4, MIB, 16 * MIB, 1024 * MIB):
-        chosen = Selector(crowding, None).choose("allreduce", setting, nbytes, commutative)
+        chosen = Selector(ranks_per_core, None).choose("allreduce", setting, nbytes, commutative)
         leaving = Counter()
         for rank, host in enumerate(setting.hosts):
             for step in chosen.schedule(setting, rank).steps:
@@ -101,7 +101,7 @@ def test_the_simulator_finds_nothing_much_better(collective):
 
 def test_ranks_that_share_cores_avoid_rounds():
     assert pick("allreduce", Setting(8), 1024) == "recursive_doubling"
-    assert pick("allreduce", Setting(8), 1024, crowding=4) in ("direct", "star")
+    assert pick("allreduce", Setting(8), 1024, ranks_per_core=4) in ("direct", "star")
 
 
 def test_a_tuned_machine_moves_the_crossover():

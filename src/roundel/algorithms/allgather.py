@@ -20,7 +20,7 @@ from .parts.patterns import (
     powers,
     skips,
 )
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .registry import builtin
 
 BOTH = "allgather", "allgatherv"
@@ -174,11 +174,11 @@ def gather_bcast(s: Builder) -> None:
 
 
 def _two_level_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
+    groups = shape(setting)
     return (
-        *teams.inside(trees.rooted_cost(teams.largest, RADIX)),
-        *teams.across((doubling_cost(Setting(teams.teams), 0),), teams.largest),
-        *teams.inside(trees.spread_cost(teams.largest, RADIX).times(setting.size)),
+        *groups.inside(trees.rooted_cost(groups.largest, RADIX)),
+        *groups.across((doubling_cost(Setting(groups.groups), 0),), groups.largest),
+        *groups.inside(trees.spread_cost(groups.largest, RADIX).times(setting.size)),
     )
 
 
@@ -188,23 +188,23 @@ def two_level(s: Builder) -> None:
 
     For small blocks. Each block enters a machine once, in ceil(log2 h) rounds among h machines.
     """
-    teams = Teams(s)
-    node = trees.knomial(teams.inside, RADIX)
-    trees.collect(teams.inside, node, s.input[0], picked(s.output, teams.mine))
+    groups = HostGroups(s)
+    node = trees.knomial(groups.inside, RADIX)
+    trees.collect(groups.inside, node, s.input[0], picked(s.output, groups.mine))
     if node.parent is None:
         s.copy(s.input[0], s.output[s.rank])
-        blocks = [picked(s.output, team) for team in teams.all]
-        grow(s.among(teams.lane()), blocks, skips(len(blocks)))
-    trees.spread(teams.inside, node, s.output)
+        blocks = [picked(s.output, group) for group in groups.all]
+        grow(s.among(groups.lane()), blocks, skips(len(blocks)))
+    trees.spread(groups.inside, node, s.output)
 
 
 def _lanes_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
-    share = -(-teams.largest // teams.smallest)
+    groups = shape(setting)
+    served = -(-groups.largest // groups.smallest)
     return (
-        *teams.inside(trees.spread_cost(share, setting.size)),
-        *teams.across((doubling_cost(Setting(teams.teams), 0),), share, teams.smallest),
-        teams.with_lanes(setting.size / teams.smallest)._replace(copied=1),
+        *groups.inside(trees.spread_cost(served, setting.size)),
+        *groups.across((doubling_cost(Setting(groups.groups), 0),), served, groups.smallest),
+        groups.with_lanes(setting.size / groups.smallest)._replace(copied=1),
     )
 
 
@@ -214,24 +214,24 @@ def two_level_lanes(s: Builder) -> None:
 
     For large blocks. Each block enters a machine once, and all its ranks share the work.
     """
-    teams = Teams(s)
-    inside, lane = teams.inside, teams.inside.rank % teams.lanes
+    groups = HostGroups(s)
+    inside, lane = groups.inside, groups.inside.rank % groups.lanes
     blocks = [
-        [[s.output[rank] for rank in share] for share in teams.shares(other)]
-        for other in range(teams.lanes)
+        [[s.output[rank] for rank in served] for served in groups.served_by(other)]
+        for other in range(groups.lanes)
     ]
     if inside.rank != lane:
         inside.send(s.input[0], lane)
     else:
         s.copy(s.input[0], s.output[s.rank])
-        for rank in teams.mine[lane :: teams.lanes][1:]:
+        for rank in groups.mine[lane :: groups.lanes][1:]:
             s.recv(s.output[rank], rank)
-        grow(s.among(teams.lane()), blocks[lane], skips(len(teams.all)))
-    share_lanes(inside, blocks)
+        grow(s.among(groups.lane()), blocks[lane], skips(len(groups.all)))
+    allgather_lanes(inside, blocks)
 
 
-def share_lanes(inside: Builder, lanes: Sequence[Data], full: int | None = None) -> None:
-    """A team's first ranks each send their lane's data to the rest, but for the rank `full`."""
+def allgather_lanes(inside: Builder, lanes: Sequence[Data], full: int | None = None) -> None:
+    """A group's first ranks each send their lane's data to the rest, but for the rank `full`."""
     if inside.rank < len(lanes):
         for peer in ahead(inside):
             if peer != full:

@@ -14,7 +14,7 @@ from .definition import Algorithm
 from .parts import trees
 from .parts.hypercube import Cube, cube_cost, fold, halve, halving_cost
 from .parts.patterns import RADIX, ahead, everyone, left_to_right, take
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .registry import builtin, cost_of
 
 RING_SEGMENTS = 4
@@ -183,18 +183,18 @@ def reduce_bcast(s: Builder) -> None:
 
 
 def _leaders_cost(setting: Setting, ordered: bool) -> Cost:
-    teams = shape(setting, ordered)
-    up, down = teams.inside(*_tree_cost(teams.largest, RADIX))
-    return up, *teams.across(cost_of(recursive_doubling, Setting(teams.teams))), down
+    groups = shape(setting, ordered)
+    up, down = groups.inside(*_tree_cost(groups.largest, RADIX))
+    return up, *groups.across(cost_of(recursive_doubling, Setting(groups.groups))), down
 
 
-def _by_leaders(s: Builder, teams: Teams) -> None:
-    node = trees.knomial(teams.inside, RADIX)
-    partial = s.output if len(teams.all) == 1 else s.scratch(s.output)
-    trees.combine(teams.inside, node, s.input, partial)
+def _by_leaders(s: Builder, groups: HostGroups) -> None:
+    node = trees.knomial(groups.inside, RADIX)
+    partial = s.output if len(groups.all) == 1 else s.scratch(s.output)
+    trees.combine(groups.inside, node, s.input, partial)
     if node.parent is None:
-        recursive_doubling(s.among(teams.lane(), partial if node.children else s.input, s.output))
-    trees.spread(teams.inside, node, s.output)
+        recursive_doubling(s.among(groups.lane(), partial if node.children else s.input, s.output))
+    trees.spread(groups.inside, node, s.output)
 
 
 @builtin("allreduce", cost=lambda setting: _leaders_cost(setting, ordered=True))
@@ -203,7 +203,7 @@ def two_level(s: Builder) -> None:
 
     For small vectors. Only log2 h rounds cross between h runs.
     """
-    _by_leaders(s, Teams(s, ordered=True))
+    _by_leaders(s, HostGroups(s, ordered=True))
 
 
 @builtin("allreduce", cost=lambda setting: _leaders_cost(setting, ordered=False), commutative=True)
@@ -212,28 +212,28 @@ def two_level_commutative(s: Builder) -> None:
 
     Needs a commutative operator. Only log2 h rounds cross between h machines.
     """
-    _by_leaders(s, Teams(s))
+    _by_leaders(s, HostGroups(s))
 
 
 def _lanes_cost(setting: Setting, across: Algorithm) -> Cost:
-    teams = shape(setting, not across.commutative)
-    part = 1 / teams.smallest
+    groups = shape(setting, not across.commutative)
+    part = 1 / groups.smallest
     return (
-        teams.with_lanes(part, reduces=True),
-        *teams.across(cost_of(across, Setting(teams.teams)), part, teams.smallest),
-        teams.with_lanes(part),
+        groups.with_lanes(part, reduces=True),
+        *groups.across(cost_of(across, Setting(groups.groups)), part, groups.smallest),
+        groups.with_lanes(part),
     )
 
 
 def _by_lanes(s: Builder, across: Algorithm) -> None:
-    teams = Teams(s, ordered=not across.commutative)
-    inside = teams.inside
-    inputs, outputs = s.input[0].split(teams.lanes), s.output[0].split(teams.lanes)
+    groups = HostGroups(s, ordered=not across.commutative)
+    inside = groups.inside
+    inputs, outputs = s.input[0].split(groups.lanes), s.output[0].split(groups.lanes)
     ours = outputs[inside.rank : inside.rank + 1]
     reduce_scatter.reduce_lanes(inside, inputs, ours)
     if ours:
-        across(s.among(teams.lane(), ours if inside.size > 1 else s.input, ours))
-    allgather.share_lanes(inside, outputs)
+        across(s.among(groups.lane(), ours if inside.size > 1 else s.input, ours))
+    allgather.allgather_lanes(inside, outputs)
 
 
 @builtin("allreduce", cost=lambda setting: _lanes_cost(setting, rabenseifner))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..schedule import Block, Builder, Setting
 from .cost import Cost, Stage
 from .parts.patterns import RADIX, ahead, behind, everyone, powers
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .parts.trees import collect_cost, spread_cost
 from .registry import builtin
 
@@ -118,13 +118,13 @@ def bruck_radix4(s: Builder) -> None:
 
 
 def _two_level_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
-    rows = spread_cost(teams.largest, setting.size).times(setting.size)
+    groups = shape(setting)
+    rows = spread_cost(groups.largest, setting.size).times(setting.size)
     return (
-        *teams.inside(rows),
-        *teams.across((everyone(Setting(teams.teams)),), teams.largest**2),
-        *teams.inside(Stage(0, 0, copied=teams.largest * (teams.largest - 1) + 1)),
-        *teams.inside(rows),
+        *groups.inside(rows),
+        *groups.across((everyone(Setting(groups.groups)),), groups.largest**2),
+        *groups.inside(Stage(0, 0, copied=groups.largest * (groups.largest - 1) + 1)),
+        *groups.inside(rows),
     )
 
 
@@ -134,8 +134,8 @@ def two_level(s: Builder) -> None:
 
     For small blocks. Three rounds, and h - 1 messages on each of h machines' links.
     """
-    teams = Teams(s)
-    leader, *members = teams.mine
+    groups = HostGroups(s)
+    leader, *members = groups.mine
     if s.rank != leader:
         s.send(s.input, leader)
         s.recv(s.output, leader)
@@ -144,9 +144,9 @@ def two_level(s: Builder) -> None:
     outputs = [s.output, *(s.scratch(s.output) for _ in members)]
     for member, blocks in zip(members, inputs[1:], strict=True):
         s.recv(blocks, member)
-    leaders = s.among(teams.lane())
-    outgoing = [[[row[rank] for row in inputs] for rank in team] for team in teams.all]
-    incoming = [[[row[rank] for rank in team] for row in outputs] for team in teams.all]
+    leaders = s.among(groups.lane())
+    outgoing = [[[row[rank] for row in inputs] for rank in group] for group in groups.all]
+    incoming = [[[row[rank] for rank in group] for row in outputs] for group in groups.all]
     for peer in ahead(leaders):
         leaders.send(outgoing[peer], peer)
     for peer in behind(leaders):

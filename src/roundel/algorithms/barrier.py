@@ -6,7 +6,7 @@ from ..schedule import Builder, Setting
 from .cost import Cost, Stage, levels
 from .parts import trees
 from .parts.patterns import RADIX, ahead, behind, powers
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .registry import builtin
 
 
@@ -101,9 +101,9 @@ def knomial(s: Builder) -> None:
 
 
 def _two_level_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
-    tree = teams.inside(tree_cost(teams.largest, RADIX))
-    return *tree, *teams.across((_dissemination_cost(teams.teams, 2),)), *tree
+    groups = shape(setting)
+    tree = groups.inside(tree_cost(groups.largest, RADIX))
+    return *tree, *groups.across((_dissemination_cost(groups.groups, 2),)), *tree
 
 
 @builtin("barrier", cost=_two_level_cost)
@@ -112,9 +112,9 @@ def two_level(s: Builder) -> None:
 
     Only ceil(log2 h) rounds of one message cross between h machines.
     """
-    teams = Teams(s)
-    node = trees.knomial(teams.inside, RADIX)
-    arrive(teams.inside, node)
+    groups = HostGroups(s)
+    node = trees.knomial(groups.inside, RADIX)
+    arrive(groups.inside, node)
     if node.parent is None:
-        dissemination(s.among(teams.lane()))
-    release(teams.inside, node)
+        dissemination(s.among(groups.lane()))
+    release(groups.inside, node)

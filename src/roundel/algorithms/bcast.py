@@ -7,7 +7,7 @@ from . import allgather
 from .cost import Cost, Stage, levels
 from .parts import trees
 from .parts.patterns import RADIX, SEGMENTS, everyone, neighbours, skips
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .registry import builtin, cost_of
 
 
@@ -94,7 +94,7 @@ def direct_scatter(s: Builder) -> None:
     """
     parts = s.output[0].split(s.size)
     trees.deal(s, trees.flat(s, s.root), parts[s.rank], parts)
-    allgather.share_lanes(s, parts, full=s.root)
+    allgather.allgather_lanes(s, parts, full=s.root)
 
 
 @builtin("bcast", cost=_scatter_allgather_cost)
@@ -120,9 +120,9 @@ def scatter_ring(s: Builder) -> None:
 
 
 def _two_level_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
-    across = teams.across((trees.spread_cost(teams.teams, 2),))
-    return *across, *teams.inside(trees.spread_cost(teams.largest, RADIX))
+    groups = shape(setting)
+    across = groups.across((trees.spread_cost(groups.groups, 2),))
+    return *across, *groups.inside(trees.spread_cost(groups.largest, RADIX))
 
 
 @builtin("bcast", cost=_two_level_cost)
@@ -131,20 +131,20 @@ def two_level(s: Builder) -> None:
 
     For small data. It enters each machine once, in ceil(log2 h) rounds among h machines.
     """
-    teams = Teams(s, first=s.root)
-    if teams.inside.rank == 0:
-        binomial(s.among(teams.lane(), s.output, s.output))
-    trees.spread(teams.inside, trees.knomial(teams.inside, RADIX), s.output[0])
+    groups = HostGroups(s, first=s.root)
+    if groups.inside.rank == 0:
+        binomial(s.among(groups.lane(), s.output, s.output))
+    trees.spread(groups.inside, trees.knomial(groups.inside, RADIX), s.output[0])
 
 
 def _lanes_cost(setting: Setting) -> Cost:
-    teams = shape(setting)
-    part = 1 / teams.smallest
-    scatter = trees.collect_cost(teams.smallest, setting.size).times(part)
-    share = teams.with_lanes(part)
+    groups = shape(setting)
+    part = 1 / groups.smallest
+    scatter = trees.collect_cost(groups.smallest, setting.size).times(part)
+    share = groups.with_lanes(part)
     return (
-        *teams.inside(scatter._replace(busy=1 / setting.size)),
-        *teams.across(cost_of(scatter_allgather, Setting(teams.teams)), part, teams.smallest),
+        *groups.inside(scatter._replace(busy=1 / setting.size)),
+        *groups.across(cost_of(scatter_allgather, Setting(groups.groups)), part, groups.smallest),
         share._replace(busy=share.busy * (1 - 1 / setting.size)),
     )
 
@@ -155,13 +155,13 @@ def two_level_lanes(s: Builder) -> None:
 
     For large data. The root's machine sends 2 n (h - 1) / h bytes to the rest of h machines.
     """
-    teams = Teams(s, first=s.root)
-    inside, parts = teams.inside, s.output[0].split(teams.lanes)
-    at_home = s.root in teams.mine
-    if inside.rank < teams.lanes:
+    groups = HostGroups(s, first=s.root)
+    inside, parts = groups.inside, s.output[0].split(groups.lanes)
+    at_home = s.root in groups.mine
+    if inside.rank < groups.lanes:
         part = parts[inside.rank]
         if at_home:
-            holders = s.among(teams.mine[: teams.lanes])
+            holders = s.among(groups.mine[: groups.lanes])
             trees.deal(holders, trees.flat(holders), part, parts)
-        scatter_allgather(s.among(teams.lane(), [part], [part]))
-    allgather.share_lanes(inside, parts, full=0 if at_home else None)
+        scatter_allgather(s.among(groups.lane(), [part], [part]))
+    allgather.allgather_lanes(inside, parts, full=0 if at_home else None)

@@ -177,7 +177,7 @@ def allreduce_direct_scatter(s: Builder) -> None:
     for peer in _staggered(s):
         s.send(theirs[peer], s.remote(peer))
     left_to_right(s, _remote(s), ours[s.rank])
-    allgather.share_lanes(s, ours)
+    allgather.allgather_lanes(s, ours)
 
 
 @_between(

@@ -30,8 +30,8 @@ def load_algorithm(collective: str, text: str) -> Algorithm:
         if len(choices) == 1:
             return next(iter(choices.values()))
         raise ValueError(f"name one as {path}:function; the file has {', '.join(choices)}")
-    place = path or "the catalogue"
-    raise ValueError(f"{place} has no {collective} algorithm {name!r}; try {', '.join(choices)}")
+    where = path or "the catalogue"
+    raise ValueError(f"{where} has no {collective} algorithm {name!r}; try {', '.join(choices)}")
 
 
 def algorithms_named(text: str) -> list[Algorithm]:
@@ -65,7 +65,7 @@ def algorithms_in(path: str | Path) -> list[Algorithm]:
     except (Exception, SystemExit) as error:  # an exit with status 0 would pass for a proof
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
-        place = f"{path}{lines[-1] if lines else ''}"
-        raise ValueError(f"{place}: {summary(error)}") from error
+        where = f"{path}{lines[-1] if lines else ''}"
+        raise ValueError(f"{where}: {summary(error)}") from error
     found = dict.fromkeys(value for value in names.values() if isinstance(value, Algorithm))
     return [one for one in found if not is_builtin(one)]

@@ -20,7 +20,7 @@ from .parts.patterns import (
     take,
     take_all,
 )
-from .parts.placement import Teams, shape
+from .parts.placement import HostGroups, shape
 from .registry import builtin
 
 BOTH = "reduce_scatter", "reduce_scatterv"
@@ -193,32 +193,32 @@ def circulant(s: Builder) -> None:
 
 
 def _two_level_cost(setting: Setting, ordered: bool) -> Cost:
-    teams = shape(setting, ordered)
-    share = -(-teams.largest // teams.smallest)
+    groups = shape(setting, ordered)
+    served = -(-groups.largest // groups.smallest)
     return (
-        teams.with_lanes(setting.size / teams.smallest, reduces=True),
-        *teams.across((everyone(Setting(teams.teams), reduces=True),), share, teams.smallest),
-        *teams.inside(trees.spread_cost(share, setting.size)),
+        groups.with_lanes(setting.size / groups.smallest, reduces=True),
+        *groups.across((everyone(Setting(groups.groups), reduces=True),), served, groups.smallest),
+        *groups.inside(trees.spread_cost(served, setting.size)),
     )
 
 
-def _two_level(s: Builder, teams: Teams) -> None:
-    if len(teams.all) == 1:
+def _two_level(s: Builder, groups: HostGroups) -> None:
+    if len(groups.all) == 1:
         direct(s)
         return
-    inside, lane = teams.inside, teams.inside.rank % teams.lanes
+    inside, lane = groups.inside, groups.inside.rank % groups.lanes
     blocks = [
-        [[s.input[rank] for rank in share] for share in teams.shares(other)]
-        for other in range(teams.lanes)
+        [[s.input[rank] for rank in served] for served in groups.served_by(other)]
+        for other in range(groups.lanes)
     ]
     partial = s.scratch(blocks[lane]) if inside.size > 1 else blocks[lane]
     reduce_lanes(inside, blocks, partial)
     if inside.rank != lane:
         inside.recv(s.output[0], lane)
         return
-    others = teams.mine[lane :: teams.lanes][1:]
+    others = groups.mine[lane :: groups.lanes][1:]
     results = [s.output[0], *(s.scratch(s.input[rank]) for rank in others)]
-    s.copy(reduce_lanes(s.among(teams.lane()), partial, results), results)
+    s.copy(reduce_lanes(s.among(groups.lane()), partial, results), results)
     for rank, result in zip(others, results[1:], strict=True):
         s.send(result, rank)
 
@@ -229,7 +229,7 @@ def two_level(s: Builder) -> None:
 
     Two rounds, or three if the runs differ in length. Each block leaves a run once.
     """
-    _two_level(s, Teams(s, ordered=True))
+    _two_level(s, HostGroups(s, ordered=True))
 
 
 @builtin(*BOTH, cost=lambda setting: _two_level_cost(setting, ordered=False), commutative=True)
@@ -238,4 +238,4 @@ def two_level_commutative(s: Builder) -> None:
 
     Needs a commutative operator. Each block leaves a machine once.
     """
-    _two_level(s, Teams(s))
+    _two_level(s, HostGroups(s))

@@ -22,8 +22,8 @@ def save(path: Path, title: str, panels: Mapping[str, Curves]) -> None:
     with rc_context({"text.parse_math": False, "svg.fonttype": "none"}):
         figure = Figure(figsize=(max(4.2 * columns, 7), 3.3 * rows + 0.4), layout="constrained")
         figure.suptitle(title, fontsize="medium", wrap=True)
-        for place, (name, curves) in enumerate(panels.items(), 1):
-            _draw(figure.add_subplot(rows, columns, place), name, curves)
+        for index, (name, curves) in enumerate(panels.items(), 1):
+            _draw(figure.add_subplot(rows, columns, index), name, curves)
         figure.savefig(path)
 
 

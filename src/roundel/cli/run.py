@@ -43,17 +43,17 @@ def _seconds(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    plan = _plan(args)
+    spec = _spec(args)
     if args.trace is None:
-        return _run(plan, args)
+        return _run(spec, args)
     from .tracing import traced
 
-    with traced(args.trace, plan.ranks) as recording:
-        assert isinstance(plan.work, wire.Program)
-        return _run(plan._replace(work=plan.work._replace(recording=recording)), args)
+    with traced(args.trace, spec.ranks) as recording:
+        assert isinstance(spec.work, wire.Program)
+        return _run(spec._replace(work=spec.work._replace(recording=recording)), args)
 
 
-def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
+def _run(spec: wire.JobSpec, args: argparse.Namespace) -> int:
     stdout, stderr = (
         Lines(partial(_write, fd), labels=args.label, interactive=os.isatty(fd) or args.ranks == 1)
         for fd in (1, 2)
@@ -65,18 +65,18 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
         stderr.add(None, _describe(failure).encode(errors="backslashreplace"))
 
     def show_at_once(failure: outcome.Failure) -> None:
-        if plan.keep_going:
+        if spec.keep_going:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
     # This finishes the imports. Python may swallow a Ctrl-C inside one, or exit by SIGINT later.
     tuning.location()
     try:
-        with _signals_as_exceptions(), _supervisor(plan) as supervisor:
-            launcher = Launcher(supervisor, plan, stdout, stderr, show_at_once)
+        with _signals_as_exceptions(), _supervisor(spec) as supervisor:
+            launcher = Launcher(supervisor, spec, stdout, stderr, show_at_once)
             launcher.run()
         if not launcher.failures:
             return 0
-        cause = outcome.first_cause(launcher.failures, plan.ranks)
+        cause = outcome.first_cause(launcher.failures, spec.ranks)
         if cause.rank not in shown:
             show(cause)
         return cause.status
@@ -84,7 +84,7 @@ def _run(plan: wire.Plan, args: argparse.Namespace) -> int:
         return 128 + signal.SIGTERM
 
 
-def _plan(args: argparse.Namespace) -> wire.Plan:
+def _spec(args: argparse.Namespace) -> wire.JobSpec:
     if args.ranks < 1:
         raise ValueError(f"-n must be at least 1, not {args.ranks}")
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
@@ -103,12 +103,12 @@ def _plan(args: argparse.Namespace) -> wire.Plan:
         from ..compat.mpi4py import shim  # only now, since most jobs can start without it
 
         program = program._replace(install_mpi4py=shim.install)
-    return wire.Plan(program, args.ranks, args.timeout, args.keep_going)
+    return wire.JobSpec(program, args.ranks, args.timeout, args.keep_going)
 
 
-def _supervisor(plan: wire.Plan) -> AbstractContextManager[spawn.Spawned]:
+def _supervisor(spec: wire.JobSpec) -> AbstractContextManager[spawn.Spawned]:
     fds = processes.inherited_descriptors()
-    return spawn.supervisor(plan.ranks, for_call=False, title=plan.work.argv[:1], pass_fds=fds)
+    return spawn.supervisor(spec.ranks, for_call=False, title=spec.work.argv[:1], pass_fds=fds)
 
 
 def _describe(failure: outcome.Failure) -> str:

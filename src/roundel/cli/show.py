@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..algorithms.loading import load_algorithm
-from ..analysis.simulator.predict import place
+from ..analysis.simulator.predict import setting_for
 from ..analysis.views import draw
 from ..analysis.views.flow import follow
 from ..analysis.views.listing import by_round, heading
@@ -36,7 +36,7 @@ def main(args: Namespace) -> None:
         raise ValueError(f"the picture is SVG, so its name must end in .svg, unlike {args.output}")
     algorithm = load_algorithm(args.collective, args.algorithm)
     machine = machine_from(args, lambda: draw.MACHINE)
-    setting = place(args.ranks, machine, args.root)
+    setting = setting_for(args.ranks, machine, args.root)
     if args.output:
         check_writable(args.output)
         args.output.write_text(draw.svg(algorithm, setting, args.size, machine), encoding="utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..algorithms import Algorithm, catalog
 from ..algorithms.loading import load_algorithm
 from ..analysis.simulator.machine import Machine
-from ..analysis.simulator.predict import TooLargeError, place, sweep
+from ..analysis.simulator.predict import TooLargeError, setting_for, sweep
 from ..analysis.views.goal import goal
 from ..schedule import Setting
 from ..selection import tuning
@@ -97,7 +97,7 @@ def _all(collective: str, machine: Machine) -> list[Algorithm]:
 def _rank(
     algorithms: dict[str, Algorithm], args: Namespace, sizes: list[int], machine: Machine
 ) -> list[Ranking]:
-    settings = [place(ranks, machine, args.root) for ranks in sorted(args.ranks)]
+    settings = [setting_for(ranks, machine, args.root) for ranks in sorted(args.ranks)]
     rankings = [Ranking(args.collective, setting.size, sizes, {}, []) for setting in settings]
     with progress_bar() as show:
 
@@ -128,7 +128,7 @@ def _export(
             "as in `roundel simulate alltoall bruck -n 8 --sizes 4k --goal bruck.goal`"
         )
     ((label, algorithm),) = algorithms.items()
-    setting = place(args.ranks[0], machine, args.root)
+    setting = setting_for(args.ranks[0], machine, args.root)
     with progress_bar() as show:
         parts = list(goal(algorithm, setting, sizes[0], machine, lambda share: show(label, share)))
     with open(args.goal, "w", encoding="ascii") as file:

@@ -100,8 +100,8 @@ def _entries(events: Sequence[Event], ranks: int) -> Iterator[dict[str, Any]]:
         blocking = event.waited_from == event.began
         if not blocking:  # requests overlap, so they go on tracks of their own
             for phase, time in (("b", event.began), ("e", event.ended)):
-                place = {"cat": "request", "id": index, "pid": event.rank, "tid": event.rank}
-                yield {"ph": phase, "name": event.name, "ts": (time - zero) / 1e3} | place | details
+                track = {"cat": "request", "id": index, "pid": event.rank, "tid": event.rank}
+                yield {"ph": phase, "name": event.name, "ts": (time - zero) / 1e3} | track | details
         if event.waited_from:
             name = event.name if blocking else f"wait for {event.name}"
             yield span(event, name, event.waited_from, event.ended) | details

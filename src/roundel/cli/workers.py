@@ -1,7 +1,7 @@
 """Spread a command's work over the cores. Workers are forks, so the function need not pickle.
 
-Each worker has a line of its own. The standard library's pools share one, and hang for good if a
-worker dies in the middle of a long answer.
+Each worker has a connection of its own. The standard library's pools share one, and hang for good
+if a worker dies in the middle of a long answer.
 """
 
 from __future__ import annotations
@@ -33,20 +33,20 @@ def finished(function: Callable[[Task], T], tasks: Iterable[Task]) -> Iterator[t
         idle: list[Connection] = []
 
         def collect() -> tuple[Task, T]:
-            line = next(iter(wait(busy)))
-            assert isinstance(line, Connection)
+            connection = next(iter(wait(busy)))
+            assert isinstance(connection, Connection)
             with _death_as_error():
-                result, error = line.recv()
+                result, error = connection.recv()
             if error:
                 raise error
-            idle.append(line)
-            return busy.pop(line), result
+            idle.append(connection)
+            return busy.pop(connection), result
 
         for task in tasks:
-            line = idle.pop() if idle else _start(function, cleanup)
+            connection = idle.pop() if idle else _start(function, cleanup)
             with _death_as_error():
-                line.send(task)
-            busy[line] = task
+                connection.send(task)
+            busy[connection] = task
             if len(busy) >= len(cpu.affinity()):
                 yield collect()
         while busy:
@@ -86,11 +86,11 @@ def _start(function: Callable[[Task], object], cleanup: ExitStack) -> Connection
     return ours
 
 
-def _serve(function: Callable[[Task], object], line: Connection) -> None:
+def _serve(function: Callable[[Task], object], connection: Connection) -> None:
     processes.signal_at_parent_death(signal.SIGKILL)
     gc.set_threshold(1_000_000)  # schedules and proofs are many objects and no cycles
     while True:
-        task = line.recv()
+        task = connection.recv()
         answer: tuple[object, Exception | None]
         try:
             answer = function(task), None
@@ -98,7 +98,7 @@ def _serve(function: Callable[[Task], object], line: Connection) -> None:
             error.add_note(traceback.format_exc())
             answer = None, error
         _flush()
-        line.send(answer)
+        connection.send(answer)
 
 
 def _flush() -> None:

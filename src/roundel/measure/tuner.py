@@ -190,11 +190,11 @@ def _race(
 
 def _pairs(setting: Setting) -> tuple[list[int], list[int]]:
     """Two ranks on one host, and two on different hosts. Either may be empty."""
-    teams: dict[int, list[int]] = {}
+    groups: dict[int, list[int]] = {}
     for rank, host in enumerate(setting.hosts or (0,) * setting.size):
-        teams.setdefault(host, []).append(rank)
-    near = next((team[:2] for team in teams.values() if len(team) > 1), [])
-    return near, [team[0] for team in teams.values()][:2] if len(teams) > 1 else []
+        groups.setdefault(host, []).append(rank)
+    near = next((group[:2] for group in groups.values() if len(group) > 1), [])
+    return near, [group[0] for group in groups.values()][:2] if len(groups) > 1 else []
 
 
 def _probe(comm: Any, ranks: list[int], seconds: float, largest: int) -> list[Sample]:

@@ -14,8 +14,8 @@ def follow(spans: tuple[Span, ...], moved: Moved) -> tuple[Span, ...]:
     """The same data, named by its other place wherever it has one."""
     found: list[Span] = []
     for span in spans:
-        for part, place in moved.items(span):
-            found.append((place[0], part[1] + place[1], part[2] + place[1]) if place else part)
+        for part, other in moved.items(span):
+            found.append((other[0], part[1] + other[1], part[2] + other[1]) if other else part)
     return merged(found) if len(found) > 1 else tuple(found)
 
 

@@ -56,11 +56,11 @@ count as this long."""
 class Selector:
     """Picks algorithms, the same on every rank.
 
-    `crowding` is the number of ranks per usable core on the fullest machine.
+    `ranks_per_core` is that of the fullest machine, counting only usable cores.
     """
 
-    def __init__(self, crowding: float, tuning: Tuned | None = None) -> None:
-        self._crowding = crowding
+    def __init__(self, ranks_per_core: float, tuning: Tuned | None = None) -> None:
+        self._ranks_per_core = ranks_per_core
         self._tuning = tuning
         self._near, self._far, self._reduce_rate = SHARED_MEMORY, NETWORK, REDUCE_RATE
         if tuning is not None:
@@ -107,7 +107,7 @@ class Selector:
         if not prices:
             raise ValueError(f"{collective} is not defined between two groups")
         large = nbytes is None or nbytes >= LARGE
-        if collective.startswith("alltoall") and large and shape(setting).teams == 1:
+        if collective.startswith("alltoall") and large and shape(setting).groups == 1:
             # A rank whose call is in place runs `inplace` instead, which is safe only against this.
             return algorithms["linear"], "which lets each rank work in place or not"
         if self._tuning is not None:
@@ -142,17 +142,17 @@ class Selector:
         crossing = _crossing(stage, setting)
         trips = 3 if message * stage.segments > SHORT else 1
         wait = trips * (self._far if crossing else self._near).latency
-        overhead = self._near.overhead + COLD_CACHE * (self._crowding > 1)
+        overhead = self._near.overhead + COLD_CACHE * (self._ranks_per_core > 1)
         moving = message / self._near.bandwidth
         local = nbytes * (stage.reduced / self._reduce_rate + stage.copied / self._near.bandwidth)
         # Down a chain, each rank has few messages, but they follow one another.
         in_turn = max(stage.messages, stage.rounds + stage.segments - 1)
         # The bandwidth is for a rank that sends and receives. Doing only one takes half as long.
         work = in_turn * (overhead + moving * max(stage.busy, 0.5)) + local
-        if self._crowding > 1:
-            wait += CONTEXT_SWITCH * self._crowding
+        if self._ranks_per_core > 1:
+            wait += CONTEXT_SWITCH * self._ranks_per_core
             mean = stage.busy * (stage.messages * (overhead + moving) + local)
-            work += (self._crowding - 1) * mean  # of the others on the busiest rank's core
+            work += (self._ranks_per_core - 1) * mean  # of the others on the busiest rank's core
         if crossing:
             each = self._far.overhead + message / self._far.bandwidth
             work += max(stage.messages * crossing, stage.rounds + stage.segments - 1) * each
@@ -162,7 +162,7 @@ class Selector:
 def _crossing(stage: Stage, setting: Setting) -> float:
     """How many times a stage's busiest rank's traffic the busiest link carries."""
     machines = shape(setting)
-    if machines.teams == 1:
+    if machines.groups == 1:
         return 0
     if stage.crossing is not None:
         return stage.crossing
@@ -191,7 +191,7 @@ def _rounded(nbytes: int | None) -> int | None:
 
 
 def _call(collective: str, setting: Setting, nbytes: int | None) -> str:
-    hosts = shape(setting).teams
+    hosts = shape(setting).groups
     text = f"{collective} among {setting.size} rank{'s' * (setting.size > 1)}"
     if hosts > 1:
         text += f" on {hosts} machines"

@@ -1,7 +1,7 @@
-"""Teams of ranks that share a machine, for two-level algorithms and their costs.
+"""Groups of ranks that share a machine, for two-level algorithms and their costs.
 
-A two-level algorithm works inside each team, and across teams along *lanes*. Lane `i` is made of
-each team's rank number `i`. There is one lane, or as many as the smallest team has ranks.
+A two-level algorithm works inside each group, and across groups along *lanes*. Lane `i` is made of
+each group's rank number `i`. There is one lane, or as many as the smallest group has ranks.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from ...schedule import Builder, Setting
 from ..cost import Cost, Stage
 
 
-class Teams:
+class HostGroups:
     """The machines' ranks. If `ordered`, they are cut into runs of consecutive ranks.
 
     A reduction must go by runs to keep its operands in order. `first` moves to the front of its
-    team, and that team to the front of all.
+    group, and that group to the front of all.
     """
 
     def __init__(self, s: Builder, *, ordered: bool = False, first: int = 0) -> None:
@@ -28,20 +28,20 @@ class Teams:
         if ordered:
             self.all = sorted(run for host in self.all for run in _runs(host))
         if first:
-            home = next(team for team in self.all if first in team)
-            others = [team for team in self.all if team is not home]
+            home = next(group for group in self.all if first in group)
+            others = [group for group in self.all if group is not home]
             self.all = [[first, *(rank for rank in home if rank != first)], *others]
-        self.mine = next(team for team in self.all if s.rank in team)
+        self.mine = next(group for group in self.all if s.rank in group)
         self.inside = s.among(self.mine)
         self.lanes = min(map(len, self.all))
 
     def lane(self) -> list[int]:
-        """The ranks that have this rank's number in their teams."""
-        return [team[self.inside.rank] for team in self.all]
+        """The ranks that have this rank's number in their groups."""
+        return [group[self.inside.rank] for group in self.all]
 
-    def shares(self, lane: int) -> list[list[int]]:
-        """For each team, the ranks that its rank in `lane` acts for, with itself the first."""
-        return [team[lane :: self.lanes] for team in self.all]
+    def served_by(self, lane: int) -> list[list[int]]:
+        """For each group, the ranks that its rank in `lane` acts for, with itself the first."""
+        return [group[lane :: self.lanes] for group in self.all]
 
 
 def _runs(ranks: list[int]) -> Sequence[list[int]]:
@@ -52,29 +52,29 @@ def _runs(ranks: list[int]) -> Sequence[list[int]]:
 
 
 class Shape(NamedTuple):
-    """The few numbers about a setting's teams that costs depend on."""
+    """The few numbers about a setting's groups that costs depend on."""
 
     size: int
-    teams: int
+    groups: int
     smallest: int
     largest: int
     sharing: int
-    """The most teams on one machine."""
+    """The most groups on one machine."""
 
     def inside(self, *stages: Stage) -> Cost:
-        """Stages that every team runs by itself."""
+        """Stages that every group runs by itself."""
         return tuple(stage._replace(crossing=0) for stage in stages)
 
     def across(self, cost: Cost, blocks: float = 1, lanes: int = 1) -> Cost:
         """Stages that each lane runs, with `blocks` blocks for each of theirs."""
-        share = self.teams * lanes / self.size
+        busy = self.groups * lanes / self.size
         return tuple(
-            stage.times(blocks)._replace(busy=stage.busy * share, crossing=lanes * self.sharing)
+            stage.times(blocks)._replace(busy=stage.busy * busy, crossing=lanes * self.sharing)
             for stage in cost
         )
 
     def with_lanes(self, blocks: float, *, reduces: bool = False) -> Stage:
-        """One round inside each team, with `blocks` blocks between each rank and each lane."""
+        """One round inside each group, with `blocks` blocks between each rank and each lane."""
         peers = self.largest - 1
         moved = peers * blocks
         busy = self.smallest / self.largest
@@ -83,11 +83,11 @@ class Shape(NamedTuple):
 
 @lru_cache(maxsize=64)
 def shape(setting: Setting, ordered: bool = False) -> Shape:
-    """The shape of the teams that `Teams` makes."""
+    """The shape of the groups that `HostGroups` makes."""
     hosts = setting.hosts or (0,) * setting.size
-    teams = [(host, len(list(run))) for host, run in groupby(hosts)]
+    groups = [(host, len(list(run))) for host, run in groupby(hosts)]
     if not ordered:
-        teams = list(Counter(hosts).items())
-    sizes = [size for _, size in teams]
-    sharing = Counter(host for host, _ in teams)
-    return Shape(setting.size, len(teams), min(sizes), max(sizes), max(sharing.values()))
+        groups = list(Counter(hosts).items())
+    sizes = [size for _, size in groups]
+    sharing = Counter(host for host, _ in groups)
+    return Shape(setting.size, len(groups), min(sizes), max(sizes), max(sharing.values()))

@@ -43,8 +43,8 @@ class Grid:
         """The lengths of some cells of a buffer whose block `i` has `label + stride * i`."""
         key = label, stride, start, stop
         if key not in self._lengths:
-            places = (divmod(cell, self.parts) for cell in range(start, stop))
-            self._lengths[key] = [(label + stride * i) * self.parts + part for i, part in places]
+            pairs = (divmod(cell, self.parts) for cell in range(start, stop))
+            self._lengths[key] = [(label + stride * i) * self.parts + part for i, part in pairs]
         return self._lengths[key]
 
     def span(self, buffer: int, cell: int) -> Span:
@@ -102,8 +102,8 @@ class Program:
 
     def fault(self, what: str, *steps: int) -> Fault:
         """A fault of this rank. `what` follows the rank's name."""
-        places = ((self.schedule, index) for index in steps)
-        return Fault(f"{name_rank(self.schedule)} {what}", *places)
+        locations = ((self.schedule, index) for index in steps)
+        return Fault(f"{name_rank(self.schedule)} {what}", *locations)
 
     def _add_buffer(self, label: int, stride: int, start: int, stop: int) -> None:
         first, last = self.grid.cell[start], self.grid.cell[stop]

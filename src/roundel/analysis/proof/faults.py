@@ -8,27 +8,27 @@ from collections.abc import Iterable
 from ...schedule import Kind, Schedule, Span, Step
 from ...schedule.blocks import name_span
 
-Place = tuple[Schedule, int]
+Location = tuple[Schedule, int]
 """A schedule and the index of one of its steps."""
 
-MOST_PLACES = 8
+MOST_LOCATIONS = 8
 
 
 class Fault(Exception):
     """What is wrong, followed by the steps involved, each with its author's line."""
 
-    def __init__(self, what: str, *places: Place) -> None:
+    def __init__(self, what: str, *locations: Location) -> None:
         lines = [what]
-        for schedule, index in places[:MOST_PLACES]:
+        for schedule, index in locations[:MOST_LOCATIONS]:
             step = schedule.steps[index]
             lines += [f"  {name_rank(schedule)}: {name_step(step)}", f"    {quote(*step.line)}"]
-        if len(places) > MOST_PLACES:
-            lines.append(f"  and {len(places) - MOST_PLACES} more steps")
+        if len(locations) > MOST_LOCATIONS:
+            lines.append(f"  and {len(locations) - MOST_LOCATIONS} more steps")
         super().__init__("\n".join(lines))
 
 
 def quote(file: str, line: int) -> str:
-    """A source line with its place."""
+    """A source line with its location."""
     linecache.checkcache(file)  # a notebook may have reloaded it since the last fault
     text = linecache.getline(file, line).strip()
     return f"{file}:{line}: {text}" if text else f"{file}:{line}"

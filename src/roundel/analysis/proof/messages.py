@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...schedule.steps import RECV, SEND
 from .cells import Program
-from .faults import Fault, Place, name_ranks
+from .faults import Fault, Location, name_ranks
 
 Programs = Sequence[Sequence[Program]]
 """Each rank's forms."""
@@ -24,13 +24,13 @@ Order = list[tuple[Program, int]]
 class Messages(NamedTuple):
     numbers: dict[Program, list[int]]
     """The message of each step, or -1 for a local step."""
-    senders: list[Place]
+    senders: list[Location]
 
 
 def match(programs: Programs) -> Messages:
     """Number the messages. Each needs one send and one receive, in every form of both ranks."""
-    sends: dict[tuple[int, int, int], Place] = {}
-    receives: dict[tuple[int, int, int], Place] = {}
+    sends: dict[tuple[int, int, int], Location] = {}
+    receives: dict[tuple[int, int, int], Location] = {}
     known: dict[tuple[int, int, int], int] = {}
     numbers = {}
     for own in programs:

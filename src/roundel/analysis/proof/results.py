@@ -13,7 +13,7 @@ from ...schedule import INPUT
 from ...schedule.blocks import name_span
 from ...schedule.steps import RECV, REDUCE, SEND
 from .cells import Program
-from .faults import Fault, Place, name_ranks
+from .faults import Fault, Location, name_ranks
 from .messages import Messages, Order, Programs
 from .values import MIXED, Value, combine
 
@@ -71,16 +71,16 @@ def _run(memory: Memory, order: Order, messages: Messages) -> None:
         if kind is REDUCE:
             seconds = [held[cell] for cell in right]
             _check_lengths(program, index, seconds)
-            place = program.schedule, index
+            location = program.schedule, index
             values = [
-                made.get(pair) or made.setdefault(pair, combine(*pair, place))
+                made.get(pair) or made.setdefault(pair, combine(*pair, location))
                 for pair in zip(values, seconds, strict=True)
             ]
         for at, cell in enumerate(target):
             held[cell] = values[at]
 
 
-def _check_lengths(program: Program, index: int, values: list[Value], *sender: Place) -> None:
+def _check_lengths(program: Program, index: int, values: list[Value], *sender: Location) -> None:
     """The values must fit the step's target cell by cell, so that no row ever shifts."""
     target, lengths = program.operands[index][2], program.lengths
     if len(values) == len(target):
@@ -93,8 +93,8 @@ def _check_lengths(program: Program, index: int, values: list[Value], *sender: P
             return
     else:
         what = f"{'a message and its receive' if sender else 'the operands'} differ in length"
-    place = program.schedule, index
-    raise Fault(f"on rank {program.schedule.rank}, {what}", *sender, place)
+    location = program.schedule, index
+    raise Fault(f"on rank {program.schedule.rank}, {what}", *sender, location)
 
 
 def _check_output(algorithm: Algorithm, program: Program, held: list[Value]) -> None:
@@ -158,7 +158,7 @@ def _check_agreement(
             )
 
 
-def _parting(one: Value, other: Value) -> tuple[Place, ...]:
+def _parting(one: Value, other: Value) -> tuple[Location, ...]:
     """The steps where two expressions over the same inputs first take them in different ways."""
     while one.operands[0].ranks == other.operands[0].ranks:
         side = one.operands[0] is other.operands[0]

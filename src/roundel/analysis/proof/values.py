@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .faults import Place
+from .faults import Location
 
 MIXED = -1
 
@@ -20,18 +20,18 @@ class Value:
         self.length = length
         self.ordered = True
         self.operands: tuple[Value, ...] = ()
-        self.made_by: tuple[Place, ...] = ()
+        self.made_by: tuple[Location, ...] = ()
 
     def members(self) -> set[int]:
         return {rank for rank in range(self.ranks.bit_length()) if self.ranks >> rank & 1}
 
 
-def combine(left: Value, right: Value, place: Place) -> Value:
+def combine(left: Value, right: Value, location: Location) -> Value:
     """The value `op(left, right)`."""
     clean = left.cell == right.cell and not left.ranks & right.ranks
     value = Value(left.cell if clean else MIXED, left.ranks | right.ranks, left.length)
     lowest_on_the_right = right.ranks & -right.ranks
     value.ordered = left.ordered and right.ordered and left.ranks < lowest_on_the_right
     value.operands = left, right
-    value.made_by = (place,)
+    value.made_by = (location,)
     return value

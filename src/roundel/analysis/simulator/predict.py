@@ -75,7 +75,7 @@ def simulate(
     if not isinstance(machine, Machine):
         raise TypeError(f"machine must be a roundel.Machine, not {machine!r}")
     nbytes = _whole("nbytes", nbytes, least=0)
-    return sweep(algorithm, place(ranks, machine, root), [nbytes], machine, progress)[0]
+    return sweep(algorithm, setting_for(ranks, machine, root), [nbytes], machine, progress)[0]
 
 
 def sweep(
@@ -102,7 +102,7 @@ def sweep(
     return predictions
 
 
-def place(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Setting:
+def setting_for(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Setting:
     """The setting in which `ranks` ranks fill the machine's hosts in order."""
     first, last = ranks if isinstance(ranks, tuple) else (None, ranks)
     first_group = 0 if first is None else _whole("ranks", first, least=1)

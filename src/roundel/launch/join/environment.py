@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...host import processes
 
-# Lists the places that an ancestor holds. A rank's children inherit the launcher's variables, and
+# Lists the ranks that an ancestor holds. A rank's children inherit the launcher's variables, and
 # these can't be removed, since MPI and PyTorch may still need them.
 _TAKEN = "ROUNDEL_TAKEN"
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm's numbers for a batch script or an interactive shell
@@ -48,10 +48,10 @@ def detect() -> Start | None:
 
 
 def hide_from_children() -> None:
-    """Keep this process's children from taking its place in a job."""
-    places = dict.fromkeys([*os.environ.get(_TAKEN, "").split(), *map(_place, _visible())])
-    if places:
-        os.environ[_TAKEN] = " ".join(places)
+    """Keep this process's children from taking its rank in a job."""
+    claims = dict.fromkeys([*os.environ.get(_TAKEN, "").split(), *map(_claim, _visible())])
+    if claims:
+        os.environ[_TAKEN] = " ".join(claims)
 
 
 def wants_mpi() -> bool:
@@ -131,16 +131,16 @@ def _srun() -> Start | None:
     return Start("srun", "SLURM_PROCID", _number("SLURM_STEP_NUM_TASKS"), job, spread, parent)
 
 
-def _place(start: Start) -> str:
-    place = f"{start.rank_variable}={os.environ[start.rank_variable]}@{start.job or ''}"
-    return "".join(place.split())
+def _claim(start: Start) -> str:
+    claim = f"{start.rank_variable}={os.environ[start.rank_variable]}@{start.job or ''}"
+    return "".join(claim.split())
 
 
 def _is_taken(start: Start) -> bool:
-    place, taken = _place(start), os.environ.get(_TAKEN, "").split()
+    claim, taken = _claim(start), os.environ.get(_TAKEN, "").split()
     if start.job is None:  # as in a rank's orphan, which has lost sight of the launcher
-        return any(other.startswith(place) for other in taken)
-    return place in taken
+        return any(other.startswith(claim) for other in taken)
+    return claim in taken
 
 
 def _is_fork_of_rank(start: Start) -> bool:

@@ -17,15 +17,15 @@ from .output import Lines
 from .spawn import Spawned
 
 
-def results(supervisor: Spawned, plan: wire.Plan) -> list[Any]:
+def results(supervisor: Spawned, spec: wire.JobSpec) -> list[Any]:
     stdout, stderr = Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr"))
-    launcher = Launcher(supervisor, plan, stdout, stderr)
+    launcher = Launcher(supervisor, spec, stdout, stderr)
     launcher.run()
     failed = launcher.failures
-    values = {} if failed and not plan.keep_going else _unpack(launcher.results, failed)
-    if failed and not plan.keep_going:
-        raise outcome.first_cause(failed, plan.ranks).error()
-    return [failed[rank].error() if rank in failed else values[rank] for rank in range(plan.ranks)]
+    values = {} if failed and not spec.keep_going else _unpack(launcher.results, failed)
+    if failed and not spec.keep_going:
+        raise outcome.first_cause(failed, spec.ranks).error()
+    return [failed[rank].error() if rank in failed else values[rank] for rank in range(spec.ranks)]
 
 
 def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:

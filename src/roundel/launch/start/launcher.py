@@ -1,4 +1,4 @@
-"""The launcher's side of a job: send the plan, show the output, collect the outcome."""
+"""The launcher's side of a job: send its specification, show the output, collect the outcome."""
 
 from __future__ import annotations
 
@@ -33,24 +33,24 @@ class Launcher:
     def __init__(
         self,
         supervisor: Spawned,
-        plan: wire.Plan,
+        spec: wire.JobSpec,
         stdout: Lines,
         stderr: Lines,
         on_failure: Callable[[Failure], None] = lambda failure: None,
     ) -> None:
         self.results: dict[int, bytes] = {}
         self.failures: dict[int, Failure] = {}
-        self._supervisor, self._socket = supervisor.process, supervisor.line
-        self._plan = plan
+        self._supervisor, self._socket = supervisor.process, supervisor.connection
+        self._spec = spec
         self._lines = (stdout, stderr)
         self._on_failure = on_failure
-        self._reports = [bytearray() for _ in range(plan.ranks)]
-        self._running = set(range(plan.ranks))
+        self._reports = [bytearray() for _ in range(spec.ranks)]
+        self._running = set(range(spec.ranks))
         self._stopped: dict[int, Failure] = {}
 
     def run(self) -> None:
         try:
-            self._send_plan()
+            self._send_spec()
             self._follow()
         except KeyboardInterrupt:
             self._interrupt(signal.SIGINT)
@@ -62,18 +62,18 @@ class Launcher:
         if self._running:
             how = processes.describe_exit(status)
             raise RoundelError(f"the ranks' parent process {how}, and the job ended with it")
-        if self._plan.keep_going or not self.failures:  # someone else had them stopped
+        if self._spec.keep_going or not self.failures:  # someone else had them stopped
             self.failures |= self._stopped
 
-    def _send_plan(self) -> None:
+    def _send_spec(self) -> None:
         with ExitStack() as cleanup:
-            segment = new_segment(self._plan.ranks)
+            segment = new_segment(self._spec.ranks)
             cleanup.callback(os.close, segment)
-            file = cleanup.enter_context(open(syscalls.memfd_create("roundel-plan"), "wb"))
-            pickle.dump(self._plan, file, pickle.HIGHEST_PROTOCOL)
+            file = cleanup.enter_context(open(syscalls.memfd_create("roundel-spec"), "wb"))
+            pickle.dump(self._spec, file, pickle.HIGHEST_PROTOCOL)
             file.seek(0)
             with suppress(ConnectionError):  # its own output will say why it has ended
-                sockets.send(self._socket, b"plan", [segment, file.fileno()])
+                sockets.send(self._socket, b"spec", [segment, file.fileno()])
 
     def _follow(self, deadline: float = float("inf")) -> None:
         """Handle the supervisor's messages until it has no more."""
@@ -131,7 +131,7 @@ class Launcher:
     def _rank_ended(self, ended: wire.Ended) -> None:
         rank = ended.rank
         self._running.discard(rank)
-        owes_result = isinstance(self._plan.work, wire.Call) and rank not in self.results
+        owes_result = isinstance(self._spec.work, wire.Call) and rank not in self.results
         if rank not in self.failures and (ended.code or owes_result):
             if ended.stopped:
                 self._stopped[rank] = outcome.from_exit(ended)
@@ -141,8 +141,8 @@ class Launcher:
             self._on_failure(self.failures[rank])
 
     def _rank_failed(self, failure: Failure) -> None:
-        if self._plan.keep_going or not self.failures:
-            whom = failure.rank if self._plan.keep_going else None
+        if self._spec.keep_going or not self.failures:
+            whom = failure.rank if self._spec.keep_going else None
             self._send(wire.Stop(signal.SIGTERM, GRACE, whom))
             self._send(wire.Stop(signal.SIGKILL, GRACE + _LAST_WORDS, whom))
         self.failures[failure.rank] = failure

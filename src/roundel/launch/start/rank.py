@@ -19,17 +19,17 @@ from . import outcome, wire
 from .outcome import Failure
 
 
-def main(plan: wire.Plan, number: int, segment: int, reports: int) -> None:
-    _prepare_streams(plan.work, number)
+def main(spec: wire.JobSpec, number: int, segment: int, reports: int) -> None:
+    _prepare_streams(spec.work, number)
     if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
         sys.modules["numpy.random"].seed()
-    recording = plan.work.recording if isinstance(plan.work, wire.Program) else None
-    world.assign(world.Assignment(segment, number, plan.ranks, plan.timeout, recording))
-    rank = _Rank(plan.work, number, reports)
+    recording = spec.work.recording if isinstance(spec.work, wire.Program) else None
+    world.assign(world.Assignment(segment, number, spec.ranks, spec.timeout, recording))
+    rank = _Rank(spec.work, number, reports)
     ending.after_exit_handlers(rank.finish)
     rank.run()
-    if number == 0 and plan.ranks > 1 and isinstance(plan.work, wire.Program):
-        _mention_forgotten_flag(plan.work)
+    if number == 0 and spec.ranks > 1 and isinstance(spec.work, wire.Program):
+        _mention_forgotten_flag(spec.work)
 
 
 class _Rank:

@@ -39,8 +39,8 @@ def run(
     with spawn.supervisor(ranks, for_call=True, title=sys.argv[:1]) as supervisor:
         from . import call, wire  # only now, while the supervisor is starting
 
-        plan = wire.Plan(call.pack(fn, tuple(args)), ranks, timeout, bool(keep_going))
-        return call.results(supervisor, plan)
+        spec = wire.JobSpec(call.pack(fn, tuple(args)), ranks, timeout, bool(keep_going))
+        return call.results(supervisor, spec)
 
 
 def _checked_ranks(ranks: int) -> int:

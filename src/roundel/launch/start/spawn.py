@@ -43,16 +43,16 @@ _RANK = ["runtime.job", "comm.communicator"]
 
 
 class Spawned:
-    def __init__(self, process: subprocess.Popen[bytes], line: socket.socket) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], connection: socket.socket) -> None:
         self.process = process
-        self.line = line
+        self.connection = connection
 
 
 @contextmanager
 def supervisor(
     ranks: int, *, for_call: bool, title: Sequence[str], pass_fds: Sequence[int] = ()
 ) -> Iterator[Spawned]:
-    """A supervisor that awaits its plan. No rank outlives the block. `title` is shown by ps."""
+    """A supervisor that awaits its job. No rank outlives the block. `title` is shown by ps."""
     cores = len(cpu.affinity())
     # With a core each, a program's ranks lose no time by importing NumPy themselves, and the
     # program can still set up its environment first.
@@ -60,9 +60,9 @@ def supervisor(
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     with ExitStack() as cleanup:
         with ExitStack() as starting:
-            line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            cleanup.enter_context(line)
-            for end in (line, far_end):
+            connection, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            cleanup.enter_context(connection)
+            for end in (connection, far_end):
                 end.settimeout(None)  # whatever default the caller has set
             far_fd = _above_stdio(far_end.detach(), starting)
             boot = _above_stdio(syscalls.memfd_create("roundel-boot"), starting)
@@ -80,13 +80,13 @@ def supervisor(
                 env=_environment(max(1, cores // ranks)),
             )
             cleanup.enter_context(process)
-            cleanup.callback(_end, process, line)
-        yield Spawned(process, line)
+            cleanup.callback(_end, process, connection)
+        yield Spawned(process, connection)
 
 
-def _end(process: subprocess.Popen[bytes], line: socket.socket) -> None:
+def _end(process: subprocess.Popen[bytes], connection: socket.socket) -> None:
     try:
-        line.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
+        connection.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
         process.terminate()  # in case it is still starting
         with suppress(subprocess.TimeoutExpired):
             process.wait(_LONGEST_CLEAN_UP)

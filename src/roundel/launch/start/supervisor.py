@@ -24,7 +24,7 @@ from .signals import PATIENCE
 _BACKLOG = 64  # messages that may wait for a slow launcher before the ranks' writes block
 
 
-def main(line_fd: int, launcher: int, preload: list[str]) -> None:
+def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     """Return only in a rank, whose interpreter then shuts down like any other."""
     interrupt = signal.getsignal(signal.SIGINT)
     if interrupt != signal.SIG_IGN:
@@ -32,11 +32,11 @@ def main(line_fd: int, launcher: int, preload: list[str]) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PATIENCE)
     processes.signal_at_parent_death(signal.SIGKILL)
     _preload(preload)
-    line = socket.socket(fileno=line_fd)
-    plan, segment = _receive_plan(line)
-    number, reports = _Supervisor(segment, line, launcher).fork_ranks(plan.ranks)
+    connection = socket.socket(fileno=connection_fd)
+    spec, segment = _receive_spec(connection)
+    number, reports = _Supervisor(segment, connection, launcher).fork_ranks(spec.ranks)
     signal.signal(signal.SIGINT, interrupt)
-    rank.main(plan, number, segment, reports)
+    rank.main(spec, number, segment, reports)
 
 
 def _preload(modules: list[str]) -> None:
@@ -47,8 +47,8 @@ def _preload(modules: list[str]) -> None:
     gc.enable()
 
 
-def _receive_plan(line: socket.socket) -> tuple[wire.Plan, int]:
-    _, fds, _, _ = socket.recv_fds(line, wire.LARGEST_MESSAGE, 2)
+def _receive_spec(connection: socket.socket) -> tuple[wire.JobSpec, int]:
+    _, fds, _, _ = socket.recv_fds(connection, wire.LARGEST_MESSAGE, 2)
     if len(fds) != 2:  # the launcher has given up
         os._exit(1)
     segment = fcntl.fcntl(fds[0], fcntl.F_DUPFD_CLOEXEC, 3)  # not in a closed stdin's place
@@ -58,9 +58,9 @@ def _receive_plan(line: socket.socket) -> tuple[wire.Plan, int]:
 
 
 class _Supervisor:
-    def __init__(self, segment: int, line: socket.socket, launcher: int) -> None:
+    def __init__(self, segment: int, connection: socket.socket, launcher: int) -> None:
         self._segment = segment
-        self._line = line
+        self._connection = connection
         self._launcher = launcher
         self._ranks: dict[int, int] = {}  # by process id, while they live
         self._pipes: dict[int, tuple[int, int]] = {}  # the rank and stream of each descriptor
@@ -90,7 +90,7 @@ class _Supervisor:
             self._catch_signals(waker)
             os.close(opener)
             self._supervise(wakeup)
-        for fd in (opener, wakeup, waker, self._line.detach(), *self._pipes):
+        for fd in (opener, wakeup, waker, self._connection.detach(), *self._pipes):
             os.close(fd)
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         os.read(gate, 1)
@@ -120,7 +120,7 @@ class _Supervisor:
             os.close(fd)
         self._kill_descendants()
         with suppress(ConnectionError):
-            self._line.send(pickle.dumps(error))
+            self._connection.send(pickle.dumps(error))
         os._exit(1)
 
     def _catch_signals(self, waker: int) -> None:
@@ -152,7 +152,7 @@ class _Supervisor:
                 self._drain(fd)
             self._post(None)
             for message in self._outbox:
-                self._line.send(message)
+                self._connection.send(message)
         except ConnectionError:  # the launcher has died, or wants no more of this job
             self._kill_descendants()
         os._exit(0)
@@ -161,7 +161,7 @@ class _Supervisor:
         """Wait for anything to happen, and handle it."""
         poll = select.poll()
         poll.register(wakeup, select.POLLIN)
-        poll.register(self._line, select.POLLIN | (select.POLLOUT if self._outbox else 0))
+        poll.register(self._connection, select.POLLIN | (select.POLLOUT if self._outbox else 0))
         for fd in self._pipes if len(self._outbox) < _BACKLOG else ():
             poll.register(fd, select.POLLIN)
         due = min((due for due, _ in self._stops), default=None)
@@ -171,12 +171,12 @@ class _Supervisor:
             elif fd in self._pipes:
                 self._relay(fd)
             elif events & ~select.POLLOUT:
-                if not (data := self._line.recv(wire.LARGEST_MESSAGE)):
+                if not (data := self._connection.recv(wire.LARGEST_MESSAGE)):
                     raise ConnectionError
                 self._schedule(pickle.loads(data))
         with suppress(BlockingIOError):
             while self._outbox:
-                self._line.send(self._outbox[0], socket.MSG_DONTWAIT)
+                self._connection.send(self._outbox[0], socket.MSG_DONTWAIT)
                 self._outbox.popleft()
 
     def _relay(self, fd: int) -> int:

@@ -35,7 +35,9 @@ class Program(NamedTuple):
     recording: int | None = None  # an inherited descriptor, for a trace
 
 
-class Plan(NamedTuple):
+class JobSpec(NamedTuple):
+    """To the supervisor: what to run, and how."""
+
     work: Call | Program
     ranks: int
     timeout: float | None = None
