@@ -1,4 +1,4 @@
-"""Shuttles, the shelf, and the trials between streaming and pulling."""
+"""Swap buffers, the multicast buffer, and the trials between streaming and pulling."""
 
 import os
 
@@ -16,7 +16,7 @@ def noise(nbytes, *seed):
 
 
 @pytest.mark.parametrize("portable", [True, False])
-def test_two_ranks_trade_at_every_alignment(portable):
+def test_two_ranks_exchange_at_every_alignment(portable):
     def main(comm):
         _native.choose_kernels(portable)
         sources = [noise(400 * KIB, rank) for rank in range(2)]
@@ -46,7 +46,7 @@ def test_trials_change_no_result(ranks, shared):
     ranks(2, main)
 
 
-def test_a_rank_that_has_sent_all_its_shuttles_away_goes_on(ranks):
+def test_a_rank_that_has_sent_all_its_swap_buffers_away_goes_on(ranks):
     def main(comm):
         for sender in (0, 1, 1, 0):
             for nbytes in (25, 5000, 64 * KIB, 300 * KIB) * 3:
@@ -65,12 +65,12 @@ def test_a_rank_that_has_sent_all_its_shuttles_away_goes_on(ranks):
 def test_a_block_for_several_peers_is_written_once():
     def main(comm):
         segment = comm._group.job.segment
-        shelf = segment.layout.shelves + comm.rank * segment.layout.shelf_bytes
+        buffer = segment.layout.multicast_buffers + comm.rank * segment.layout.multicast_bytes
         for nbytes in (8 * KIB, 64 * KIB + 1, MIB + 3):
             blocks = [noise(nbytes, rank, nbytes) for rank in range(comm.size)]
             out = comm.allgather(blocks[comm.rank], algorithm="direct")
             assert np.array_equal(out, np.concatenate(blocks))
-            assert os.pread(segment.fd, nbytes, shelf) == blocks[comm.rank].tobytes()
+            assert os.pread(segment.fd, nbytes, buffer) == blocks[comm.rank].tobytes()
 
     run(main, 4)
 
@@ -88,7 +88,7 @@ def test_the_root_of_a_short_bcast_waits_for_nobody(ranks):
     assert all(ranks(4, main))
 
 
-def test_requests_that_overfill_the_shelf_keep_their_own_bytes(ranks):
+def test_requests_that_overfill_the_multicast_buffer_keep_their_own_bytes(ranks):
     def main(comm):
         lengths = [9 * KIB, 5 * MIB, *[250 * KIB + 1] * 20]
         start = comm.nonblocking.allgather

@@ -46,7 +46,14 @@ class Plan:
 
 class Engine:
     def __new__(
-        cls, fd: int, layout: bytes, rank: int, places: bytes, crowded: bool, cookie: int, /
+        cls,
+        fd: int,
+        layout: bytes,
+        rank: int,
+        local_ranks: bytes,
+        oversubscribed: bool,
+        cookie: int,
+        /,
     ) -> Self: ...
     def supervise(self, supervisor: object, first_wait: float, /) -> None: ...
     def trace(self, tracer: Callable[[Operation, int, int, int], None], /) -> None: ...

@@ -1,11 +1,11 @@
 """The segment: one nameless file of memory that the ranks of a machine share.
 
-    header    the layout, and the job's settings
-    beacons   per rank: is it alive, and is it asleep
-    inboxes   per rank: a ring and two shuttles from every rank
-    boards    per rank: notices for the supervisors, read and written through the descriptor
-    shelves   per rank: copies of messages that several peers read
-    heaps     per rank: the arrays from `comm.empty`
+    header             the layout, and the job's settings
+    status blocks      per rank: is it alive, and is it asleep
+    inboxes            per rank: a ring buffer and two swap buffers from every rank
+    boards             per rank: notices for the supervisors, passed through the descriptor
+    multicast buffers  per rank: copies of messages that several peers read
+    heaps              per rank: the arrays from `comm.empty`
 
 The file is sparse, so only what is touched takes memory. A launcher imports this module, which
 therefore needs neither NumPy nor the engine.
@@ -28,18 +28,18 @@ _HEADER = struct.Struct("8s13Q")
 _PAGE = 64 * 1024  # the largest in use
 _HUGE_PAGE = 2 * 1024 * 1024
 
-# As in engine/core/engine.h.
-_BEACON_BYTES = 1024
+# As in engine/core/status.h and engine/routes/shm/.
+_STATUS_BYTES = 1024
 _COUNTERS_BYTES = 128
 _PACKET_BYTES = 64
-_SHUTTLES = 4
+_SWAP_BUFFERS = 4
 _REAPED_AT = 4
-_ARRIVALS_AT, _ARRIVALS = 256, 48
+_CALL_COUNTS_AT, _CALL_COUNTS = 256, 48
 
 _RINGS_PER_RANK = 2560 * 1024
 _SMALLEST_RING, _LARGEST_RING = 16 * 1024, 256 * 1024
-_LARGEST_SHUTTLE = 64 * 1024
-_SHELF_BYTES = 4 * 1024 * 1024
+_LARGEST_SWAP_BUFFER = 64 * 1024  # which is also the longest eager message
+_MULTICAST_BYTES = 4 * 1024 * 1024
 _FEW_RANKS = 32
 
 
@@ -71,14 +71,14 @@ class Layout(NamedTuple):
     ranks: int
     slots: int
     ring_bytes: int
-    beacons: int
+    status_blocks: int
     inboxes: int
     inbox_bytes: int
     heaps: int
     heap_bytes: int
-    shelves: int
-    shelf_bytes: int
-    shuttle_bytes: int
+    multicast_buffers: int
+    multicast_bytes: int
+    swap_bytes: int
     boards: int
 
     def for_engine(self) -> bytes:
@@ -90,18 +90,19 @@ def lay_out(ranks: int, heap_bytes: int) -> Layout:
     share = 1 << (_RINGS_PER_RANK // ranks).bit_length() - 1
     ring_bytes = min(max(share, _SMALLEST_RING), _LARGEST_RING)
     slots = 256 if ranks <= _FEW_RANKS else 64
-    shuttle_bytes = min(ring_bytes // 2, _LARGEST_SHUTTLE) if ranks <= _FEW_RANKS else 0
-    per_peer = _COUNTERS_BYTES + _SHUTTLES // 2 * shuttle_bytes + slots * _PACKET_BYTES + ring_bytes
-    inboxes = _round_up(_HEADER_BYTES + ranks * _BEACON_BYTES, _PAGE)
+    swap_bytes = min(ring_bytes // 2, _LARGEST_SWAP_BUFFER) if ranks <= _FEW_RANKS else 0
+    payload_bytes = _SWAP_BUFFERS // 2 * swap_bytes + ring_bytes
+    per_peer = _COUNTERS_BYTES + slots * _PACKET_BYTES + payload_bytes
+    inboxes = _round_up(_HEADER_BYTES + ranks * _STATUS_BYTES, _PAGE)
     inbox_bytes = _round_up(ranks * per_peer, _PAGE)
     boards = inboxes + ranks * inbox_bytes
-    shelves = boards + ranks * len(Notice) * _NOTICE_BYTES
-    shelf_bytes = min(heap_bytes, _SHELF_BYTES)
-    heaps = _round_up(shelves + ranks * shelf_bytes, _HUGE_PAGE)
+    multicast_buffers = boards + ranks * len(Notice) * _NOTICE_BYTES
+    multicast_bytes = min(heap_bytes, _MULTICAST_BYTES)
+    heaps = _round_up(multicast_buffers + ranks * multicast_bytes, _HUGE_PAGE)
     heap_bytes = _round_up(heap_bytes, _HUGE_PAGE)
     return Layout(
         *(ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, inbox_bytes, heaps, heap_bytes),
-        *(shelves, shelf_bytes, shuttle_bytes, boards),
+        *(multicast_buffers, multicast_bytes, swap_bytes, boards),
     )
 
 
@@ -138,41 +139,41 @@ class Segment:
         self.layout = Layout(*fields)
         self.settings = os.pread(fd, length, _HEADER.size)
 
-    def post(self, place: int, notice: Notice, content: bytes) -> bool:
-        """Replace a notice on the board of the rank at `place`. False if it is too long."""
+    def post(self, local_rank: int, notice: Notice, content: bytes) -> bool:
+        """Replace a notice on the board of a rank. False if it is too long."""
         fits = len(content) <= _NOTICE_BYTES - _NOTICE.size
         content = content if fits else b""
         head = _NOTICE.pack(len(content), zlib.crc32(content))
-        os.pwrite(self.fd, head + content, self._notice_at(place, notice))
+        os.pwrite(self.fd, head + content, self._notice_at(local_rank, notice))
         return fits
 
-    def read(self, place: int, notice: Notice) -> bytes:
+    def read(self, local_rank: int, notice: Notice) -> bytes:
         """A notice, or nothing if there is none or it is being rewritten."""
-        at = self._notice_at(place, notice)
+        at = self._notice_at(local_rank, notice)
         length, check = _NOTICE.unpack(os.pread(self.fd, _NOTICE.size, at))
         content = (
             os.pread(self.fd, min(length, _NOTICE_BYTES), at + _NOTICE.size) if length else b""
         )
         return content if zlib.crc32(content) == check else b""
 
-    def calls_made(self, place: int, context: int) -> int | None:
-        """How many collectives a rank has begun on a communicator, if its beacon still says."""
-        at = self._beacon_at(place) + _ARRIVALS_AT + 16 * (context % _ARRIVALS)
+    def calls_made(self, local_rank: int, context: int) -> int | None:
+        """How many collectives a rank has begun on a communicator, if its status block says."""
+        at = self._status_at(local_rank) + _CALL_COUNTS_AT + 16 * (context % _CALL_COUNTS)
         named, count = struct.unpack("QQ", os.pread(self.fd, 16, at))
         return int(count) if named == context else None
 
-    def life(self, place: int) -> Life:
+    def life(self, local_rank: int) -> Life:
         """What a rank last said of itself."""
-        return Life(struct.unpack("I", os.pread(self.fd, 4, self._beacon_at(place)))[0])
+        return Life(struct.unpack("I", os.pread(self.fd, 4, self._status_at(local_rank)))[0])
 
-    def mark_reaped(self, place: int) -> None:
-        os.pwrite(self.fd, struct.pack("I", 1), self._beacon_at(place) + _REAPED_AT)
+    def mark_reaped(self, local_rank: int) -> None:
+        os.pwrite(self.fd, struct.pack("I", 1), self._status_at(local_rank) + _REAPED_AT)
 
-    def _beacon_at(self, place: int) -> int:
-        return self.layout.beacons + place * _BEACON_BYTES
+    def _status_at(self, local_rank: int) -> int:
+        return self.layout.status_blocks + local_rank * _STATUS_BYTES
 
-    def _notice_at(self, place: int, notice: Notice) -> int:
-        return self.layout.boards + (place * len(Notice) + notice) * _NOTICE_BYTES
+    def _notice_at(self, local_rank: int, notice: Notice) -> int:
+        return self.layout.boards + (local_rank * len(Notice) + notice) * _NOTICE_BYTES
 
 
 def report_death(fd: int, rank: int, reason: str) -> None:

@@ -55,8 +55,8 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
         op->pull.timed_from = 0;
         return true;
     }
-    bool usual =
-        !op->pull.unusual || from_heap != op->pull.reads_heap; /* a choice covers one kind */
+    /* A choice covers one kind of memory. */
+    bool usual = !op->pull.unusual || from_heap != op->pull.reads_heap;
     return usual ? from_heap : !from_heap;
 }
 
