@@ -3,6 +3,7 @@
 import os
 import pty
 import shlex
+import sys
 
 import pytest
 from jobs import ROUNDEL_RUN, finish, read_until, sorted_lines
@@ -165,3 +166,12 @@ def test_mistakes_are_named_once(jobs, words, message):
     lines = [line for line in done.stderr.splitlines() if "rank " not in line]
     assert sum(message in line for line in lines) == 1, done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_launcher_imports_nothing_heavy(jobs):
+    script = jobs.script(f"""
+        from roundel.cli import main
+        main(["run", "-n", "1", "--mpi4py", {jobs.script("", "empty.py")!r}])
+        print(sorted({{"numpy", "cloudpickle", "rich"}} & set(sys.modules)))
+    """)
+    assert sorted_lines(jobs.run(sys.executable, script)) == ["[]"]

@@ -69,7 +69,7 @@ def _run(spec: wire.JobSpec, args: argparse.Namespace) -> int:
             show(failure if failure.blames is None else failure._replace(traceback=""))
 
     # This finishes the imports. Python may swallow a Ctrl-C inside one, or exit by SIGINT later.
-    tuning.location()
+    tuning.read_text()
     try:
         with _signals_as_exceptions(), _supervisor(spec) as supervisor:
             launcher = Launcher(supervisor, spec, stdout, stderr, show_at_once)

@@ -1,7 +1,8 @@
 """The tuning file: a fitted machine, and the algorithms that were measured to win on it.
 
 The process that creates a job reads the file once and hands the text to every rank, so that
-they all choose alike even if the file changes meanwhile.
+they all choose alike even if the file changes meanwhile. Most have no file, so what only a file
+needs is imported late.
 """
 
 from __future__ import annotations
@@ -10,13 +11,11 @@ import json
 import os
 import re
 import zlib
-from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..analysis.simulator.machine import Machine, given
-
 if TYPE_CHECKING:
+    from ..analysis.simulator.machine import Machine
     from ..schedule import Setting
 
 VERSION = 1
@@ -29,13 +28,13 @@ Winners = dict[str, dict[int, str | None]]
 None stands for sizes that were not measured."""
 
 
-@dataclass(frozen=True, eq=False)
 class Tuning:
     """The contents of a tuning file."""
 
-    machine: Machine
-    winners: dict[str, Winners] = field(default_factory=dict)
-    """By `placement`, with the latest measurement last."""
+    def __init__(self, machine: Machine, winners: dict[str, Winners] | None = None) -> None:
+        self.machine = machine
+        self.winners = winners or {}
+        """By `placement`, with the latest measurement last."""
 
     def winner(
         self, collective: str, setting: Setting, nbytes: int | None, commutative: bool
@@ -61,6 +60,8 @@ class Tuning:
 
     def text(self, *, pretty: bool = False) -> str:
         """JSON that `parse` reads back. The compact form is the same for equal tunings."""
+        from ..analysis.simulator.machine import given
+
         content = {"version": VERSION, "machine": given(self.machine), "winners": self.winners}
         if pretty:
             return json.dumps(content, indent=2) + "\n"
@@ -184,6 +185,10 @@ def _only(table: dict[str, Any], known: list[str], what: str) -> None:
 
 
 def _machine(value: object) -> Machine:
+    from dataclasses import fields
+
+    from ..analysis.simulator.machine import Machine
+
     figures = _table(value, '"machine"')
     _only(figures, [figure.name for figure in fields(Machine)], '"machine"')
     for name in ("latency", "bandwidth"):
