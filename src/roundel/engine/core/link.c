@@ -70,15 +70,8 @@ rd_packet *rd_link_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *p
 
 void rd_link_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size)
 {
-    packet->kind = (uint8_t)kind;
-    if (rd_fits_inline(kind, size)) {
-        packet->inline_size = (uint8_t)size;
-    } else {
-        packet->inline_size = RD_OUT_OF_LINE;
-        packet->size = (uint32_t)size;
-    }
     link->engine->activity++;
-    link->route->commit(link, packet);
+    link->route->commit(link, packet, kind, size);
 }
 
 void rd_link_poll(rd_link *link, bool thorough)

@@ -103,6 +103,18 @@ static inline bool rd_fits_inline(enum rd_packet_kind kind, size_t size)
     return kind == RD_EAGER && size <= RD_INLINE;
 }
 
+/* Sets the kind and the size. `where` is the `inline_size` for a payload that doesn't fit. */
+static inline void rd_seal(rd_packet *packet, enum rd_packet_kind kind, size_t size, uint8_t where)
+{
+    packet->kind = (uint8_t)kind;
+    if (rd_fits_inline(kind, size)) {
+        packet->inline_size = (uint8_t)size;
+    } else {
+        packet->inline_size = where;
+        packet->size = (uint32_t)size;
+    }
+}
+
 static inline uint64_t rd_number_of(const rd_packet *packet) { return packet->number >> 16; }
 
 static inline size_t rd_payload_size(const rd_packet *packet)

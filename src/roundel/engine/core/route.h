@@ -39,9 +39,9 @@ typedef struct {
 } rd_direct_ops;
 
 struct rd_route {
-    /* As rd_link_reserve. The core then fills in the head, and commits the packet. */
+    /* As rd_link_reserve. The core then fills in the head, and `commit` seals the packet. */
     rd_packet *(*reserve)(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size);
-    void (*commit)(rd_link *link, rd_packet *packet);
+    void (*commit)(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size);
     /* Hand what has come to rd_handle_packet. Unless `thorough`, packets may be left for later.
      * A network has `poll`, for all its links. Any other route has `poll_link`. */
     void (*poll)(rd_route *route, bool thorough);
@@ -51,6 +51,8 @@ struct rd_route {
 
     /* The rest is optional. */
 
+    /* A shortcut that reserves, signs and commits an EAGER packet. If false, it did nothing. */
+    bool (*send_eager)(rd_task *send);
     /* Takes a send whose last packet is committed, and finishes it once that is out. */
     void (*finish_send)(rd_task *send);
     /* The longest that the next DATA packet may be, or 0 if it should wait. */
@@ -74,6 +76,7 @@ void rd_unlock(rd_engine *engine);
 void rd_set_network(rd_engine *engine, rd_route *route);
 void rd_progress(rd_engine *engine, bool thorough);
 void rd_wake_later(rd_link *link);
+void rd_sign(rd_packet *packet, const rd_task *task);
 
 void rd_handle_packet(rd_link *link, const rd_packet *packet, const char *payload);
 void rd_run_ready(rd_engine *engine);

@@ -48,7 +48,7 @@ static bool has_credit(const rd_task *task)
     return task->link->credit >= (int64_t)(task->length + RD_EAGER_OVERHEAD);
 }
 
-static bool send_eagerly(rd_task *task)
+static bool send_eager_packet(rd_task *task)
 {
     rd_link *link = task->link;
     rd_packet *packet = rd_link_reserve(link, RD_EAGER, &task->cursors[RD_LEFT], task->length);
@@ -56,6 +56,16 @@ static bool send_eagerly(rd_task *task)
         return false;
     rd_sign(packet, task);
     rd_link_commit(link, packet, RD_EAGER, task->length);
+    return true;
+}
+
+static bool send_eagerly(rd_task *task)
+{
+    rd_link *link = task->link;
+    if (link->route->send_eager && link->route->send_eager(task))
+        link->engine->activity++;
+    else if (!send_eager_packet(task))
+        return false;
     link->credit -= (int64_t)(task->length + RD_EAGER_OVERHEAD);
     finish_send(task);
     return true;

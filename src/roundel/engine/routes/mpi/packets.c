@@ -66,7 +66,7 @@ rd_packet *rd_mpi_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *pa
     return &buffer->packet;
 }
 
-void rd_mpi_commit(rd_link *link, rd_packet *packet)
+static void send_packet(rd_link *link, rd_packet *packet)
 {
     rd_mpi_route *route = rd_mpi_of(link->route);
     rd_mpi_peer *peer = &route->peers[link->rank];
@@ -83,6 +83,12 @@ void rd_mpi_commit(rd_link *link, rd_packet *packet)
     rd_list_append(&peer->buffers, &buffer->node);
     if (!peer->buffer_count++)
         rd_list_append(&route->sending, &peer->node);
+}
+
+void rd_mpi_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size)
+{
+    rd_seal(packet, kind, size, RD_OUT_OF_LINE);
+    send_packet(link, packet);
 }
 
 /* MPI moves a packet only while it is called. If the send ended now, its caller might leave, and
@@ -133,7 +139,7 @@ void rd_mpi_fall_silent(rd_mpi_route *route)
         if (!buffer)
             return;
         buffer->packet = (rd_packet){.kind = LAST_PACKET};
-        rd_mpi_commit(link, &buffer->packet);
+        send_packet(link, &buffer->packet);
     }
     route->silent = true;
 }

@@ -114,7 +114,7 @@ int64_t rd_mpi_count(rd_mpi_route *route, const rd_mpi_status *status);
 
 void rd_mpi_free_buffers(rd_mpi_route *route);
 rd_packet *rd_mpi_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size);
-void rd_mpi_commit(rd_link *link, rd_packet *packet);
+void rd_mpi_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size);
 void rd_mpi_finish_send(rd_task *task);
 void rd_mpi_poll_sends(rd_mpi_route *route);
 void rd_mpi_poll_arrivals(rd_mpi_route *route, bool thorough);

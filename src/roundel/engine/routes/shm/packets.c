@@ -40,14 +40,29 @@ rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *pa
     return packet;
 }
 
-void rd_shm_commit(rd_link *link, rd_packet *packet)
+void rd_shm_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    if (packet->inline_size == RD_OUT_OF_LINE && takes_swap_buffer(peer, packet->kind))
-        packet->inline_size = RD_IN_SWAP_BUFFER + rd_swap_pop(&peer->swap);
+    bool swaps = !rd_fits_inline(kind, size) && takes_swap_buffer(peer, kind);
+    rd_seal(packet, kind, size,
+            swaps ? RD_IN_SWAP_BUFFER + rd_swap_pop(&peer->swap) : RD_OUT_OF_LINE);
     rd_ring_commit(&peer->out, packet);
     link->has_news = true;
     rd_wake_later(link);
+}
+
+/* The reader polls the packet's line, and may take it away between our first write and the flag.
+ * That costs a second crossing, so no call should come between the two. */
+__attribute__((flatten)) bool rd_shm_send_eager(rd_task *task)
+{
+    rd_link *link = task->link;
+    size_t size = task->length;
+    rd_packet *packet = rd_shm_reserve(link, RD_EAGER, &task->cursors[RD_LEFT], size);
+    if (!packet)
+        return false;
+    rd_sign(packet, task);
+    rd_shm_commit(link, packet, RD_EAGER, size);
+    return true;
 }
 
 size_t rd_shm_fragment_limit(const rd_link *link)
@@ -95,14 +110,16 @@ static bool exchange_fragments(rd_link *link, const rd_packet *packet, char *buf
 static void receive_swap_buffer(rd_link *link, const rd_packet *packet)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    char *buffer = peer->swap.addresses[rd_swap_number(packet)];
-    for (size_t at = 0; at < packet->size && at < PREFETCHED; at += 64)
+    uint8_t number = rd_swap_number(packet);
+    uint32_t size = packet->size;
+    char *buffer = peer->swap.addresses[number];
+    for (size_t at = 0; at < size && at < PREFETCHED; at += 64)
         rd_prefetch_to_write(buffer + at);
     rd_ring_prepare(&peer->out);
     if (packet->kind == RD_DATA && exchange_fragments(link, packet, buffer))
         return;
     rd_handle_packet(link, packet, buffer);
-    rd_swap_push(&peer->swap, rd_swap_number(packet), packet->size);
+    rd_swap_push(&peer->swap, number, size);
 }
 
 static void receive(rd_link *link, const rd_packet *packet, const char *payload)

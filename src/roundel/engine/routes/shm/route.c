@@ -100,6 +100,7 @@ static rd_route route_for(const rd_segment_layout *layout)
         .commit = rd_shm_commit,
         .poll_link = rd_shm_poll,
         .busy = busy,
+        .send_eager = rd_shm_send_eager,
         .fragment_limit = rd_shm_fragment_limit,
         .reclaim = rd_shm_withdraw,
         .has_exited = has_exited,

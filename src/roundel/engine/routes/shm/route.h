@@ -96,7 +96,8 @@ char *rd_shm_heap(rd_engine *engine);
 /* ---- packets.c */
 
 rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size);
-void rd_shm_commit(rd_link *link, rd_packet *packet);
+void rd_shm_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, size_t size);
+bool rd_shm_send_eager(rd_task *task);
 size_t rd_shm_fragment_limit(const rd_link *link);
 void rd_shm_poll(rd_link *link, bool thorough);
 
