@@ -37,7 +37,7 @@ def test_no_circle_passes_through_a_packages_own_module():
 
 
 def test_no_layer_uses_anothers_private_names():
-    assert private_uses(SOURCE) == set(TOOLS["roundel"]["layers"]["private_uses"])
+    assert not private_uses(SOURCE)
 
 
 def test_each_kind_of_private_use_is_found(tmp_path):

@@ -15,11 +15,11 @@ if TYPE_CHECKING:
     from .analysis.simulator.machine import Machine
     from .analysis.simulator.predict import simulate
     from .comm.communicator import Communicator
+    from .comm.requests import PersistentRequest, Request, wait_all, wait_any
     from .launch.join.world import from_mpi, world
     from .launch.start.run import run
     from .runtime.group import ROOT
     from .runtime.operators import Op
-    from .runtime.requests import PersistentRequest, Request, wait_all, wait_any
 
 __all__ = [
     "ROOT",
@@ -54,7 +54,7 @@ _HOMES = {
     "comm.communicator": ("Communicator",),
     "runtime.group": ("ROOT",),
     "runtime.operators": ("Op",),
-    "runtime.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
+    "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
     "launch.start.run": ("run",),
     "launch.join.world": ("from_mpi", "world"),
 }

@@ -10,7 +10,7 @@ from oracle import MODES, Trial
 from programs import COLLECTIVES, DTYPES, LAYOUTS, Case
 
 import roundel
-from roundel.runtime.calls import Description
+from roundel.runtime.array_calls import ArrayCall
 from roundel.schedule import Setting
 
 X_LAYOUTS = [*LAYOUTS, *["plain"] * 7]
@@ -83,20 +83,20 @@ def test_random_programs(ranks, size):
 def python_calls_of_repeats(comm):
     counted = []
     for name, mode in itertools.product(COLLECTIVES, MODES):
-        if mode != "nonblocking" and name in ("scatter", "scatterv", "gatherv"):
+        if mode == "persistent" and name in ("scatter", "scatterv", "gatherv"):
             continue  # these exchange sizes first
         for in_place in False, True:
             Trial(comm, name, 40, in_place=in_place).run(mode)
             args, keywords = Trial(comm, name, 41, in_place=in_place).arguments()
             call = getattr(comm if mode == "blocking" else getattr(comm, mode), name)
-            with mock.patch.object(Description, "call", side_effect=AssertionError(name)):
+            with mock.patch.object(ArrayCall, "__init__", side_effect=AssertionError(name)):
                 request = call(*args, **keywords)
             counted.append(request if mode != "nonblocking" else request.wait())
     return len(counted)
 
 
 def test_a_call_with_new_arrays_and_lengths_skips_python(ranks):
-    assert ranks(2, python_calls_of_repeats) == [78, 78]
+    assert ranks(2, python_calls_of_repeats) == [84, 84]
 
 
 @pytest.mark.thorough

@@ -9,7 +9,18 @@ from scenarios import raises, run
 
 import roundel
 from roundel.engine.native import Plan, Program
-from roundel.runtime.calls import Call
+from roundel.engine.native import run as run_call
+from roundel.runtime.calls import (
+    SOURCE,
+    TARGET,
+    Arguments,
+    Call,
+    Cutting,
+    Exchange,
+    Gives,
+    Mode,
+    Side,
+)
 from roundel.schedule import Setting, flatten
 from roundel.schedule.blocks import ONE
 
@@ -41,10 +52,12 @@ def flat(table=None, row=0, column=0, value=0):
     return array("q", [*counts, *map(len, rest), *words]).tobytes()
 
 
-def launch(calls, program, x, out, tables=(None, None)):
-    plan = Plan(program, 1, b"", 8, 8)
+def launch(calls, program, x, out, tables=(None, None), mode=Mode.BLOCKING, blocks=(1, 1)):
+    plan = Plan(program, 1, b"", 8)
     plan.use_loop(np.add, np.dtype(np.int64), -1, -1)
-    return calls._run(Call(plan, (x, *tables, out, None, None), out))
+    source = Side(SOURCE, blocks[0], Cutting.EVEN if tables[0] is None else Cutting.UNEVEN)
+    action = Exchange(lambda *_: plan, source, Side(TARGET, blocks[1], writes=True))
+    return run_call(calls, Call(action, Arguments(x, *tables, out), mode, Gives.TARGET))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +108,11 @@ def test_blocks_that_do_not_fit_are_refused_before_memory_is_touched():
             (Program(flat("spans", 3, 2, ONE // 2)), (x, out), "differ in length"),
             (Program(flat("counts", 0, 0, 2)), (x, out), "wrong kind, peer"),
             (good, (x, out[:4]), "differ in length"),
-            (good, (x, out[::-1]), "don't hold the blocks"),
+            (
+                good,
+                (x, np.lib.stride_tricks.as_strided(out, strides=(0,))),
+                "don't hold the blocks",
+            ),
             (good, (x, frozen), "don't hold the blocks"),
             (good, (x, out, ([9], None)), "don't hold the blocks"),
             (good, (x, out, ([8], [1])), "don't hold the blocks"),
@@ -148,7 +165,8 @@ def test_mutated_programs_are_refused_or_stay_inside_their_arrays():
                 rows = 6000 if turn % 8 == 0 else turn % 13
                 x, guarded = np.arange(words[1] * rows), np.full(words[2] * rows + 16, GUARD)
                 with world.dup() as comm:
-                    launch(comm.nonblocking, program, x, guarded[8:-8]).wait(0.001)
+                    out, blocks = guarded[8:-8], words[1:3]
+                    launch(comm, program, x, out, mode=Mode.NONBLOCKING, blocks=blocks).wait(0.001)
                 outcome = "finished"
             except ValueError:
                 outcomes["refused"] += 1

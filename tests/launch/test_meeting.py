@@ -12,11 +12,12 @@ from roundel.launch.join.meeting import Meeting, join, new_ticket, ticket_named
 
 WORKERS = """
 import multiprocessing
+from roundel.runtime.group import Group
 from roundel.launch.join import meeting
 
 def work(ticket, rank):
     job = meeting.join(ticket, rank, 30)
-    with roundel.Communicator(job.world) as comm:
+    with roundel.Communicator(Group.of_all(job, "world")) as comm:
         total = int(comm.allreduce(10**rank))
     job.finish()
     return total

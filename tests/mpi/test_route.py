@@ -9,6 +9,7 @@ from oracle import MODES, Trial
 
 import roundel
 from roundel.algorithms.collectives import COLLECTIVES
+from roundel.engine.native import abort
 from roundel.runtime.faults import Code
 
 CELL, PIECE, TAGS = 64 << 10, 32 << 20, 1024
@@ -211,7 +212,7 @@ def abort_at_any_moment(comm, length, rounds):
                 deadline = time.monotonic() + delay
                 while time.monotonic() < deadline and not request.test():
                     pass
-                request._abort(Code.GAVE_UP, b"the test")
+                abort(request, Code.GAVE_UP, b"the test")
             try:
                 assert np.array_equal(request.wait(), right)
             except roundel.RankFailedError:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..engine import native, segment
+from ..engine.native import group_of
 from ..host import cpu
 from ..launch.join import environment
 from ..launch.start.run import run
@@ -73,7 +74,7 @@ def _route() -> str:
 
 
 def _try_paths(comm: Communicator) -> dict[str, str]:
-    job = comm._group.job
+    job = group_of(comm).job
     shared = comm.empty(1 << 20, np.uint8)
     shared[:] = 1
     comm.allreduce(shared)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, NoReturn, Self, SupportsIndex
@@ -11,18 +10,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..algorithms.collectives import named
-from ..runtime import messages, serialization
 from ..runtime.arrays import Array, as_input, as_output
-from ..runtime.faults import Code
-from ..runtime.group import Group, Mode
+from ..runtime.calls import Arguments, Call, Gives, Mode
+from ..runtime.group import Group
+from ..runtime.making import Maker
+from ..runtime.messages import destination, message, origin, plan_of
 from ..runtime.operators import OpLike, resolve
 from ..runtime.plans import lead_side
-from ..runtime.requests import PersistentRequest, Request
 from ..runtime.shrink import survivors
-from .collectives import Collectives, variant
+from ..runtime.values import Manner
+from .collectives import Collectives, collective
 from .objects import Objects
+from .requests import PersistentRequest, Request
 
-_BLOCKING = Mode.BLOCKING  # an enum is slow to look into
+_RECV_HINT = "it is recv(out, source), and comm.objects.recv(source) needs no array"
 
 
 class Communicator(Collectives[Any]):
@@ -37,21 +38,16 @@ class Communicator(Collectives[Any]):
         super().__init__(group, Mode.BLOCKING)
         self.rank: int = group.rank
         self.size: int = len(group.local)
-        # Both groups of an inter-communicator as one, for making further communicators.
-        self._whole = group
-        if group.setting.first_group:
-            self._whole = group.derive("merge()", group.members, salt="whole")
-            self._whole.name = group.name
 
     @cached_property
     def nonblocking(self) -> Collectives[Request]:
         """The collectives as calls that return a `Request` at once."""
-        return variant(self._group, Mode.NONBLOCKING)
+        return Collectives(self._group, Mode.NONBLOCKING)
 
     @cached_property
     def persistent(self) -> Collectives[PersistentRequest]:
         """The collectives as calls that return a `PersistentRequest`, to start again and again."""
-        return variant(self._group, Mode.PERSISTENT)
+        return Collectives(self._group, Mode.PERSISTENT)
 
     @cached_property
     def objects(self) -> Objects:
@@ -61,31 +57,30 @@ class Communicator(Collectives[Any]):
     @property
     def remote_size(self) -> int:
         """The number of ranks in the other group of an inter-communicator."""
-        if not self._group.setting.first_group:
+        if not self._group.inter:
             raise AttributeError("only an inter-communicator has a remote_size")
         return len(self._group.partners)
 
-    def send(self, x: Any, dest: int, *, tag: int = 0) -> None:
+    @collective(dest="dest", send_tag="tag")
+    def send(self, x: Any, dest: int, *, tag: int = 0) -> Call:
         """Send an array. This may wait for its receive."""
-        messages.send_array(self._group, _BLOCKING, x, dest, tag)
-
-    def recv(self, out: Any, source: int | None = None, *, tag: int | None = None) -> Any:
-        """Receive an array of the same dtype and shape into `out`. None stands for any."""
-        return messages.receive_array(self._group, _BLOCKING, out, source, tag)
-
-    def sendrecv(self, x: Any, dest: int, out: Any, source: int | None, *, tag: int = 0) -> Any:
-        """Send `x` and receive into `out` at once, so that a ring of ranks can't deadlock."""
         array = as_input(x)
-        if np.may_share_memory(array, as_output(out)):
-            array = array.copy()
-        messages.check_envelope(self._group, dest, tag)
-        receive = messages.receive_array(self._group, Mode.NONBLOCKING, out, source, tag)
-        try:
-            messages.send_array(self._group, Mode.BLOCKING, array, dest, tag)
-        except BaseException as error:
-            receive._abort(Code.GAVE_UP, type(error).__name__.encode())
-            raise
-        return receive.wait()
+        arguments = Arguments(array, **destination(self._group, dest, tag))
+        action = message(self._group, plan_of(array), None)
+        return Call(action, arguments, Mode.BLOCKING, repeats=True)
+
+    @collective(sender="source", recv_tag="tag")
+    def recv(self, out: Any, source: int | None = None, *, tag: int | None = None) -> Call:
+        """Receive an array of the same dtype and shape into `out`. None stands for any."""
+        target = as_output(out, hint=_RECV_HINT)
+        return self._receiving(out, Arguments(target=target, **origin(self._group, source, tag)))
+
+    @collective(dest="dest", send_tag="tag", sender="source", recv_tag="tag")
+    def sendrecv(self, x: Any, dest: int, out: Any, source: int | None, *, tag: int = 0) -> Call:
+        """Send `x` and receive into `out` at once, so that a ring of ranks can't deadlock."""
+        array, target, group = as_input(x), as_output(out), self._group
+        envelopes = destination(group, dest, tag) | origin(group, source, tag)
+        return self._receiving(out, Arguments(array, target=target, **envelopes))
 
     def empty(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = float
@@ -109,51 +104,30 @@ class Communicator(Collectives[Any]):
 
     def dup(self) -> Communicator:
         """A communicator of the same ranks, whose traffic never meets this one's."""
-        variant(self._whole, Mode.BLOCKING, label="dup").barrier()
-        group = self._group
-        return Communicator(self._whole.derive("dup()", group.members, group.setting.first_group))
+        self._maker.meet("dup", Mode.BLOCKING)
+        return Communicator(self._maker.twin("dup()"))
 
     def split(self, color: Hashable, key: int = 0) -> Communicator | None:
         """A communicator for each colour, with its ranks ordered by `key`. None gives None."""
-        try:
-            hash(color)
-        except TypeError:
-            raise TypeError(f"color must be a hashable value, not {color!r}") from None
-        if not isinstance(key, SupportsIndex):
-            raise TypeError(f"key must be a whole number, not {key!r}")
-        answers = self._ask_all("split", (color, operator.index(key)))
-        if color is None:
-            return None
-        boundary = self._group.setting.first_group
-        chosen = sorted(
-            (index >= boundary, order, index)
-            for index, (theirs, order) in enumerate(answers)
-            if index == self._group.index or theirs == color
-        )
-        first_group = sum(not second for second, _, _ in chosen)
-        if boundary and first_group in (0, len(chosen)):
-            return None  # no rank of the other group has this colour
-        # The label is part of the group's identity, and other values may print differently by rank.
-        shared = answers[chosen[0][2]][0]
-        label = f"split({shared if isinstance(shared, int | str | np.generic) else '...'})"
-        return self._of([index for _, _, index in chosen], label, first_group)
+        group = self._maker.split(color, key)
+        return None if group is None else Communicator(group)
 
     def intercomm(self, side: bool) -> Communicator:
         """Divide the ranks by `side` into two groups, whose collectives cross to the other."""
-        if self._group.setting.first_group:
+        if self._group.inter:
             raise ValueError("this is an inter-communicator already; merge() it first")
-        sides = self._ask_all("intercomm", bool(side))
+        sides = self._maker.ask_all("intercomm", bool(side))
         if len(set(sides)) < 2:
             raise ValueError(f"intercomm needs ranks on both sides, but all passed {sides[0]}")
         order = sorted(range(len(sides)), key=sides.__getitem__)
-        return self._of(order, "intercomm()", sides.count(False))
+        return Communicator(self._maker.of(order, "intercomm()", sides.count(False)))
 
     def merge(self) -> Communicator:
         """One communicator of an inter-communicator's ranks, with the side False first."""
-        if not self._group.setting.first_group:
+        if not self._group.inter:
             raise ValueError("only an inter-communicator can be merged")
-        variant(self._whole, Mode.BLOCKING, label="merge").barrier()
-        return Communicator(self._whole.derive("merge()", self._group.members))
+        self._maker.meet("merge", Mode.BLOCKING)
+        return Communicator(self._group.whole.derive("merge()", self._group.members))
 
     def shrink(self) -> Communicator:
         """A communicator of the ranks that are left, in their old order. All of them must call it.
@@ -165,7 +139,6 @@ class Communicator(Collectives[Any]):
     def close(self) -> None:
         """Free the communicator once its requests have ended. This involves no other rank."""
         self._group.close()
-        self._whole.close()
 
     def __enter__(self) -> Self:
         return self
@@ -179,10 +152,12 @@ class Communicator(Collectives[Any]):
     def __reduce__(self) -> NoReturn:
         raise TypeError("a communicator belongs to its process, and can't be pickled or copied")
 
-    def _ask_all(self, label: str, answer: object) -> list[Any]:
-        flat = variant(self._whole, Mode.BLOCKING, flat=True, label=label)
-        return serialization.exchange(flat, "allgather", [answer])
+    @cached_property
+    def _maker(self) -> Maker:
+        return Maker(self._group, Manner())
 
-    def _of(self, indices: list[int], label: str, first_group: int) -> Communicator:
-        members = [self._group.members[index] for index in indices]
-        return Communicator(self._whole.derive(label, members, first_group))
+    def _receiving(self, out: object, arguments: Arguments) -> Call:
+        sends = None if arguments.source is None else plan_of(arguments.source)
+        action = message(self._group, sends, plan_of(arguments.target))
+        after = () if out is arguments.target else (lambda _: out,)
+        return Call(action, arguments, Mode.BLOCKING, Gives.TARGET, not after, after=after)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..runtime import messages, serialization
-from ..runtime.calls import Description
-from ..runtime.group import Group, Mode, Root
+from ..engine.native import Caller
+from ..runtime import messages
+from ..runtime.calls import Arguments, Call, Dialect, Gives, Mode, entry
+from ..runtime.group import Group, Root
 from ..runtime.operators import OpLike
-from .collectives import variant
+from ..runtime.part import Part
+from ..runtime.serialization import CODEC
+from ..runtime.values import Fold, Steps, describe
 
-_BLOCKING, _ALLOCATES = Mode.BLOCKING, messages.Flag.ALLOCATES
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _pairwise(ufunc: np.ufunc, builtin: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -31,75 +34,74 @@ _NAMED = {
 }
 
 
-class Objects:
+def _on_values(**roles: Any) -> Callable[[F], F]:
+    return lambda method: entry(method, Dialect.VALUES, **roles)
+
+
+class Objects(Caller):
     """Blocking calls on Python values. Large arrays inside them travel from where they lie."""
 
     def __init__(self, group: Group) -> None:
+        super().__init__(group)
         self._group = group
-        self._plain = variant(group, _BLOCKING)
 
+    @_on_values(source="value")
     def bcast(self, value: Any = None, *, root: Root = 0) -> Any:
         """The root's value, on every rank."""
-        sends = self._is_root(root)
-        heard = self._exchange("bcast", "bcast", [value] * sends, root)
-        return value if sends else heard[0] if heard else None
+        return describe(self, "bcast", "objects.bcast", value, root)
 
-    def gather(self, value: Any, *, root: Root = 0) -> list[Any] | None:
+    @_on_values(source="value")
+    def gather(self, value: Any, *, root: Root = 0) -> Any:
         """A list of every rank's value on the root, and None elsewhere."""
-        return self._gather("gather", value, root)
+        return describe(self, "gather", "objects.gather", value, root)
 
-    def allgather(self, value: Any) -> list[Any]:
+    @_on_values(source="value")
+    def allgather(self, value: Any) -> Any:
         """A list of every rank's value."""
-        return self._exchange("allgather", "allgather", [value])
+        return describe(self, "allgather", "objects.allgather", value)
 
+    @_on_values(source="values")
     def scatter(self, values: Iterable[Any] | None = None, *, root: Root = 0) -> Any:
         """This rank's item of the root's `values`."""
-        items = self._one_each(values) if self._is_root(root) else []
-        heard = self._exchange("scatter", "scatter", items, root)
-        return heard[0] if heard else None
+        is_root = Part(self._group, "scatter", Mode.BLOCKING, root).is_root
+        items = self._one_each(values) if is_root else None
+        return describe(self, "scatter", "objects.scatter", items, root)
 
-    def alltoall(self, values: Iterable[Any]) -> list[Any]:
+    @_on_values(source="values")
+    def alltoall(self, values: Iterable[Any]) -> Any:
         """Send `values[r]` to each rank r, and list the values that come here."""
-        return self._exchange("alltoall", "alltoall", self._one_each(values))
+        return describe(self, "alltoall", "objects.alltoall", self._one_each(values))
 
+    @_on_values(source="value")
     def reduce(self, value: Any, *, op: OpLike = "sum", root: Root = 0) -> Any:
         """The ranks' values combined in rank order on the root, and None elsewhere."""
-        fold = _folder(op)
-        values = self._gather("reduce", value, root)
-        return None if values is None else fold(values)
+        return self._reducing("gather", "objects.reduce", value, op, root)
 
+    @_on_values(source="value")
     def allreduce(self, value: Any, *, op: OpLike = "sum") -> Any:
         """The ranks' values combined in rank order."""
-        return _folder(op)(self._exchange("allreduce", "allgather", [value]))
+        return self._reducing("allgather", "objects.allreduce", value, op, 0)
 
-    def send(self, value: Any, dest: int, *, tag: int = 0) -> None:
+    @_on_values(source="value", dest="dest", send_tag="tag")
+    def send(self, value: Any, dest: int, *, tag: int = 0) -> Any:
         """Send a value. This may wait for its receive."""
-        pieces = serialization.as_message(value)
-        messages.send(self._group, _BLOCKING, pieces, dest, tag, messages.OBJECT)
+        arguments = Arguments(value, **messages.destination(self._group, dest, tag))
+        action = messages.message(self._group, messages.OBJECT, None)
+        return Call(action, arguments, Mode.BLOCKING, Gives.NOTHING, True, CODEC)
 
+    @_on_values(sender="source", recv_tag="tag")
     def recv(self, source: int | None = None, *, tag: int | None = None) -> Any:
         """Receive a value. None stands for any source or any tag."""
-        message = messages.receive(
-            self._group, _BLOCKING, (), source, tag, messages.OBJECT, _ALLOCATES
-        )
-        return serialization.from_message(message)
+        arguments = Arguments(**messages.origin(self._group, source, tag))
+        action = messages.message(self._group, None, messages.OBJECT, messages.Flag.ALLOCATES)
+        return Call(action, arguments, Mode.BLOCKING, Gives.VALUE, True, CODEC)
 
-    def _gather(self, label: str, value: Any, root: Root) -> list[Any] | None:
-        sends = self._describe(root).sends
-        heard = self._exchange(label, "gather", [value] * sends, root)
-        return heard if self._is_root(root) else None
-
-    def _exchange(
-        self, label: str, collective: str, values: list[Any], root: Root = 0
-    ) -> list[Any]:
-        flat = variant(self._group, _BLOCKING, flat=True, label=f"objects.{label}")
-        return serialization.exchange(flat, collective, values, root)
-
-    def _is_root(self, root: Root) -> bool:
-        return self._describe(root).is_root
-
-    def _describe(self, root: Root) -> Description:
-        return self._plain._describe("gather", root)
+    def _reducing(self, collective: str, label: str, value: Any, op: OpLike, root: Root) -> Any:
+        count, is_named = len(self._group.partners), isinstance(op, str | np.ufunc)
+        steps: Steps = (partial(reduce, _function(op)),)
+        if isinstance(op, str) and op == "mean":
+            steps += (lambda total: total / count,)
+        return describe(self, collective, label, value, root, fold=Fold(steps, is_named))
 
     def _one_each(self, values: Iterable[Any] | None) -> list[Any]:
         count = len(self._group.partners)
@@ -113,7 +115,7 @@ class Objects:
         return items
 
 
-def _folder(op: OpLike) -> Callable[[list[Any]], Any]:
+def _function(op: OpLike) -> Callable[[Any, Any], Any]:
     if op is sum:  # sum(a, b) would add up the items of a
         raise TypeError("op=sum doesn't add two values; pass 'sum'")
     if isinstance(op, str) and op not in _NAMED:
@@ -121,6 +123,4 @@ def _folder(op: OpLike) -> Callable[[list[Any]], Any]:
     function = _NAMED[op] if isinstance(op, str) else op
     if not callable(function):
         raise TypeError(f"op must be a name such as 'sum' or a function, not {op!r}")
-    if isinstance(op, str) and op == "mean":
-        return lambda values: functools.reduce(function, values) / len(values)
-    return lambda values: functools.reduce(function, values)
+    return function

@@ -1,48 +1,17 @@
 """Load the compiled engine, and give its refusals their words."""
 
+# mypy: implicit-reexport
+
 from __future__ import annotations
 
 import sys
 
 from . import _native
-from ._native import (
-    Caller,
-    Context,
-    Engine,
-    Entry,
-    Operation,
-    Plan,
-    Program,
-    Repeatable,
-    Route,
-    address_of,
-    allow_readers,
-    let_output_be_read,
-    use_types,
-)
-
-__all__ = [
-    "KERNELS",
-    "MAX_REQUESTS",
-    "Caller",
-    "Context",
-    "Engine",
-    "Entry",
-    "Operation",
-    "Plan",
-    "Program",
-    "Repeatable",
-    "Route",
-    "address_of",
-    "allow_readers",
-    "let_output_be_read",
-    "limit_cache",
-    "use_types",
-]
+from ._native import *  # noqa: F403
 
 MAX_REQUESTS = 2**17
 
-# By `enum rd_status`, from RD_BAD_TABLES on.
+# By `enum rd_status`, from RD_BAD_TABLES on, and then by the binding's own reasons.
 _REFUSALS: list[tuple[type[Exception], str]] = [
     (ValueError, "malformed schedule: its tables don't match its counts"),
     (ValueError, "malformed schedule: a temporary is out of range"),
@@ -56,12 +25,16 @@ _REFUSALS: list[tuple[type[Exception], str]] = [
     (ValueError, "this communicator is closed"),
     (RuntimeError, "this process is a fork of a rank, and can't use that rank's communicators"),
     (RuntimeError, "this communicator's job has ended"),
+    (ValueError, "this rank sends itself {0:,} bytes, but has room for {1:,} from itself"),
+    (ValueError, "the ranks sent {1:,} rows, but out has {0:,}"),
+    (ValueError, "can't {action} a request that is still active; wait() for it first"),
+    (ValueError, "can't {action} a request that is closed"),
 ]
 
 
-def _refusal(status: int) -> Exception:
+def _refusal(status: int, first: int, second: int) -> Exception:
     kind, text = _REFUSALS[status - 2]
-    return kind(text)
+    return kind(text.format(first, second, action="close" if first else "start"))
 
 
 _native.word_refusals(_refusal)

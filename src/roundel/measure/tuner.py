@@ -13,6 +13,7 @@ from typing import Any
 from ..algorithms import Algorithm, catalog
 from ..algorithms.collectives import COLLECTIVES
 from ..analysis.simulator.fit import Sample, fit_host, fit_network
+from ..engine.native import group_of
 from ..schedule import Setting, flatten
 from ..selection.tuning import Tuning, Winners, placement
 from .arrays import Arrays
@@ -105,7 +106,7 @@ def _winners(passes: Sequence[Times]) -> Winners:
 
 
 def setting_of(comm: Any) -> Setting:
-    setting: Setting = comm._group.setting
+    setting: Setting = group_of(comm).setting
     return setting
 
 

@@ -105,11 +105,6 @@ def view_of(value: Any, name: str) -> Array | None:
     return array
 
 
-def bytes_of(array: Array) -> Array:
-    """A contiguous array's memory."""
-    return array.reshape(-1).view(np.uint8)
-
-
 def rows_of(array: Array) -> int:
     return len(array) if array.ndim else 1
 

@@ -1,207 +1,193 @@
-"""Describe a collective call for the engine: its plan, its arrays and the copies around it."""
+"""How a front end tells the engine what a call does.
+
+A front end's method checks its arguments, and returns a `Call`. Wrapped by `entry`, it runs that
+call. If the call `repeats`, the engine reads the next such arguments itself, and the method is
+skipped. engine/binding/recipe_type.c reads these tuples by position.
+"""
 
 from __future__ import annotations
 
-import math
+import functools
+import inspect
+import sys
 from collections.abc import Callable
-from functools import cached_property, partial
+from enum import IntEnum
 from typing import Any, NamedTuple
 
-import numpy as np
+from ..engine.native import Entry, Plan, Request, use_call_type
 
-from ..engine.native import Plan, address_of, use_types
-from .arrays import Array, view_of
-from .group import Root
-from .operands import NO_TABLE, Operand, ShapeRule, Style, Table, check_alike
-from .operators import Operator, OpLike, resolve
-from .plans import KEEP_SHAPE, Choice, Kind, lead_side, plan_for
-from .requests import PersistentRequest, Request
-from .staging import Staging
 
-__all__ = ["Call", "Choice", "Description", "Style"]
+class Mode(IntEnum):
+    BLOCKING = 0
+    NONBLOCKING = 1
+    PERSISTENT = 2
+
+
+class Dialect(IntEnum):
+    """How a front end passes data."""
+
+    ARRAYS = 0
+    SPECS = 1
+    """mpi4py's buffer specifications."""
+    TENSORS = 2
+    VALUES = 3
+    """Anything that the call's codec can pickle."""
+
+
+class Cutting(IntEnum):
+    """How data is cut into blocks."""
+
+    EVEN = 0
+    """Into equal numbers of rows. A value is one block."""
+    FLAT = 1
+    """Into equal numbers of items, whatever the shape."""
+    UNEVEN = 2
+    """By counts and displacements. Values come as a list."""
+    FILLING = 3
+    """The same, but with no displacements the counts must add up to all the rows."""
+    TYPED = 4
+    """With a datatype for each block, and displacements in bytes."""
+
+
+class Gives(IntEnum):
+    """What a call's result is, before the steps of `Call.after`."""
+
+    NOTHING = 0
+    TARGET = 1
+    """The target that was passed, or else a new array."""
+    SCALAR = 2
+    """The same, but in the end a 0-d array becomes a scalar."""
+    SOURCE = 3
+    VALUE = 4
+    """What the one output block holds. With no codec, that is a message's bytes."""
+    VALUES = 5
+    BLOCKS = 6
+    """Of an open call, a list with an array for each output block."""
+
+
+SOURCE, TARGET = range(2)
+
+
+class Side(NamedTuple):
+    """How the input or the output blocks are made from the arguments."""
+
+    origin: int
+    """SOURCE or TARGET. In MPI's in-place forms, both sides have the same."""
+    cuts: int = 1
+    cutting: Cutting = Cutting.EVEN
+    writes: bool = False
+    picks: tuple[int, ...] | None = None
+    """The cuts that are blocks, if not each in its order."""
+
+
+class Exchange(NamedTuple):
+    """What a collective does."""
+
+    planner: Callable[[Any, int, int | None], Plan]
+    """Gets the group, the bit length of a leading block's bytes or -1, and the in-place form."""
+    source: Side | None
+    target: Side | None
+    lead: int = -1
+    """The side whose lengths all ranks know."""
+    shifts: tuple[int, ...] = ()
+    """The in-place forms. Any other overlap costs a copy of the shorter side."""
+    twins: tuple[int, int] | None = None
+    """An input and an output block that must be equally long."""
+    alignment: int = 0
+    keeps_shape: bool = False
+    open: bool = False
+    """Whether the lengths of the output blocks are left to the messages."""
+    form: Callable[[bytes], tuple[Any, Callable[[Any, Any], object] | None]] | None = None
+    """For an open call with no input. It gets the text of the sender's signature. It gives an
+    array with the rows of the result, and perhaps a last step for the group and the result."""
+    ask_counts: Callable[[Any], Any] | None = None
+    """Runs first. It gets the rows of the input blocks, and gives those of the output blocks."""
+
+
+class Message(NamedTuple):
+    """What a send, a receive or both at once do. With neither, the request moves nothing."""
+
+    sends: Plan | None
+    receives: Plan | None
+    flags: int
+    first_partner: int
+    partners: int
+    any_source: object = None
+    any_tag: object = None
+    nobody: object = None
+    """The front end's peer with which a transfer ends at once."""
+
+
+class Arguments(NamedTuple):
+    """Data is an array or a `Buffer`, or a tuple with one for each block."""
+
+    source: Any = None
+    send_counts: Any = None
+    send_displs: Any = None
+    target: Any = None
+    recv_counts: Any = None
+    recv_displs: Any = None
+    dest: Any = None
+    send_tag: Any = None
+    sender: Any = None
+    recv_tag: Any = None
+    status: Any = None
 
 
 class Call(NamedTuple):
-    """What the engine runs. engine/binding/entry_type.c reads the fields by position."""
-
-    plan: Plan
-    given: tuple[Any, ...]
-    """The array, the counts and the displacements of the input, and then of the output.
-    In place of an array there may be a tuple with an array for each block."""
-    result: object = None
-    before: Callable[[], object] | None = None
-    after: Callable[[Any], object] | None = None
-    """Gets `result`, and gives what the caller gets."""
+    action: Exchange | Message
+    arguments: Arguments
+    mode: Mode
+    gives: Gives = Gives.NOTHING
     repeats: bool = False
-    """Whether the plan can take arguments like these as they are."""
+    """Whether all the other fields hold for any arguments with the same key."""
+    codec: object = None
+    before: Callable[[], object] | None = None
+    """Runs at each start of a persistent request."""
+    after: tuple[Callable[[Any], object], ...] = ()
+    """Each gets the result, and gives the next."""
+    wrap: Callable[..., object] | None = None
+    """A class whose instance holds what the call returns, as `_impl`; or a function that gets the
+    caller and that."""
+    errors: Callable[[BaseException, Request], BaseException | None] | None = None
+    """Gives the front end's form of an error, or None if it is none there."""
+    request_type: type[Request] | None = None
+    options: object = None
+    """What the entry's `read_options` must give for a repeat."""
 
 
-use_types(Call, Request, PersistentRequest)
+use_call_type(Call)
 
-_ABSENT = (None, None, None)
+_ROLES = *Arguments._fields, "options"
+_NO_PARAMETER = 255
 
 
-class Description(ShapeRule):
-    """Works out the calls of one collective with one root. It keeps no caller's array.
+def entry(
+    describe: Callable[..., object],
+    dialect: Dialect,
+    *,
+    handles: tuple[str, ...] = (),
+    typed: bool = False,
+    read_options: Callable[[Any], object] | None = None,
+    **roles: str,
+) -> Any:
+    """Make a method that returns a `Call` run it. Anything else is returned as it is.
 
-    `x` and `out` are ignored on a rank that has no such side.
+    The method's `self`, or else its `_impl`, is the `Caller` that remembers the calls. `roles`
+    names the parameter for each field of `Arguments`; those may change within a call that
+    repeats. `handles` are parameters that count by their `_impl`, as datatypes do if `typed`.
     """
-
-    def __init__(self, style: Style, collective: str, root: Root = 0) -> None:
-        super().__init__(style, collective, root)
-        self._lead = lead_side(collective, self.setting)
-        self._fixed = collective, style.label or collective, self.setting, style.persistent
-        # A repeat knows the root by its identity, so it must be of a type that can't change.
-        self._may_repeat = not self.inter and isinstance(root, int | np.integer)
-        self.checked: tuple[object, Array] = None, np.empty(0)
-        """For sizes.py: how the last good arguments looked, and what it sends for them."""
-
-    def call(
-        self,
-        x: object,
-        out: object,
-        algorithm: Choice,
-        op: OpLike | None = None,
-        sent: Table = NO_TABLE,
-        received: Table = NO_TABLE,
-    ) -> Call:
-        source = self.input(x, sent) if self.sends else None
-        target = self.output(x, out, source, received) if self.receives else None
-        sample = source or target
-        if sample is None:
-            return Call(self._plan(algorithm), _ABSENT * 2, repeats=self._may_repeat)
-
-        dtype, row_shape = sample.array.dtype, sample.array.shape[1:]
-        operator = resolve(op, dtype) if self.definition.reduces else None
-        if operator and operator.function is np.matmul:
-            row_shape = self._matrices(sample.array)
-        row_bytes = dtype.itemsize * math.prod(row_shape)
-        result = None if target is None else target.array if out is None else out
-        unwraps = out is None and target is not None and not target.array.ndim
-
-        staging = Staging(self.definition.reduces, self.style.persistent)
-        shift = self._stage(staging, source, target, row_bytes)
-        if operator and operator.mean and target:
-            staging.after.insert(0, partial(_divide, target.array, self._operand_count))
-        plan = self._plan(
-            algorithm,
-            None if self.style.flat and not operator else dtype,
-            row_shape,
-            operator,
-            shift,
-            self._size_class(source, target, row_bytes),
-        )
-        repeats = (
-            self._may_repeat
-            and row_bytes > 0
-            and not staging.used
-            and (operator is None or operator.elementwise)
-            and self._is_plain(x, out)
-        )
-        before, after = staging.hooks(result, unwraps)
-        return Call(plan, _given(source) + _given(target), result, before, after, repeats)
-
-    def of_blocks(self, inputs: tuple[Array, ...], outputs: tuple[Array, ...]) -> Call:
-        """A call that moves bytes between separate contiguous arrays, one for each block."""
-        size_class = -1
-        if self._lead >= 0:
-            blocks = (inputs, outputs)[self._lead]
-            size_class = (sum(block.nbytes for block in blocks) // len(blocks)).bit_length()
-        plan = self._plan(None, size_class=size_class)
-        return Call(plan, (inputs, None, None, outputs, None, None))
-
-    def precheck(self, source: Operand | None, out: object, algorithm: Choice) -> None:
-        """Check what can be checked while the sizes to receive are unknown."""
-        if out is not None and self.receives:
-            array = self._as_output(out)
-            if source:
-                check_alike(array, source.array)
-        if algorithm is not None:
-            self._plan(algorithm)
-
-    def _plan(
-        self,
-        algorithm: Choice,
-        dtype: np.dtype[Any] | None = None,
-        row_shape: tuple[int, ...] = (),
-        op: Operator | None = None,
-        shift: int | None = None,
-        size_class: int = -1,
-    ) -> Plan:
-        kind = Kind(*self._fixed, dtype, row_shape, op, algorithm, shift, size_class)
-        return plan_for(self.style.group, kind)
-
-    def _size_class(self, source: Operand | None, target: Operand | None, row_bytes: int) -> int:
-        leader = (source, target, None)[self._lead]
-        if leader is None:
-            return -1
-        total = sum(leader.cut.counts) * row_bytes if leader.cut else leader.array.nbytes
-        return (total // leader.blocks).bit_length()
-
-    def _is_plain(self, x: object, out: object) -> bool:
-        """Whether a repeat would make the same result of these arguments."""
-        if self.definition.one_buffer:  # to a repeat, a number is a read-only 0-d array
-            array = view_of(x, "x")
-            return array is not None and (array.ndim > 0 or array.flags.writeable)
-        return out is not None or not (self.style.flat and self.receives)
-
-    def _matrices(self, array: Array) -> tuple[int, ...]:
-        """The shape of what `np.matmul` takes as one item: a row, or else a lone matrix."""
-        shape = array.shape if array.ndim == 2 and self.name in KEEP_SHAPE else array.shape[1:]
-        if len(shape) < 2 or shape[-1] != shape[-2]:
-            raise ValueError(
-                f"op=matmul needs rows that are square matrices, but x has the shape {array.shape}"
-            )
-        return shape
-
-    def _stage(
-        self, staging: Staging, source: Operand | None, target: Operand | None, row_bytes: int
-    ) -> int | None:
-        """Make the operands fit for the engine, and return their in-place form if they have one."""
-        if source:
-            staging.read(source)
-        if target and self.definition.one_buffer and self.is_root:
-            staging.read(target)
-        elif target:
-            staging.write(target)
-        if not (source and target and np.may_share_memory(source.array, target.array)):
-            return None
-        shift = self._shift(_extents(source, row_bytes), _extents(target, row_bytes))
-        if shift is None and target.array.nbytes < source.array.nbytes:
-            target.array = staging.copy_out(target.array, target.cut)
-        elif shift is None:
-            source.array = staging.copy_in(source.array)
-        return shift
-
-    def _shift(self, inputs: list[tuple[int, int]], outputs: list[tuple[int, int]]) -> int | None:
-        if self.inter:
-            return None
-        for shift in self.definition.shifts(self.setting, self.style.group.index):
-            pairs = zip(inputs[max(-shift, 0) :], outputs[max(shift, 0) :], strict=False)
-            if all(a == b or a[1] == b[1] == 0 for a, b in pairs):
-                return shift
-        return None
-
-    @cached_property
-    def _operand_count(self) -> int:
-        return len(self.definition.delivers(self.setting, self.style.group.index, 0)[0])
-
-
-def _divide(total: Array, count: int) -> None:
-    np.divide(total, count, out=total, casting="unsafe")
-
-
-def _given(operand: Operand | None) -> tuple[Any, Any, Any]:
-    if operand is None:
-        return _ABSENT
-    cut = operand.cut
-    return (operand.array, cut.counts, cut.displs) if cut else (operand.array, None, None)
-
-
-def _extents(operand: Operand, row_bytes: int) -> list[tuple[int, int]]:
-    """The address and the bytes of each block."""
-    base = address_of(operand.array)
-    if operand.cut:
-        return [(base + start * row_bytes, n * row_bytes) for start, n in operand.cut.blocks()]
-    each = operand.array.nbytes // operand.blocks
-    return [(base + index * each, each) for index in range(operand.blocks)]
+    _, *parameters = inspect.signature(describe).parameters.values()
+    names = [sys.intern(parameter.name) for parameter in parameters]
+    method: Any = Entry(
+        describe,
+        tuple(names),
+        tuple(... if each.default is each.empty else each.default for each in parameters),
+        sum(each.kind is not each.KEYWORD_ONLY for each in parameters),
+        bytes(names.index(roles[r]) if roles.get(r) in names else _NO_PARAMETER for r in _ROLES),
+        dialect,
+        sum(1 << index for index, name in enumerate(names) if name in handles),
+        typed,
+        read_options,
+    )
+    return functools.update_wrapper(method, describe)

@@ -21,14 +21,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from ..engine.native import Operation
+from ..engine.native import Request, call_of, group_of, is_running
 from ..engine.segment import Life, Notice
+from .attachment import Attachment
 from .faults import name_call, name_ranks
-
-if TYPE_CHECKING:
-    from .job import Job
 
 _POST_AFTER = 0.25
 _JUDGE_EVERY = 0.25
@@ -45,7 +43,7 @@ Key = tuple[int, ...]
 
 class Wait(NamedTuple):
     serial: int
-    requests: tuple[Operation, ...]
+    requests: tuple[Request, ...]
 
 
 class Post(NamedTuple):
@@ -68,7 +66,7 @@ class Verdict(NamedTuple):
 
 
 class Detector:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Attachment) -> None:
         self._job = job
         self.helper: int | None = None
         """The background thread, which starts nothing by itself."""
@@ -84,7 +82,7 @@ class Detector:
         self._accused: dict[int, float] = {}
 
     @contextmanager
-    def waiting(self, requests: tuple[Operation, ...], endless: bool) -> Iterator[Wait]:
+    def waiting(self, requests: tuple[Request, ...], endless: bool) -> Iterator[Wait]:
         """Count this thread as blocked, unless its wait has a time limit of its own."""
         wait = Wait(next(self._serials), requests)
         thread = threading.get_ident()
@@ -125,7 +123,7 @@ class Detector:
         until = time.monotonic()
         waits = dict(self._waits)
         activity, busy, rows = self._job.engine.snapshot()
-        blocked = all(request._running for wait in waits.values() for request in wait.requests)
+        blocked = all(is_running(request) for wait in waits.values() for request in wait.requests)
         if busy or not waits or not blocked or self._another_thread_works(waits):
             self._posted = None
             return False
@@ -218,16 +216,16 @@ def stuck_ranks(still: dict[int, Post]) -> set[int]:
             return stuck
 
 
-def _key(request: Operation) -> Key:
-    _, _, number, run, kind, _, _ = request._call() or (b"", 0, 0, 0, 0, 0, 0)
-    group = request._group
+def _key(request: Request) -> Key:
+    _, _, number, run, kind, _, _ = call_of(request) or (b"", 0, 0, 0, 0, 0, 0)
+    group = group_of(request)
     return (group.identity, number, run) if kind < 0 else (group.job.rank, id(request))
 
 
-def _post(waits: list[Wait], rows: list[tuple[Operation, int]], meetings: set[int]) -> Post:
+def _post(waits: list[Wait], rows: list[tuple[Request, int]], meetings: set[int]) -> Post:
     needs: dict[Key, list[list[int]]] = {}
     for request, peers in itertools.groupby(rows, key=lambda row: row[0]):
-        group = request._group
+        group = group_of(request)
         needs[_key(request)] = [
             [group.members[index] for index in group.partners] if peer == _ANY else [peer]
             for peer in {peer for _, peer in peers} - {_NO_PEER}
@@ -238,7 +236,7 @@ def _post(waits: list[Wait], rows: list[tuple[Operation, int]], meetings: set[in
     ]
     shrinking = {}
     for wait in waits:
-        if (group := wait.requests[0]._group).identity in meetings:
+        if (group := group_of(wait.requests[0])).identity in meetings:
             lives = group.job.engine.lives()
             shrinking[wait.serial] = [rank for rank in group.members if lives[rank] != Life.ALIVE]
     return Post(threads, needs, shrinking)

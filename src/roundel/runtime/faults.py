@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from ..engine.native import Operation
+from ..engine.native import Request, call_of, group_of
 from ..engine.segment import Life, Notice
 from ..errors import DeadlockError, MismatchError, RankFailedError, RoundelError
-from .signatures import Signature
-
-if TYPE_CHECKING:
-    from .group import Group
-    from .job import Job
+from ..schedule import Kind
+from .attachment import Attachment, Roster
+from .signatures import OPEN, Signature
 
 _POINT_TO_POINT = 1 << 63
 
@@ -47,27 +45,38 @@ class Fault(NamedTuple):
     def text(self) -> str:
         return b"".join(self.texts).rstrip(b"\0").decode(errors="ignore")
 
+    @property
+    def is_about_lengths(self) -> bool:
+        """Whether the ranks make the same call, but for how much they send and receive."""
+        a, b = (Signature.unpack(text) for text in self.texts)
+        alike = (a.collective, a.mode, a.dtype) == (b.collective, b.mode, b.dtype)
+        return self.code == Code.DIFFERENT_LENGTHS or (
+            self.code == Code.DIFFERENT_CALLS and alike and self.extents[0] != self.extents[1]
+        )
+
 
 def name_ranks(ranks: Iterable[int]) -> str:
     *most, last = map(str, sorted(ranks))
     return f"ranks {', '.join(most)} and {last}" if most else f"rank {last}"
 
 
-def name_call(request: Operation) -> str:
+def name_call(request: Request) -> str:
     """What a request is doing, as in "allreduce(float32[8], op=add), call 3 on world"."""
-    call, group = request._call(), request._group
+    call, group = call_of(request), group_of(request)
     if call is None:
         return "a request that has ended"
     text, extent, number, _, kind, peer, tag = call
     if kind < 0:
         return f"{Signature.unpack(text).show(extent)}, call {number + 1} on {group.name}"
+    if kind > Kind.RECV:
+        return "a request that the program completes itself"
     other = None if peer < 0 else peer - group.partners.start
     arguments = f"{'source' if kind else 'dest'}={other}, tag={None if tag < 0 else tag}"
     return f"{'recv' if kind else 'send'}({arguments}) on {group.name}"
 
 
-def error_for(fault: Fault, request: Operation) -> BaseException:
-    group: Group = request._group
+def error_for(fault: Fault, request: Request) -> BaseException:
+    group: Roster = group_of(request)
     rank, call = fault.ranks[0], name_call(request)
     who = "this rank" if rank == group.job.rank else group.rank_name(rank)
     match fault.code:
@@ -77,8 +86,6 @@ def error_for(fault: Fault, request: Operation) -> BaseException:
             return TimeoutError(f"{who} {fault.text}")
         case Code.DEADLOCKED:
             return DeadlockError(fault.text)
-        case Code.CANCELLED:
-            return RoundelError(f"{call} was cancelled")
         case Code.ROUTE_FAILED if not fault.lengths[0]:  # MPI's error code
             return RoundelError(
                 f"{who} used Roundel in a thread that may not call MPI, so {call} can't finish.\n"
@@ -91,7 +98,7 @@ def error_for(fault: Fault, request: Operation) -> BaseException:
     return RankFailedError(f"{who} {_deed(fault, group)}, so {call} can't finish", rank)
 
 
-def _deed(fault: Fault, group: Group) -> str:
+def _deed(fault: Fault, group: Roster) -> str:
     """What the rank that caused a failure did."""
     job, rank = group.job, fault.ranks[0]
     match fault.code:
@@ -115,7 +122,7 @@ def _deed(fault: Fault, group: Group) -> str:
     return "has failed" if life == Life.FAILED else "is gone"
 
 
-def unreported(fault: Fault, job: Job) -> RoundelError | None:
+def unreported(fault: Fault, job: Attachment) -> RoundelError | None:
     """The error for what a rank that only sent finds out as it ends."""
     if fault.code != Code.CLOSED:
         return disagreement(fault, None)
@@ -129,7 +136,7 @@ def unreported(fault: Fault, job: Job) -> RoundelError | None:
     )
 
 
-def disagreement(fault: Fault, group: Group | None) -> MismatchError:
+def disagreement(fault: Fault, group: Roster | None) -> MismatchError:
     """The two ranks' calls side by side. With no group, it was found as the job ended."""
     calls = [Signature.unpack(text) for text in fault.texts]
     names = [group.rank_name(rank) if group else f"rank {rank}" for rank in fault.ranks]
@@ -175,12 +182,17 @@ def _way_out(call: Signature, what: str) -> str:
 
 def _advice(calls: list[Signature], fault: Fault) -> str:
     a, b = calls
-    if a.collective != b.collective or a.mode != b.mode:
+    only_one_is_open = (a.algorithm == OPEN) != (b.algorithm == OPEN)
+    if a.collective != b.collective or a.mode != b.mode or only_one_is_open:
         advice = "Every rank must make the same calls in the same order."
-        if any(call.collective.endswith(" sizes") for call in calls):
+        if any(call.collective.endswith(" sizes") for call in calls) or (
+            only_one_is_open and a.collective == b.collective
+        ):
             advice += " Either every rank passes the sizes that it will receive or none does,"
             advice += " and all use the same mode."
         return advice
+    if a.root != b.root and not (a.dtype and b.dtype):  # one takes any form
+        return "Every rank must pass the same root."
     same_length = fault.extents[0] == fault.extents[1]
     for differs, what in [
         (a.dtype != b.dtype, "dtype"),

@@ -5,21 +5,14 @@ from __future__ import annotations
 import operator
 from array import array
 from collections.abc import Sequence
-from enum import Enum, IntEnum
-from typing import TYPE_CHECKING, Any, TypeAlias
+from enum import Enum
+from typing import Any, TypeAlias
 
 from ..engine.native import Context
 from ..schedule import Setting
+from .attachment import Roster
+from .job import Job
 from .signatures import digest
-
-if TYPE_CHECKING:
-    from .job import Job
-
-
-class Mode(IntEnum):
-    BLOCKING = 0
-    NONBLOCKING = 1
-    PERSISTENT = 2
 
 
 class _Root(Enum):
@@ -35,12 +28,11 @@ ROOT = _Root.ROOT
 Root: TypeAlias = "int | _Root | None"
 
 
-class Group(Context):
-    """`members` are ranks of the world. An *index* is a position among them.
+class Group(Roster):
+    """Every member must give the same `identity`, and no other group of any of them may have it."""
 
-    In an inter-communicator the members below the index `first_group` are the first group.
-    Every member must give the same `identity`, and no other group of any of them may have it.
-    """
+    job: Job
+    shrinks = 0
 
     def __init__(
         self, job: Job, identity: int, members: Sequence[int], name: str, first_group: int = 0
@@ -49,19 +41,28 @@ class Group(Context):
         self.identity = identity
         self.members = members
         self.name = name if len(name) <= 80 else f"...{name[-77:]}"
-        self.index = members.index(job.rank)
-        numbers: dict[int, int] = {}
-        hosts = tuple(numbers.setdefault(job.cluster.hosts[m], len(numbers)) for m in members)
-        self.setting = Setting(len(members), 0, hosts if len(numbers) > 1 else None, first_group)
-        self.local = self.setting.group(self.index)
-        self.partners = self.setting.partners(self.index)
-        self._first_partner, self._partner_count = self.partners.start, len(self.partners)
-        self.rank = self.index - self.local.start
-        self.plans: dict[tuple[Any, ...], Any] = {}
-        self.helpers: dict[tuple[Any, ...], Any] = {}
-        self.shrinks = 0
+        self.index = index = members.index(job.rank)
+        hosts = _hosts(job, members) if job.spans_hosts else None
+        self.setting = setting = Setting(len(members), 0, hosts, first_group)
+        self.inter = first_group > 0
+        self.local, self.partners = setting.group(index), setting.partners(index)
+        self.rank = index - self.local.start
         self.timeout = job.timeout
-        super().__init__(job.engine, identity, array("i", members).tobytes(), self.index)
+        self.plans: dict[tuple[Any, ...], Any] = {}
+        Context.__init__(self, job.engine, identity, array("i", members).tobytes(), index)
+        self._both = self.derive("merge()", members, salt="whole") if first_group else None
+        if self._both:
+            self._both.name = self.name
+
+    @classmethod
+    def of_all(cls, job: Job, name: str) -> Group:
+        """A job's first group."""
+        return cls(job, 1, range(job.size), name)
+
+    @property
+    def whole(self) -> Group:
+        """Both groups of an inter-communicator as one."""
+        return self._both or self
 
     def derive(
         self, label: str, members: Sequence[int], first_group: int = 0, salt: object = None
@@ -76,7 +77,8 @@ class Group(Context):
         """Leave the group once its requests have ended. This waits for nobody."""
         self.release()
         self.plans.clear()
-        self.helpers.clear()
+        if self._both:
+            self._both.close()
         self.job.supervisor.see_to_backlog()
         if self.job.after_close:
             self.job.after_close()
@@ -87,12 +89,12 @@ class Group(Context):
             number = operator.index(rank)
         except TypeError:
             raise TypeError(f"{what} must be a rank's number, not {rank!r}") from None
-        if not 0 <= number < self._partner_count:
+        if not 0 <= number < len(self.partners):
             whose = "the other group's" if self.setting.first_group else "the"
             raise ValueError(
                 f"{what} is {number}, but {whose} ranks are 0 to {len(self.partners) - 1}"
             )
-        return self._first_partner + number
+        return self.partners.start + number
 
     def rooted_at(self, root: Root) -> Setting:
         """The setting of a call with this `root` argument."""
@@ -106,9 +108,8 @@ class Group(Context):
             index = self.local[self.rank - 1]
         return self.setting._replace(root=index) if index else self.setting
 
-    def rank_name(self, world_rank: int) -> str:
-        """How a message names a member."""
-        if self.setting.first_group or world_rank not in self.members:
-            return f"world rank {world_rank}"
-        rank = self.members.index(world_rank)
-        return f"rank {rank}" + (f" (world rank {world_rank})" if rank != world_rank else "")
+
+def _hosts(job: Job, members: Sequence[int]) -> tuple[int, ...] | None:
+    numbers: dict[int, int] = {}
+    hosts = tuple(numbers.setdefault(job.cluster.hosts[rank], len(numbers)) for rank in members)
+    return hosts if len(numbers) > 1 else None

@@ -4,109 +4,83 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
 from enum import IntFlag
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ..engine.native import Plan
-from ..schedule import Kind
-from .arrays import Array, as_input, as_output, dtype_name
-from .group import Group, Mode
+from ..engine.native import Caller, Plan, run
+from .arrays import Array, dtype_name
+from .calls import Arguments, Call, Message, Mode
+from .group import Group
 from .signatures import Signature
-from .staging import Staging
 
 MAX_TAG = 2**31 - 1
-_ANY = -1
-_SEND, _RECV = Kind.SEND.value, Kind.RECV.value  # an enum is slow to look into
 
 
 class Flag(IntFlag):
-    """As `enum rd_op_flag`."""
+    """As `enum rd_op_flag`, but for the first."""
 
     NONE = 0
+    OUTLASTS_SENDERS = 1
+    """A receive from any source goes on once all others have left: this rank may yet send."""
     SYNCHRONOUS = 2
     """A send ends only once it has met its receive."""
     MAY_BE_SHORT = 4
     """A receive takes a shorter message too."""
     ALLOCATES = 8
-    """A receive has no arrays. Its result is a new array of bytes."""
+    """A receive has no target, and takes a message of any length."""
     PEEKS = 16
-    """A receive has no arrays, and leaves the message where it is."""
+    """A receive has no target, and leaves the message where it is."""
+    GATED = 256
+    """A send, or a request that moves nothing, waits for `release`."""
 
 
-_NO_FLAGS = Flag.NONE
 BYTES = Plan(None, 0, b"")
 """For messages that fit any other."""
 OBJECT = Plan(None, *Signature("objects.").packed())
 
 
-def send(
+def message(
     group: Group,
-    mode: Mode,
-    arrays: tuple[Array, ...],
-    dest: int,
-    tag: int,
-    plan: Plan = BYTES,
+    sends: Plan | None,
+    receives: Plan | None,
     flags: Flag = Flag.NONE,
-    before: Callable[[], object] | None = None,
-) -> Any:
-    """Send contiguous arrays as one message. `before` runs at each persistent start."""
-    peer = group.partner(dest, "dest")
-    return group.message(mode, plan, _SEND, arrays, peer, _tag(tag), flags, None, before, None)
+    *special: object,
+) -> Message:
+    """`special` are the front end's own wildcards and its null peer, as in `Message`."""
+    return Message(sends, receives, flags, group.partners.start, len(group.partners), *special)
 
 
-def receive(
-    group: Group,
-    mode: Mode,
-    arrays: tuple[Array, ...],
-    source: int | None,
-    tag: int | None,
-    plan: Plan = BYTES,
-    flags: Flag = Flag.NONE,
-    result: object = None,
-    after: Callable[[Any], object] | None = None,
-) -> Any:
-    """Receive into contiguous arrays. The outcome is `after(result)`, or `result`.
-
-    Once a request has ended, its `_source` is the sender's index in the group, and it has
-    `_tag` and `_received` bytes. Until it is matched, `_cancel()` withdraws it.
-    """
-    peer = _ANY if source is None else group.partner(source, "source")
-    wanted = _ANY if tag is None else _tag(tag)
-    return group.message(mode, plan, _RECV, arrays, peer, wanted, flags, result, None, after)
+def plan_of(array: Array) -> Plan:
+    """For messages that fit only an array of the same dtype and shape."""
+    return plan_for(array.dtype, array.shape[1:])
 
 
-def send_array(group: Group, mode: Mode, x: object, dest: int, tag: int) -> Any:
-    array = as_input(x)
-    plan = _plan(array.dtype, array.shape[1:])
-    if not array.flags.c_contiguous:
-        array = np.ascontiguousarray(array)
-    return send(group, mode, (array,), dest, tag, plan)
+def destination(group: Group, dest: int, tag: int) -> dict[str, int]:
+    """A send's fields of `Arguments`, checked."""
+    return {"dest": group.partner(dest, "dest") - group.partners.start, "send_tag": _tag(tag)}
 
 
-def receive_array(
-    group: Group, mode: Mode, out: object, source: int | None, tag: int | None
-) -> Any:
-    hint = "it is recv(out, source), and comm.objects.recv(source) needs no array"
-    array, after = as_output(out, hint=hint), None
-    plan = _plan(array.dtype, array.shape[1:])
-    if not array.flags.c_contiguous:
-        staging = Staging(reduces=False)
-        array = staging.copy_out(array, None)
-        _, after = staging.hooks(out)
-    return receive(group, mode, (array,), source, tag, plan, _NO_FLAGS, out, after)
+def origin(group: Group, source: int | None, tag: int | None) -> dict[str, int | None]:
+    """A receive's. None stands for any."""
+    sender = None if source is None else group.partner(source, "source") - group.partners.start
+    return {"sender": sender, "recv_tag": None if tag is None else _tag(tag)}
 
 
-def check_envelope(group: Group, dest: int, tag: int) -> None:
-    group.partner(dest, "dest")
-    _tag(tag)
+def send(group: Group, mode: Mode, array: Array, dest: int, tag: int) -> Any:
+    arguments = Arguments(array, **destination(group, dest, tag))
+    return run(Caller(group), Call(message(group, plan_of(array), None), arguments, mode))
+
+
+def receive(group: Group, mode: Mode, array: Array, source: int | None, tag: int | None) -> Any:
+    arguments = Arguments(target=array, **origin(group, source, tag))
+    return run(Caller(group), Call(message(group, None, plan_of(array)), arguments, mode))
 
 
 @lru_cache(maxsize=256)
-def _plan(dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Plan:
+def plan_for(dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Plan:
     signature = Signature(
         "",
         scale=f"1/{dtype.itemsize * math.prod(row_shape)}",

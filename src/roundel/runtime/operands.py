@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..algorithms.collectives import COLLECTIVES
-from .arrays import Array, Counts, Cut, as_input, as_output, bytes_of, cut, rows_of, view_of
-from .group import Group, Root
-from .plans import KEEP_SHAPE
+from .arrays import Array, Counts, Cut, as_input, as_output, cut, rows_of, view_of
+from .part import KEEP_SHAPE, Part
 
 Table = tuple["Counts | None", "Counts | None"]
 """Counts and displacements."""
 NO_TABLE: Table = (None, None)
-
-
-class Style(NamedTuple):
-    """How a set of collectives takes its arguments."""
-
-    group: Group
-    persistent: bool
-    flat: bool = False
-    """Ignore shapes, as MPI does. Unless they are reduced, arrays and counts are plain bytes."""
-    label: str = ""
-    """A name for errors in place of the collective's own."""
 
 
 class Operand:
@@ -40,28 +25,16 @@ class Operand:
         """The list that `array` is a copy of, if it is one."""
 
 
-class ShapeRule:
+class ShapeRule(Part):
     """What one rank must pass to a collective with one root."""
 
-    def __init__(self, style: Style, collective: str, root: Root = 0) -> None:
-        group = style.group
-        self.style = style
-        self.name = collective
-        self.definition = COLLECTIVES[collective]
-        self.inter = bool(group.setting.first_group)
-        if self.inter and collective in ("scan", "exscan"):
-            raise ValueError(f"{collective} is not defined between two groups")
-        self.setting = group.rooted_at(root) if self.definition.rooted else group.setting
-        self.is_root = self.setting.root == group.index
-        self.sides = self.definition.sides(self.setting, group.index)
-        self.sends, self.receives = (side.held for side in self.sides)
-        prefix = "recv_" * (collective == "alltoallv")
-        self.table_names = ("counts", "displs"), (f"{prefix}counts", f"{prefix}displs")
+    @property
+    def table_names(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        prefix = "recv_" * (self.name == "alltoallv")
+        return ("counts", "displs"), (f"{prefix}counts", f"{prefix}displs")
 
     def input(self, x: object, table: Table = NO_TABLE) -> Operand:
         array, side = as_input(x), self.sides[0]
-        if self.style.flat:
-            array = self._flattened(array)
         rows, blocks = rows_of(array), None
         if side.stride:
             blocks = self._cut(table, 0)
@@ -84,9 +57,7 @@ class ShapeRule:
         blocks = self._received(table, source) if side.stride else None
         if out is None:
             return Operand(self._new(x, source, blocks), side.blocks, blocks)
-        array = self._as_output(out)
-        if self.style.flat:
-            array = self._flattened(array)
+        array = self.as_output(out)
         if source:
             check_alike(array, source.array)
         rows = rows_of(array)
@@ -103,7 +74,7 @@ class ShapeRule:
             )
         return Operand(array, side.blocks, blocks)
 
-    def _as_output(self, out: object) -> Array:
+    def as_output(self, out: object) -> Array:
         misplaced = self.name in ("allgatherv", "gatherv") and isinstance(out, list | tuple)
         return as_output(out, hint="counts go by keyword, as counts=" * misplaced)
 
@@ -120,7 +91,7 @@ class ShapeRule:
 
     def _even_rows(self, source: Operand) -> int:
         """The rows of an output with equal blocks, if the other ranks' inputs are like this one."""
-        group = self.style.group
+        group = self.group
         if source.cut:
             return source.cut.counts[group.rank]
         cuts = len(group.local) if self.name == "reduce_scatter" else source.blocks
@@ -134,16 +105,17 @@ class ShapeRule:
                 "With comm.objects.bcast only the root needs a value."
             )
         if view_of(x, "x") is None:
-            return Operand(np.array(as_input(x)), 1, None, x if self.is_root else None)
+            origin = x if self.is_root and isinstance(x, list | tuple) else None
+            return Operand(np.array(as_input(x)), 1, None, origin)
         array = as_input(x) if self.is_root else as_output(x, "x")
-        return Operand(self._flattened(array) if self.style.flat else array, 1, None)
+        return Operand(array, 1, None)
 
     def _received(self, table: Table, source: Operand | None) -> Cut:
         blocks, names = self._cut(table, 1), self.table_names[1]
         if not blocks.packed:
             blocks.check_apart(names[1])
         if source and not self.inter:
-            rank = self.style.group.rank
+            rank = self.group.rank
             sent = source.cut.counts[rank] if source.cut else rows_of(source.array)
             if sent != blocks.counts[rank]:
                 raise ValueError(
@@ -157,11 +129,6 @@ class ShapeRule:
         if counts is None:
             raise ValueError(f"{self.name} needs `{self.table_names[side][0]}` on this rank")
         return cut(counts, displs, self.sides[side].blocks, self.table_names[side])
-
-    def _flattened(self, array: Array) -> Array:
-        if not array.flags.c_contiguous:
-            raise ValueError("the array is not contiguous")
-        return array.reshape(-1) if self.definition.reduces else bytes_of(array)
 
 
 def check_alike(out: Array, x: Array) -> None:

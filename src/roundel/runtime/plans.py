@@ -5,45 +5,32 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..algorithms import Algorithm, catalog, is_builtin
+from ..algorithms.neighbours import Neighbours, exchange
 from ..engine.native import Plan, Program
 from ..schedule import Setting, flatten
-from ..selection.selector import LARGE
+from ..selection.selector import LARGE, SHORT_BLOCK
 from .arrays import dtype_name, native
 from .group import Group
 from .operators import Operator
-from .signatures import Signature, code_name
+from .signatures import OPEN, Signature, code_name, describe_form
 
-T = TypeVar("T")
 Choice = Algorithm | str | None
 
 _MOST_PLANS = 512
-
-# The arguments of an entry, by role. See `entry`.
-ROLES = ("x", "out", "counts", "displs", "recv_counts", "recv_displs")
-_X, _OUT, _COUNTS, _DISPLS, _RECV_COUNTS, _RECV_DISPLS = range(len(ROLES))
-_NONE = -1
-_SOURCES = {
-    "alltoallv": (_X, _COUNTS, _DISPLS, _OUT, _RECV_COUNTS, _RECV_DISPLS),
-    "allgatherv": (_X, _NONE, _NONE, _OUT, _COUNTS, _DISPLS),
-    "gatherv": (_X, _NONE, _NONE, _OUT, _COUNTS, _DISPLS),
-    "reduce_scatterv": (_X, _COUNTS, _NONE, _OUT, _NONE, _NONE),
-    "scatterv": (_X, _COUNTS, _DISPLS, _OUT, _NONE, _NONE),
-    "bcast": (_NONE, _NONE, _NONE, _X, _NONE, _NONE),
-}
-_PLAIN_SOURCES = (_X, _NONE, _NONE, _OUT, _NONE, _NONE)
-
-KEEP_SHAPE = {"allreduce", "reduce", "scan", "exscan", "bcast"}
 _LOCAL_LENGTHS = {"alltoallv", "gatherv", "scatterv", "barrier"}
 _LED_BY_OUTPUT = {"allgatherv", "scatter", "bcast"}
+WHOLE_BLOCKS = "direct", "linear", "binomial", "knomial", "two_level"
+"""Algorithms that receive each block whole and with no temporary, and so need no lengths. The last
+three do so only in a bcast."""
 
 
 class Kind(NamedTuple):
-    """All that is fixed about a call, whatever its lengths and addresses."""
+    """All that is fixed about a collective call, whatever its lengths and addresses."""
 
     collective: str
     label: str
@@ -55,9 +42,34 @@ class Kind(NamedTuple):
     row_shape: tuple[int, ...]
     op: Operator | None
     algorithm: Choice
-    shift: int | None
-    size_class: int
-    """The bit length of a block's bytes, or -1 if the ranks don't all know those."""
+    is_open: bool
+    """Whether no rank knows the lengths that it will receive."""
+    described: bool
+    """Whether a rank may learn the dtype from the signature. Its own dtype is then None."""
+
+    def plan(self, group: Group, size_class: int, shift: int | None) -> Plan:
+        """`size_class` is the bit length of a block's bytes, or -1 if not all ranks know those."""
+        if not isinstance(self.algorithm, Choice):
+            raise TypeError(f"algorithm must be a name or an Algorithm, not {self.algorithm!r}")
+        op = self.op
+        if op and not op.elementwise:  # a kept plan would keep the caller's function alive
+            nameless = self._replace(op=Operator(np.add, op.name, op.commutative, False))
+            parts = _kept(group, _parts, nameless, size_class, shift)
+            return _with_operator(Plan(*parts), self)
+        plan: Plan = _kept(group, _plan, self, size_class, shift)
+        return plan
+
+
+class NeighbourKind(NamedTuple):
+    """The same for an exchange with a rank's neighbours."""
+
+    label: str
+    persistent: bool
+    neighbours: Neighbours
+
+    def plan(self, group: Group, size_class: int, shift: int | None) -> Plan:
+        plan: Plan = _kept(group, _neighbour_plan, self)
+        return plan
 
 
 def lead_side(collective: str, setting: Setting) -> int:
@@ -67,94 +79,15 @@ def lead_side(collective: str, setting: Setting) -> int:
     return int(collective in _LED_BY_OUTPUT)
 
 
-def block_bytes(size_class: int) -> int | None:
-    return None if size_class < 0 else (1 << size_class) // 2
+def goes_straight(group: Group, collective: str) -> bool:
+    """Whether sending each block straight to its rank is the best way with short blocks too."""
+    if collective in _LOCAL_LENGTHS:
+        return True
+    return group.job.selector.choose(collective, group.setting, SHORT_BLOCK, True).name == "direct"
 
 
-def plan_for(group: Group, kind: Kind) -> Plan:
-    if not isinstance(kind.algorithm, Choice):
-        raise TypeError(f"algorithm must be a name or an Algorithm, not {kind.algorithm!r}")
-    op = kind.op
-    if op and not op.elementwise:  # a kept plan would keep the caller's function alive
-        nameless = kind._replace(op=Operator(np.add, op.name, op.commutative, False))
-        make = group.plans.get(nameless) or _keep(group, nameless, _plan_maker(group, nameless))
-        return _with_operator(make(), kind)
-    plan: Plan | None = group.plans.get(kind)
-    return plan or _keep(group, kind, _with_operator(_plan_maker(group, kind)(), kind))
-
-
-def _keep(group: Group, kind: Kind, value: T) -> T:
-    if len(group.plans) >= _MOST_PLANS:
-        group.plans.clear()
-    group.plans[kind] = value
-    return value
-
-
-def _with_operator(plan: Plan, kind: Kind) -> Plan:
-    if kind.op and kind.dtype is not None:
-        kind.op.attach(plan, native(kind.dtype), kind.row_shape)
-    return plan
-
-
-def _plan_maker(group: Group, kind: Kind) -> Callable[[], Plan]:
-    """Does the slow part of making a plan, which needs only the operator's name."""
-    name, setting, op = kind.collective, kind.setting, kind.op
-    algorithm = _algorithm(group, kind)
-    program = _program(_runner(algorithm, kind), setting, group.index, kind.shift)
-    sides = algorithm.definition.sides(setting, group.index)
-    item_bytes = kind.dtype.itemsize if kind.dtype is not None else 1
-    row_bytes = item_bytes * math.prod(kind.row_shape)
-    grain = max(row_bytes if op and not op.elementwise else item_bytes, 1)
-    signature = _signature(algorithm, kind, row_bytes).packed()
-    lead = lead_side(name, setting)
-    uneven = bool(sides[0].stride), bool(sides[1].stride)
-    sources = _SOURCES.get(name, _PLAIN_SOURCES)
-    own = group.rank if uneven[0] != uneven[1] and not setting.first_group else -1
-
-    def make() -> Plan:
-        plan = Plan(program, *signature, row_bytes, grain, lead, uneven)
-        keeps_shape = name in KEEP_SHAPE
-        plan.allow_repeats(sources, own, kind.shift, kind.size_class, keeps_shape, sides[1].held)
-        return plan
-
-    return make
-
-
-def _runner(algorithm: Algorithm, kind: Kind) -> Algorithm:
-    """The algorithm that this rank runs, where the others take it to run `algorithm`."""
-    swaps = kind.shift is not None and kind.algorithm is None and algorithm.name == "linear"
-    nbytes = block_bytes(kind.size_class)
-    large = nbytes is None or nbytes >= LARGE
-    if swaps and large and kind.collective.startswith("alltoall"):
-        # The two send the same messages and `linear` posts all at once, so ranks can mix them.
-        return catalog(kind.collective)["inplace"]
-    return algorithm
-
-
-def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
-    name, setting = kind.collective, kind.setting
-    shown_blocks = setting.size if name in ("alltoall", "reduce_scatter") else 1
-    root = setting.root - setting.group(setting.root).start
-    return Signature(
-        kind.label,
-        "persistent." if kind.persistent else "",
-        str(root) if algorithm.definition.rooted else "",
-        f"{shown_blocks if lead_side(name, setting) >= 0 else 0}/{row_bytes}",
-        "".join(f", {length}" for length in kind.row_shape),
-        algorithm.name if is_builtin(algorithm) else code_name(algorithm.write),
-        kind.op.name if kind.op else "",
-        "" if name == "barrier" else "bytes" if kind.dtype is None else dtype_name(kind.dtype),
-    )
-
-
-def _algorithm(group: Group, kind: Kind) -> Algorithm:
-    name, setting, chosen = kind.collective, kind.setting, kind.algorithm
-    commutative = kind.op is None or kind.op.commutative
-    if chosen is None:
-        # The root plays no part in the choice: between two groups, not every rank knows it.
-        return group.job.selector.choose(
-            name, group.setting, block_bytes(kind.size_class), commutative
-        )
+def check_algorithm(name: str, setting: Setting, chosen: Choice, commutative: bool) -> Algorithm:
+    """The algorithm that a caller has asked for."""
     if isinstance(chosen, str):
         known = catalog(name, inter=bool(setting.first_group))
         if chosen not in known:
@@ -169,6 +102,85 @@ def _algorithm(group: Group, kind: Kind) -> Algorithm:
     if not is_builtin(chosen):
         _verify(chosen, setting)
     return chosen
+
+
+def _kept(group: Group, make: Callable[..., Any], *arguments: object) -> Any:
+    """For the calls that the engine doesn't remember, and for those that differ only in form."""
+    key = make, *arguments
+    found = group.plans.get(key)
+    if found is None:
+        if len(group.plans) >= _MOST_PLANS:
+            group.plans.clear()
+        found = group.plans[key] = make(group, *arguments)
+    return found
+
+
+def _plan(group: Group, kind: Kind, size_class: int, shift: int | None) -> Plan:
+    return _with_operator(Plan(*_parts(group, kind, size_class, shift)), kind)
+
+
+def _neighbour_plan(group: Group, kind: NeighbourKind) -> Plan:
+    schedule = exchange(lambda _: kind.neighbours).schedule(Setting(len(group.local)), group.rank)
+    signature = Signature(kind.label, "persistent." * kind.persistent, dtype="bytes")
+    return Plan(Program(flatten(schedule)), *signature.packed())
+
+
+def _with_operator(plan: Plan, kind: Kind) -> Plan:
+    if kind.op and kind.dtype is not None:
+        kind.op.attach(plan, native(kind.dtype), kind.row_shape)
+    return plan
+
+
+def _parts(
+    group: Group, kind: Kind, size_class: int, shift: int | None
+) -> tuple[Program, int, bytes, int]:
+    """Does the slow part of making a plan, which needs only the operator's name."""
+    nbytes = None if size_class < 0 else (1 << size_class) // 2
+    algorithm = runner = _algorithm(group, kind, nbytes)
+    swaps = shift is not None and kind.algorithm is None and algorithm.name == "linear"
+    if swaps and (nbytes is None or nbytes >= LARGE) and kind.collective.startswith("alltoall"):
+        # The two send the same messages and `linear` posts all at once, so ranks can mix them.
+        runner = catalog(kind.collective)["inplace"]
+    item_bytes = kind.dtype.itemsize if kind.dtype is not None else 1
+    row_bytes = item_bytes * math.prod(kind.row_shape)
+    grain = max(row_bytes if kind.op and not kind.op.elementwise else item_bytes, 1)
+    signature = _signature(algorithm, kind, row_bytes)
+    packed = signature.described() if kind.described else signature.packed()
+    return _program(runner, kind.setting, group.index, shift), *packed, grain
+
+
+def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
+    name, setting, dtype = kind.collective, kind.setting, kind.dtype
+    shown_blocks = setting.size if name in ("alltoall", "reduce_scatter") else 1
+    root = setting.root - setting.group(setting.root).start
+    unnamed = "" if name == "barrier" or kind.described else "bytes"
+    named = algorithm.name if is_builtin(algorithm) else code_name(algorithm.write)
+    return Signature(
+        kind.label,
+        "persistent." if kind.persistent else "",
+        str(root) if algorithm.definition.rooted else "",
+        describe_form(dtype, kind.row_shape) if kind.described and dtype is not None else "",
+        f"{shown_blocks if lead_side(name, setting) >= 0 and not kind.is_open else 0}/{row_bytes}",
+        "".join(f", {length}" for length in kind.row_shape),
+        OPEN if kind.is_open else named,
+        kind.op.name if kind.op else "",
+        unnamed if dtype is None else dtype_name(dtype),
+    )
+
+
+def _algorithm(group: Group, kind: Kind, nbytes: int | None) -> Algorithm:
+    name, commutative = kind.collective, kind.op is None or kind.op.commutative
+    if kind.algorithm is not None:
+        return check_algorithm(name, kind.setting, kind.algorithm, commutative)
+    # The root plays no part in the choice: between two groups, not every rank knows it.
+    choose = group.job.selector.choose
+    if not kind.is_open:
+        return choose(name, group.setting, nbytes, commutative)
+    known = catalog(name, inter=group.inter)
+    best = choose(name, group.setting, SHORT_BLOCK, True)
+    if name == "bcast" and best.name in WHOLE_BLOCKS and not group.inter:
+        return best
+    return next(known[straight] for straight in WHOLE_BLOCKS if straight in known)
 
 
 @lru_cache(maxsize=256)

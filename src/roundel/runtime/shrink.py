@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from ..engine.segment import Life
 from ..errors import RankFailedError
 from . import messages
 from .arrays import Array
+from .calls import Mode
 from .faults import Code
-from .group import Group, Mode
+from .group import Group
 
 _HELLO, _PROPOSAL = range(2)
 
@@ -30,11 +31,12 @@ def survivors(group: Group) -> Group:
     group.break_off(*((Code.GONE, ended[0]) if ended else (Code.SHRANK, job.rank)))
     group.shrinks += 1
     meeting = group.derive("shrink()", group.members, salt=("meeting", group.shrinks))
-    with job.supervisor.meeting(meeting):
+    with closing(meeting), job.supervisor.meeting(meeting):
         present = np.ones(size, bool)
         # Even an empty send may wait for its receive, so all must be under way at once.
         hellos = [
-            messages.send(meeting, Mode.NONBLOCKING, (), other, _HELLO) for other in range(size)
+            messages.send(meeting, Mode.NONBLOCKING, present[:0], other, _HELLO)
+            for other in range(size)
         ]
         for other in range(size):
             present[other] = _hear(meeting, other, _HELLO, 0) is not None
@@ -50,7 +52,7 @@ def survivors(group: Group) -> Group:
                 present = proposal
         for higher in range(me + 1, size):
             with suppress(RankFailedError):
-                messages.send(meeting, Mode.BLOCKING, (present,), higher, _PROPOSAL)
+                messages.send(meeting, Mode.BLOCKING, present, higher, _PROPOSAL)
     members = [rank for rank, stays in zip(group.members, present, strict=True) if stays]
     first_group = int(present[: group.setting.first_group].sum())
     if group.setting.first_group and first_group in (0, len(members)):
@@ -63,7 +65,7 @@ def survivors(group: Group) -> Group:
 def _hear(meeting: Group, rank: int, tag: int, count: int) -> Array | None:
     flags = np.empty(count, bool)
     try:
-        messages.receive(meeting, Mode.BLOCKING, (flags,), rank, tag)
+        messages.receive(meeting, Mode.BLOCKING, flags, rank, tag)
     except RankFailedError:
         return None
     return flags

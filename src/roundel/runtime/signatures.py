@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from _blake2 import blake2b  # hashlib would load OpenSSL, which slows every start
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 _SEPARATOR = "\x1f"
 _TEXT_BYTES = 248  # RD_TEXT
 _HASHED = 1 << 63
 """An extent with this bit is a hash of uneven counts. Any other is the bytes of a block."""
+_DESCRIBED = 1 << 63  # RD_DESCRIBED
+_LONGEST_FORM = 100
+
+OPEN = "sizes with the data"
+"""The algorithm in the signature of a call whose messages tell their lengths."""
 
 
 def digest(text: str) -> int:
@@ -23,6 +30,8 @@ class Signature(NamedTuple):
     collective: str
     mode: str = ""
     root: str = ""
+    form: str = ""
+    """The dtype and the shape of a row for a receiver that lacks them, from `describe_form`."""
     scale: str = ""
     """Rows of the array that is shown per byte of extent, as "blocks/row bytes"."""
     row_shape: str = ""
@@ -34,6 +43,12 @@ class Signature(NamedTuple):
         """The hash, which covers all, and the text for error messages, which may be cut short."""
         text = _SEPARATOR.join(self)
         return digest(text), text.encode(errors="replace")[:_TEXT_BYTES]
+
+    def described(self) -> tuple[int, bytes]:
+        """As `packed`, for a call whose receivers may leave out the dtype and all that follows."""
+        whole, text = self.packed()
+        call = digest(repr((self.collective, self.mode, self.root, self.algorithm))) >> 32 << 32
+        return _DESCRIBED | call | (whole % 2**32 or 1) * bool(self.dtype), text
 
     @classmethod
     def unpack(cls, text: bytes) -> Signature:
@@ -60,6 +75,20 @@ class Signature(NamedTuple):
         if algorithm:
             arguments.append(f"algorithm={self.algorithm}")
         return f"{self.mode}{self.collective}({', '.join(arguments)})"
+
+
+def describe_form(dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> str:
+    """A short text for `read_form`, or none for records and other intricate or empty rows."""
+    text = " ".join([dtype.str, *map(str, row_shape)])
+    simple = dtype.kind in "biufcmMSU" and dtype.isbuiltin < 2 and dtype.itemsize and all(row_shape)
+    return text if simple and len(text) <= _LONGEST_FORM else ""
+
+
+def read_form(text: str) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
+    if not text:
+        return None
+    dtype, *lengths = text.split()
+    return np.dtype(dtype), tuple(map(int, lengths))
 
 
 def code_name(function: object) -> str:

@@ -1,202 +1,205 @@
-"""Find out the sizes that a call lacks, with a blocking exchange ahead of it.
+"""Calls on arrays that leave out sizes.
 
-Each function first checks what it can, so that a bad argument is refused before anything is sent.
-They return tables as lists, since the caller's may be iterators.
+In a plain blocking call the sizes travel with the data. That takes a schedule which sends each
+block straight to its rank. Any other call exchanges the sizes first. Each function checks what it
+can before that, so that a bad argument is refused before anything is sent.
 """
 
 from __future__ import annotations
 
-import pickle
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
-from . import serialization
-from .arrays import Array, Counts, as_input, integers, rows_of
-from .calls import Choice, Description
-from .group import Root
+from ..algorithms import catalog
+from ..engine.native import Caller
+from . import values
+from .array_calls import ArrayCall
+from .arrays import Array, Counts, integers, rows_of
+from .calls import Arguments, Call, Dialect, Gives, Mode, entry
+from .group import Group, Root
 from .operands import NO_TABLE, Operand, Table
 from .operators import OpLike, resolve
+from .part import Part
+from .plans import Choice, goes_straight
+from .signatures import Signature, describe_form, read_form
 
-if TYPE_CHECKING:
-    from ..comm.collectives import Collectives
-
-_NOTE_BYTES = 256
-
-Form = tuple[Any, tuple[int, ...]]
+Form = tuple[np.dtype[Any], tuple[int, ...]]
 """A dtype and a shape."""
 
 
-def of_alltoallv(
-    caller: Collectives[Any],
-    call: Description,
-    x: object,
-    out: object,
-    sent: Table,
-    recv_displs: Counts | None,
-    how: Choice,
-) -> tuple[Table, Table]:
-    """The tables to send by and to receive by."""
+class _Counts(Caller):
+    """Exchanges the rows of blocks, ahead of the call that moves them."""
+
+    def __init__(self, call: ArrayCall) -> None:
+        super().__init__(call.group)
+        self._part = Part(call.group, call.name[:-1], Mode.BLOCKING, label=f"{call.name} sizes")
+
+    def _ask(self, rows: Array) -> Call:
+        part = self._part
+        counts = np.empty(part.sides[1].blocks, np.int64)
+        arguments = Arguments(rows, target=counts)
+        return Call(part.exchange(rows.dtype), arguments, part.mode, Gives.TARGET, part.repeats)
+
+    ask = entry(_ask, Dialect.ARRAYS, source="rows")
+
+
+def to_all(
+    call: ArrayCall, x: object, out: object, sent: Table, displs: Counts | None, how: Choice
+) -> Call:
+    """An allgatherv, or an alltoallv, whose in-place form needs all the lengths at its start."""
     source = call.input(x, sent)
-    call.precheck(source, out, how)
-    _, recv_displs = _lists(call, 1, (None, recv_displs))
-    assert source.cut is not None
-    counts, displs, packed, _ = source.cut
-    received = np.empty(source.blocks, np.int64)
-    caller._helper("alltoallv sizes").alltoall(np.array(counts, np.int64), received)
-    return (counts, None if packed else displs), (received, recv_displs)
-
-
-def of_allgatherv(
-    caller: Collectives[Any],
-    call: Description,
-    x: object,
-    out: object,
-    displs: Counts | None,
-    how: Choice,
-) -> Table:
-    source = call.input(x)
-    call.precheck(source, out, how)
+    if source.cut:  # the caller's tables may be iterators
+        sent = source.cut.counts, None if source.cut.packed else source.cut.displs
     _, displs = _lists(call, 1, (None, displs))
-    counts = np.empty(call.sides[1].blocks, np.int64)
-    caller._helper("allgatherv sizes").allgather(_length(source), counts)
-    return counts, displs
-
-
-def of_gatherv(
-    caller: Collectives[Any],
-    call: Description,
-    x: object,
-    out: object,
-    received: Table,
-    root: Root,
-    how: Choice,
-) -> tuple[object, Table]:
-    """The `x` to go on with, and the root's table."""
-    counts, displs = table = _lists(call, 1, received) if call.receives else NO_TABLE
-    length = _once(_check_gatherv, call, x, out, table, how)
-    helper = caller._helper("gatherv sizes")
-    heard: Counts | None
-    if call.inter:
-        forms = serialization.exchange(
-            helper, "gather", [_form(as_input(x))] if call.sends else [], root
-        )
-        heard = [shape[0] if shape else 1 for _, shape in forms]
-        x = _sample(forms[0]) if forms else x
-    else:
-        heard = np.empty(call.sides[1].blocks, np.int64) if call.receives else None
-        helper.gather(length, heard, root=root)
-    return x, (heard if counts is None else counts, displs)
-
-
-def _check_gatherv(call: Description, x: object, out: object, table: Table, how: Choice) -> Array:
-    """Gives the length of `x`, to send."""
-    source = call.input(x) if call.sends else None
+    if not source.cut and _travel_with_data(call, how, source):
+        return _open(call, x, out, displs)
+    ask = _Counts(call).ask
+    if call.mode is Mode.BLOCKING and displs is None and not call.inter and _counts_rows(source):
+        return call.call_unsized(x, out, sent, how, ask_counts=ask)
     call.precheck(source, out, how)
-    if table[0] is not None and (source or out is not None):
+    counts = ask(np.array(sent[0] or [rows_of(source.array)], np.int64))
+    return _once(call.call(x, out, how, None, sent, (counts, displs)))
+
+
+def gatherv(call: ArrayCall, x: object, out: object, table: Table, root: Root, how: Choice) -> Call:
+    """Only the root knows whether it has the counts, so nothing else may depend on that."""
+    source = call.input(x) if call.source else None
+    counts, displs = table = _lists(call, 1, table) if call.target else NO_TABLE
+    if source and _travel_with_data(call, how, source):
+        lacks = call.target and counts is None
+        return _open(call, x, out, displs) if lacks else call.call(x, out, how, received=table)
+    call.precheck(source, out, how)
+    if counts is not None and (source or out is not None):
         call.output(x, out, source, table)
-    return _length(source) if source else np.empty(0, np.int64)
+    if forms := _tell(call, "gather", source and _form(source.array), root):
+        x = x if source else _sample(forms[0])
+        counts = [(*shape, 1)[0] for _, shape in forms] if counts is None else counts
+    return _once(call.call(x, out, how, received=(counts, displs)))
 
 
-def of_scatter(
-    caller: Collectives[Any],
-    call: Description,
-    x: object,
-    out: object,
-    sent: Table,
-    root: Root,
-    how: Choice,
-) -> tuple[object, Table]:
-    """The `out` of a scatter or a scatterv, and the root's table."""
-    table = _lists(call, 0, sent) if call.sends else NO_TABLE
-    note = _once(_check_scatter, call, x, out, table, how)
-    helper = caller._helper(f"{call.name} sizes")
-    lacks = out is None and call.receives
-    if not call.inter:  # there the root's group mates would not hear whether more follows
-        helper.bcast(note, root=root)
-    if call.inter or not note[0]:
-        message = [(_form(as_input(x)), table[0])] if call.sends else []
-        heard = serialization.exchange(helper, "bcast", message, root)
-    else:
-        heard = [pickle.loads(note.data)] if lacks else []
-    if lacks and not call.sends:
-        (dtype, shape), counts = heard[0]
-        group = call.style.group
-        rows = counts[group.rank] if counts else (*shape, 1)[0] // len(group.local)
-        out = np.empty((rows, *shape[1:]), dtype)
-    return out, table
-
-
-def _check_scatter(call: Description, x: object, out: object, table: Table, how: Choice) -> Array:
-    """Gives a note to broadcast: the form of `x` and the counts, or zeros if those don't fit."""
-    source = call.input(x, table) if call.sends else None
+def scatter(call: ArrayCall, x: object, out: object, table: Table, root: Root, how: Choice) -> Call:
+    """The root can't know which ranks lack `out`, so it always describes `x`."""
+    table = _lists(call, 0, table) if call.source else NO_TABLE
+    if _travel_with_data(call, how):
+        return _scatter_described(call, x, out, table, root)
+    source = call.input(x, table) if call.source else None
     call.precheck(source, out, how)
-    if source and call.receives and out is not None:
+    if source and call.target and out is not None:
         call.output(x, out, source)
-    note = np.zeros(_NOTE_BYTES, np.uint8)
-    if source and len(text := pickle.dumps((_form(source.array), table[0]))) <= len(note):
-        note.data[: len(text)] = text
-    return note
+    heard = _tell(call, "bcast", source and (_form(source.array), table[0]), root)
+    if out is None and call.target and not source:
+        out = _new_block(call.group, *heard)
+    return _once(call.call(x, out, how, sent=table))
 
 
-def _once(
-    check: Callable[[Description, object, object, Table, Choice], Array],
-    call: Description,
-    x: object,
-    out: object,
-    table: Table,
-    how: Choice,
-) -> Array:
-    """What `check` gives. It is skipped if the last call's arguments looked just like these."""
-    looks = _look(x), _look(out), table, how if isinstance(how, Choice) else object()
-    if looks != call.checked[0]:
-        call.checked = looks, check(call, x, out, table, how)
-    return call.checked[1]
-
-
-def _look(value: object) -> object:
-    """All that a check can see of an argument, or something that equals nothing else."""
-    if type(value) is np.ndarray:
-        return value.dtype, value.shape, value.strides, value.flags.writeable
-    return None if value is None else object()
-
-
-def across(
-    caller: Collectives[Any], call: Description, x: object, out: object, how: Choice
-) -> object:
-    """The `out` of an alltoall or an allgather between two groups, whose blocks may differ."""
+def across(call: ArrayCall, x: object, out: object, how: Choice) -> Call:
+    """An alltoall or an allgather between two groups, whose blocks may differ."""
     source = call.input(x)
     call.precheck(source, None, how)
     if out is not None:
         call.output(x, out, source)
-    theirs = np.empty(call.sides[1].blocks, np.int64)
-    caller._helper(f"{call.name} sizes").allgather(_length(source), theirs)
-    if out is not None:
-        return out
-    return np.empty((int(theirs[0]) * len(theirs), *source.array.shape[1:]), source.array.dtype)
+    theirs = _tell(call, "allgather", rows_of(source.array) // source.blocks)
+    if out is None:
+        out = np.empty((sum(theirs), *source.array.shape[1:]), source.array.dtype)
+    return call.call(x, out, how)
 
 
 def at_remote_root(
-    caller: Collectives[Any],
-    call: Description,
-    x: object,
-    out: object,
-    root: Root,
-    how: Choice,
-    op: OpLike | None = None,
-) -> object:
-    """The `x` of a gather or a reduce between two groups. At the root it is only a sample."""
-    source = call.input(x) if call.sends else None
+    call: ArrayCall, x: object, out: object, root: Root, how: Choice, op: OpLike | None = None
+) -> Call:
+    """A gather or a reduce between two groups. At the root, `x` is only a sample."""
+    source = call.input(x) if call.source else None
     call.precheck(source, out, how)
     if source and call.definition.reduces:
         resolve(op, source.array.dtype)
-    message = [_form(source.array)] if source else []
-    forms = serialization.exchange(caller._helper(f"{call.name} sizes"), "gather", message, root)
-    return _sample(forms[0]) if forms else x
+    forms = _tell(call, "gather", source and _form(source.array), root)
+    return call.call(_sample(forms[0]) if forms else x, out, how, op)
 
 
-def _lists(call: Description, side: int, table: Table) -> Table:
+def _travel_with_data(call: ArrayCall, how: Choice, source: Operand | None = None) -> bool:
+    """The same on all ranks."""
+    by_default = how is None or how == "direct" or how is catalog(call.name)["direct"]
+    plain = call.mode is Mode.BLOCKING and by_default and not call.inter
+    return plain and (not source or _counts_rows(source)) and goes_straight(call.group, call.name)
+
+
+def _counts_rows(source: Operand) -> bool:
+    """Whether the bytes of a block tell its rows."""
+    return source.array.itemsize * math.prod(source.array.shape[1:]) > 0
+
+
+def _open(call: ArrayCall, x: object, out: object, displs: Counts | None) -> Call:
+    if displs is None:
+        return call.call_unsized(x, out, NO_TABLE, None)
+    source = call.input(x)
+    call.precheck(source, out, None)
+
+    def spread(blocks: list[Array]) -> object:
+        target = call.output(x, out, source, ([*map(len, blocks)], displs))
+        assert target.cut is not None
+        for block, (start, count) in zip(blocks, target.cut.blocks(), strict=True):
+            np.atleast_1d(target.array)[start : start + count] = block
+        return target.array if out is None else out
+
+    return call.call_unsized(x, None, NO_TABLE, None)._replace(
+        gives=Gives.BLOCKS, repeats=False, after=(spread,)
+    )
+
+
+def _scatter_described(call: ArrayCall, x: object, out: object, table: Table, root: Root) -> Call:
+    """The root's signature has the form of its rows. One too intricate for it follows the data."""
+    if call.source or out is not None:
+        described = call.call(x, out, "direct", sent=table)
+        array = described.arguments.source if call.source else described.arguments.target
+        if describe_form(array.dtype, array.shape[1:]):
+            return described
+        tell = partial(_tell_form, call, (_form(array), table[0]), root)
+        return described._replace(repeats=False, after=(*described.after, tell))
+    exchange = call.exchange(algorithm="direct", described=True)
+    form = lru_cache(maxsize=16)(partial(_rows_like, call.name, call.setting.root))
+    exchange = exchange._replace(lead=-1, open=True, form=form)
+    return Call(exchange, Arguments(), call.mode, Gives.TARGET, call.repeats)
+
+
+def _tell_form(call: ArrayCall, form: object, root: Root, result: object) -> object:
+    _tell(call, "bcast", form, root)
+    return result
+
+
+def _rows_like(name: str, root: int, text: bytes) -> tuple[Array, Callable[..., Array] | None]:
+    if form := read_form(Signature.unpack(text).form):
+        return np.empty((0, *form[1]), form[0]), None
+    return np.empty(0, np.uint8), partial(_hear_form, name, root)
+
+
+def _hear_form(name: str, root: int, group: Group, raw: Array) -> Array:
+    block = _new_block(
+        group, *_tell(ArrayCall(group, name, Mode.BLOCKING, root), "bcast", None, root)
+    )
+    if raw.size:
+        block.reshape(-1).view(np.uint8)[:] = raw
+    return block
+
+
+def _new_block(group: Group, form: Form, counts: list[int] | None) -> Array:
+    dtype, shape = form
+    rows = counts[group.rank] if counts else (*shape, 1)[0] // len(group.local)
+    return np.empty((rows, *shape[1:]), dtype)
+
+
+def _tell(call: ArrayCall, collective: str, value: object, root: Root = 0) -> Any:
+    return values.exchange(Caller(call.group), collective, f"{call.name} sizes", value, root)
+
+
+def _once(call: Call) -> Call:
+    return call._replace(repeats=False)
+
+
+def _lists(call: ArrayCall, side: int, table: Table) -> Table:
     (counts, displs), names, ranks = table, call.table_names[side], call.sides[side].blocks
     return (
         None if counts is None else integers(counts, ranks, names[0]),
@@ -204,14 +207,8 @@ def _lists(call: Description, side: int, table: Table) -> Table:
     )
 
 
-def _length(source: Operand) -> Array:
-    """The rows of one block, as an array to send."""
-    return np.array([rows_of(source.array) // source.blocks], np.int64)
-
-
 def _form(array: Array) -> Form:
-    dtype = array.dtype  # a name pickles faster, but only a plain dtype has one
-    return dtype.str if dtype.isbuiltin == 1 and dtype.kind != "V" else dtype, array.shape
+    return array.dtype, array.shape
 
 
 def _sample(form: Form) -> Array:

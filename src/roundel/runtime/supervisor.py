@@ -6,18 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from ..engine.native import Operation
+from ..engine.native import Request, abort, call_of, fault_of, group_of, is_running
+from ..engine.native import detach as try_to_detach
 from ..errors import DeadlockError, RoundelError
 from . import faults
 from .arrays import Array
+from .attachment import Attachment, Roster, jobs
 from .deadlock import Detector, Verdict
 from .faults import Code
-
-if TYPE_CHECKING:
-    from .group import Group
-    from .job import Job
 
 TICK = 0.1
 """Seconds between looks at signals, time limits and the other ranks."""
@@ -27,57 +24,60 @@ _STALLED_AFTER = 2.0
 
 
 class Supervisor:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Attachment) -> None:
         self._job = job
         self._detector = Detector(job)
         self._thread: threading.Thread | None = None
         self._thread_lock = threading.Lock()
 
-    def wait(
-        self, requests: tuple[Operation, ...], timeout: float | None, waited: float
-    ) -> TimeoutError | None:
-        """Wait for any of `requests`, of which `waited` seconds have passed.
+    def wait(self, requests: tuple[Request, ...], timeout: float | None, waited: float) -> None:
+        """The one loop of every wait that lasts. `waited` seconds of it have passed.
 
-        What this raises ends the requests. The caller's own `timeout` only ends the wait, and
-        that error is returned.
+        It returns once any of `requests` has ended, or the caller's own `timeout` has passed. What
+        it raises ends the requests.
         """
-        limit = requests[0]._group.timeout if timeout is None else timeout
+        limit = group_of(requests[0]).timeout if timeout is None else timeout
         began = time.monotonic() - waited
-        with self._detector.waiting(requests, endless=timeout is None) as wait:
-            while all(request._running for request in requests):
+        awaited_jobs = {group_of(request).job for request in requests} - {self._job}
+        with self._detector.waiting(requests, endless=timeout is None and not awaited_jobs) as wait:
+            while all(map(is_running, requests)):
                 waited = time.monotonic() - began
                 if limit is not None and waited >= limit:
-                    return self._time_out(requests, limit, for_good=timeout is None)
+                    if timeout is None:
+                        self._end_overdue(requests, limit)
+                    return
                 if verdict := self._detector.check(wait, waited):
                     self._release(requests, verdict)
-                    return None
-                pause = TICK / 100 if self._job.serve_others() else TICK
+                    return
+                pause = self._serve_others(awaited_jobs)
                 left = pause if limit is None else min(pause, limit - waited)
                 self._job.engine.wait_any(requests, left, waited > 0)
             # Another rank may have found the deadlock first, and left.
-            if any(request._fault() for request in requests) and (
-                verdict := self._detector.verdict(wait)
-            ):
+            if any(map(fault_of, requests)) and (verdict := self._detector.verdict(wait)):
                 self._release(requests, verdict)
-        return None
+
+    def time_out(self, request: Request, timeout: float) -> TimeoutError | None:
+        """The error for a wait that its caller's limit has ended, unless the request has too."""
+        text = self.lateness(request, timeout)
+        detach(request)
+        return TimeoutError(text) if is_running(request) else None
 
     @contextmanager
-    def meeting(self, group: Group) -> Iterator[None]:
-        """Mark the waits on `group` as those of `shrink()`, and close it afterwards."""
+    def meeting(self, group: Roster) -> Iterator[None]:
+        """Mark the waits on `group` as those of `shrink()`."""
         self._detector.meetings.add(group.identity)
         try:
             yield
         finally:
             self._detector.meetings.discard(group.identity)
-            group.close()
 
-    def overdue(self, request: Operation, waited: float) -> None:
+    def overdue(self, request: Request, waited: float) -> None:
         """End a request that is being polled, if its group's time limit has passed."""
-        limit = request._group.timeout
+        limit = group_of(request).timeout
         if limit is not None and waited >= limit:
-            self._time_out((request,), limit, for_good=True)
+            self._end_overdue((request,), limit)
 
-    def lateness(self, request: Operation, limit: float) -> str:
+    def lateness(self, request: Request, limit: float) -> str:
         """Say what has not ended within `limit` seconds, and for want of whom."""
         late = self._late_ranks(request)
         text = f"waited {limit:g} s in {faults.name_call(request)}"
@@ -85,25 +85,22 @@ class Supervisor:
             text += f": {faults.name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
         return text
 
-    def failure(self, request: Operation) -> BaseException:
+    def failure(self, request: Request) -> BaseException:
         """The exception for a request that the engine has aborted."""
-        fault = request._fault()
+        fault = fault_of(request)
         assert fault is not None
         self.see_to_backlog()
-        if request._error is not None:
-            return request._error
         return faults.error_for(faults.Fault(*fault), request)
 
     def reduce(
-        self, request: Operation, function: Callable[[Array, Array], Array], a: Array, b: Array
+        self, request: Request, function: Callable[[Array, Array], Array], a: Array, b: Array
     ) -> Array | None:
         """Apply a Python operator. Its exception goes to the request's owner."""
         try:
             return function(a, b)
         except Exception as error:
-            request._error = error
             text = f"{type(error).__name__}: {error}"
-            request._abort(Code.OPERATOR_FAILED, _fault_text(text))
+            abort(request, Code.OPERATOR_FAILED, _fault_text(text), -1, error)
             return None
 
     def start_background(self) -> None:
@@ -133,31 +130,33 @@ class Supervisor:
             except BaseException:  # from an operator, whose request has failed with it
                 continue
 
-    def _release(self, requests: tuple[Operation, ...], verdict: Verdict) -> None:
+    def _release(self, requests: tuple[Request, ...], verdict: Verdict) -> None:
         if verdict.lost is None:
             error = self._end(requests, Code.DEADLOCKED, DeadlockError(verdict.text))
             self._detector.leave(verdict)
             raise error
         for request in requests:
-            request._abort(Code.GONE, b"", verdict.lost)
+            abort(request, Code.GONE, b"", verdict.lost)
         self._detector.leave(verdict)
 
-    def _time_out(
-        self, requests: tuple[Operation, ...], limit: float, for_good: bool
-    ) -> TimeoutError | None:
-        text = self.lateness(requests[0], limit)
-        if for_good:
-            error = self._end(requests, Code.TIMED_OUT, TimeoutError(text))
-            if any(request._fault() for request in requests):
-                raise error
-            return None  # it finished at the last moment, so no peer has been told otherwise
-        for request in requests:
-            detach(request)
-        return TimeoutError(text) if all(request._running for request in requests) else None
+    def _serve_others(self, awaited: set[Attachment]) -> float:
+        """Poll the other jobs that are waited for or have no thread. Gives the time to the next."""
+        others = set(awaited)
+        if threading.current_thread() is threading.main_thread():  # else MPI may forbid it
+            others |= {job for job in list(jobs) if not (job.background or job.ended)} - {self._job}
+        for job in others:
+            job.engine.wait_any((), 0, True)
+        busy = any(job.engine.snapshot()[2] for job in others)
+        return TICK / 1000 if awaited else TICK / 100 if busy else TICK
 
-    def _late_ranks(self, request: Operation) -> set[int]:
-        job, call = self._job, request._call()
-        group: Group = request._group
+    def _end_overdue(self, requests: tuple[Request, ...], limit: float) -> None:
+        error = self._end(requests, Code.TIMED_OUT, TimeoutError(self.lateness(requests[0], limit)))
+        if any(map(fault_of, requests)):  # else it finished at the last moment
+            raise error
+
+    def _late_ranks(self, request: Request) -> set[int]:
+        job, call = self._job, call_of(request)
+        group: Roster = group_of(request)
         awaited = {
             peer for other, peer in job.engine.snapshot()[2] if other is request and peer >= 0
         }
@@ -172,11 +171,11 @@ class Supervisor:
                 late.add(rank)
         return late - {job.rank} or awaited
 
-    def _end(self, requests: tuple[Operation, ...], code: Code, error: Exception) -> Exception:
+    def _end(self, requests: tuple[Request, ...], code: Code, error: Exception) -> Exception:
         for request in requests:
-            request._abort(code, _fault_text(str(error)))
-            while request._running:  # an operator or MPI still has its arrays
-                self._job.engine.wait_any((request,), TICK, True)
+            abort(request, code, _fault_text(str(error)))
+            while is_running(request):  # an operator or MPI still has its arrays
+                group_of(request).job.engine.wait_any((request,), TICK, True)
         self.see_to_backlog()
         return error
 
@@ -184,24 +183,26 @@ class Supervisor:
 class Retired:
     """Stands in for the supervisor of a job that has ended."""
 
-    def failure(self, request: Operation) -> BaseException:
+    def failure(self, request: Request) -> BaseException:
         return RoundelError("the job ended before this request did")
 
-    def wait(self, requests: tuple[Operation, ...], timeout: float | None, waited: float) -> None:
+    def wait(self, requests: tuple[Request, ...], timeout: float | None, waited: float) -> None:
         raise self.failure(requests[0])
 
     def see_to_backlog(self) -> None:
         pass
 
 
-def detach(request: Operation) -> None:
+def detach(request: Request) -> None:
     """Let a request go on in memory of its own. Its result reaches `out` at the next wait."""
-    engine, activity, deadline = request._group.job.engine, -1, 0.0
-    while not request._detach() and request._running:  # MPI has its arrays, or memory is short
+    engine, activity, deadline = group_of(request).job.engine, -1, 0.0
+    while not try_to_detach(request) and is_running(
+        request
+    ):  # MPI has its arrays, or memory is short
         if activity != (activity := engine.snapshot()[0]):
             deadline = time.monotonic() + _STALLED_AFTER
         elif time.monotonic() >= deadline:
-            request._abort(Code.GAVE_UP, b"TimeoutError")
+            abort(request, Code.GAVE_UP, b"TimeoutError")
         engine.wait_any((request,), 0.001, False)
 
 

@@ -6,11 +6,11 @@ import atexit
 import marshal
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
-if TYPE_CHECKING:
-    from ..engine.native import Operation
-    from .job import Job
+from ..engine.native import Request, call_of, group_of, status_of
+from .attachment import Attachment
+from .signatures import Signature
 
 _BATCH = 2048
 _LONGEST_HOLD = 100_000_000
@@ -36,7 +36,7 @@ class Event(NamedTuple):
 class Recorder:
     """Appends a job's events to a file that all ranks have open for appending."""
 
-    def __init__(self, job: Job, fd: int) -> None:
+    def __init__(self, job: Attachment, fd: int) -> None:
         self._rank = job.rank
         self._fd = fd
         self._pid = os.getpid()
@@ -50,14 +50,15 @@ class Recorder:
         if events and os.getpid() == self._pid:
             os.write(self._fd, marshal.dumps(events))
 
-    def _record(self, request: Operation, began: int, waited_from: int, ended: int) -> None:
-        call, group = request._call(), request._group
+    def _record(self, request: Request, began: int, waited_from: int, ended: int) -> None:
+        call, group = call_of(request), group_of(request)
         assert call is not None
         text, extent, number, run, kind, peer, _ = call
         if kind < 0:
             details = (group.identity, number, run), -1
         else:
-            index = request._source if peer < 0 and request._fault() is None else peer
+            source = status_of(request)[0]
+            index = group.partners[source] if peer < 0 <= source else peer
             details = None, group.members[index] if index >= 0 else -1  # type: ignore[assignment]
         row = (self._rank, kind, text.rstrip(b"\0"), extent, group.name, began, waited_from, ended)
         self._events.append(row + details)
@@ -68,8 +69,6 @@ class Recorder:
 
 def read(file: BinaryIO) -> Iterator[Event]:
     """The events in a recording. Putting them into words is left until now, off the ranks' time."""
-    from .signatures import Signature
-
     while True:
         try:
             batch = marshal.load(file)

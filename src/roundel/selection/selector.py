@@ -48,6 +48,8 @@ COLD_CACHE = 0.5e-6
 """Where ranks share cores, what a message costs on top of its usual work."""
 SHORT = 64 * 1024
 """A message above this many bytes costs an extra round trip."""
+SHORT_BLOCK = 64
+"""The bytes by which a call chooses if its lengths travel with its data."""
 LARGE = 32 * 1024
 """Bytes in a block from which an in-place alltoall must not buffer all its blocks. Unknown blocks
 count as this long."""
@@ -110,6 +112,10 @@ class Selector:
         if collective.startswith("alltoall") and large and shape(setting).groups == 1:
             # A rank whose call is in place runs `inplace` instead, which is safe only against this.
             return algorithms["linear"], "which lets each rank work in place or not"
+        usual = collective == "scatter" and nbytes != SHORT_BLOCK and not setting.first_group
+        if usual and self.choose(collective, setting, SHORT_BLOCK, True).name == "direct":
+            # A rank that lacks `out` doesn't know the length, and takes the way of short blocks.
+            return algorithms["direct"], "which lets the sizes travel with the data"
         if self._tuning is not None:
             winner = self._tuning.winner(collective, setting, nbytes, commutative)
             if winner in prices:

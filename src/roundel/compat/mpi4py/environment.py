@@ -18,7 +18,7 @@ from .base.errors import error
 from .base.info import Info
 from .communicators.comms import COMM_SELF, COMM_WORLD
 from .messages.buffers import attachable
-from .messages.pending import Pending
+from .messages.extras import idle_request
 from .messages.requests import Request
 
 
@@ -134,7 +134,7 @@ def Flush_buffer() -> None:
 
 
 def Iflush_buffer() -> Request:
-    return Request._of(Pending())
+    return Request._of(idle_request())
 
 
 def _finalize_at_exit(pid: int) -> None:

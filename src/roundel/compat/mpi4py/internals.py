@@ -17,7 +17,7 @@ def typecode(datatype: Datatype) -> str | None:
 
 
 def typealign(datatype: Datatype) -> int | None:
-    return datatype._impl.layout.alignment if datatype and datatype.is_predefined else None
+    return datatype._impl.typemap.alignment if datatype and datatype.is_predefined else None
 
 
 def datatype_decode(datatype: Datatype, mark: bool = False) -> tuple[Datatype, str, dict[str, Any]]:
@@ -29,7 +29,7 @@ def comm_lock_table(comm: Comm) -> dict[Hashable, threading.Lock]:
 
 
 def comm_lock(comm: Comm, key: Hashable | None = None) -> threading.Lock:
-    return comm._impl.lock(key)
+    return comm._impl.locks.setdefault(key, threading.Lock())
 
 
 def handleof(arg: Any) -> int:

@@ -1,6 +1,6 @@
 """PyTorch's collectives in terms of Roundel's.
 
-Each function takes a `Transfer`, the operands as PyTorch nests them, and the options. It starts
+Each function takes a `Transfer`, the operands as PyTorch nests them, and the options. It describes
 the call, and returns the tensors that its `Work` gives as the result.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from . import blocks, reductions, sparse
+from . import reductions, sparse
 from .transfer import Transfer
 
 T = TypeVar("T")
@@ -24,39 +24,33 @@ def allreduce(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
         return allreduce_coalesced(transfer, tensors, options)
     if options.reduceOp != ReduceOp.SUM:
         raise TypeError("sparse tensors can only be reduced with ReduceOp.SUM")
-    sparse.allreduce(transfer.caller._group, tensors[0])
+    sparse.allreduce(transfer.group, tensors[0])
     return tensors
 
 
 def allreduce_coalesced(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
-    ufunc, inputs = reductions.prepare(transfer, options.reduceOp, "allreduce", tensors, tensors)
+    ufunc, inputs = reductions.prepare(transfer, options.reduceOp, tensors, tensors)
     for input, tensor in zip(inputs, tensors, strict=True):
-        out = transfer.write(tensor, reads=input is tensor)
-        x = out if input is tensor else transfer.read(input)
-        transfer.requests.append(transfer.caller.allreduce(x, out, op=ufunc))
+        transfer.collective("allreduce", input, tensor, op=ufunc)
     return tensors
 
 
 def reduce(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
     tensor, root = only(tensors), options.rootRank
-    totals = tensors if root == transfer.caller._group.rank else []
-    ufunc, (input,) = reductions.prepare(transfer, options.reduceOp, "reduce", tensors, totals)
-    x, out = transfer.read(input), transfer.write(tensor) if totals else None
-    transfer.requests.append(transfer.caller.reduce(x, out, op=ufunc, root=root))
+    totals = tensors if root == transfer.group.rank else []
+    ufunc, (input,) = reductions.prepare(transfer, options.reduceOp, tensors, totals)
+    transfer.collective("reduce", input, tensor, root=root, op=ufunc)
     return tensors
 
 
 def broadcast(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
-    tensor, root = only(tensors), options.rootRank
-    x = transfer.read(tensor) if root == transfer.caller._group.rank else transfer.write(tensor)
-    transfer.requests.append(transfer.caller.bcast(x, root=root))
+    transfer.collective("bcast", (), only(tensors), root=options.rootRank)
     return tensors
 
 
 def all_gather_single(transfer: Transfer, output: Tensor, input: Tensor, options: Any) -> Tensors:
-    x, out = transfer.read(input), transfer.write(output)
-    _check_whole(transfer, ("output", len(out)), ("input", len(x)))
-    transfer.requests.append(transfer.caller.allgather(x, out))
+    _check_whole(transfer, ("output", output.numel()), ("input", input.numel()))
+    transfer.collective("allgather", [input], output)
     return [output]
 
 
@@ -71,7 +65,8 @@ def all_gather_single_coalesced(
 def allgather(transfer: Transfer, lists: list[Tensors], inputs: Tensors, options: Any) -> Tensors:
     outputs = only(lists)
     even = _check_list(transfer, "output", outputs, only(inputs))
-    blocks.start(transfer, "allgather" if even else "allgatherv", inputs, outputs)
+    transfer.repeats &= even
+    transfer.collective("allgather" if even else "allgatherv", inputs, outputs)
     return outputs
 
 
@@ -97,11 +92,10 @@ def reduce_scatter_single_coalesced(
     transfer: Transfer, outputs: Tensors, inputs: Tensors, options: Any
 ) -> Tensors:
     op = options.reduceOp
-    ufunc, inputs = reductions.prepare(transfer, op, "reduce_scatter", inputs, outputs)
+    ufunc, inputs = reductions.prepare(transfer, op, inputs, outputs)
     for output, input in _pairs(outputs, inputs):
-        x, out = transfer.read(input), transfer.write(output)
-        _check_whole(transfer, ("input", len(x)), ("output", len(out)))
-        transfer.requests.append(transfer.caller.reduce_scatter(x, out, op=ufunc))
+        _check_whole(transfer, ("input", input.numel()), ("output", output.numel()))
+        transfer.collective("reduce_scatter", input, [output], op=ufunc)
     return outputs
 
 
@@ -111,8 +105,9 @@ def reduce_scatter(
     inputs = only(lists)
     even = _check_list(transfer, "input", inputs, only(outputs))
     name = "reduce_scatter" if even else "reduce_scatterv"
-    ufunc, inputs = reductions.prepare(transfer, options.reduceOp, name, inputs, outputs)
-    blocks.start(transfer, name, inputs, outputs, op=ufunc)
+    ufunc, inputs = reductions.prepare(transfer, options.reduceOp, inputs, outputs)
+    transfer.repeats &= even
+    transfer.collective(name, inputs, outputs, op=ufunc)
     return outputs
 
 
@@ -127,28 +122,33 @@ def all_to_all_single(
     # Always the uneven form: this rank can't know whether the others pass splits.
     counts = _counts(transfer, "input", input, input_splits)
     recv_counts = _counts(transfer, "output", output, output_splits)
-    x, out = transfer.read(input), transfer.write(output)
-    transfer.requests.append(transfer.caller.alltoallv(x, counts, out, recv_counts=recv_counts))
+    transfer.collective("alltoallv", input, output, counts=(counts, recv_counts))
     return [output]
 
 
 def alltoall(transfer: Transfer, outputs: Tensors, inputs: Tensors, options: Any) -> Tensors:
     _check_count(transfer, "input", inputs)
-    _check_list(transfer, "output", outputs, inputs[transfer.caller._group.rank])
-    blocks.start(transfer, "alltoallv", inputs, outputs)
+    _check_list(transfer, "output", outputs, inputs[transfer.group.rank])
+    transfer.collective("alltoallv", inputs, outputs)
     return outputs
 
 
 def gather(transfer: Transfer, lists: list[Tensors], inputs: Tensors, options: Any) -> Tensors:
     outputs = _list_at_root(transfer, "gather", lists, only(inputs), options.rootRank)
-    blocks.start(transfer, "gather", inputs, outputs, root=options.rootRank)
+    transfer.collective("gather", inputs, outputs, root=options.rootRank)
     return outputs
 
 
 def scatter(transfer: Transfer, outputs: Tensors, lists: list[Tensors], options: Any) -> Tensors:
     inputs = _list_at_root(transfer, "scatter", lists, only(outputs), options.rootRank)
-    blocks.start(transfer, "scatter", inputs, outputs, root=options.rootRank)
+    transfer.collective("scatter", inputs, outputs, root=options.rootRank)
     return outputs
+
+
+def barrier(transfer: Transfer, earlier: Sequence[Any], options: Any) -> Tensors:
+    transfer.collective("barrier", (), ())
+    transfer.earlier = earlier
+    return []
 
 
 def only(items: Sequence[T]) -> T:
@@ -164,7 +164,7 @@ def _pairs(outputs: Tensors, inputs: Tensors) -> zip[tuple[Tensor, Tensor]]:
 
 
 def _check_whole(transfer: Transfer, whole: tuple[str, int], part: tuple[str, int]) -> None:
-    ranks = len(transfer.caller._group.members)
+    ranks = transfer.ranks
     if whole[1] != ranks * part[1]:
         raise ValueError(
             f"the {whole[0]} has {whole[1]} elements, but needs {ranks * part[1]}: "
@@ -173,7 +173,7 @@ def _check_whole(transfer: Transfer, whole: tuple[str, int], part: tuple[str, in
 
 
 def _check_count(transfer: Transfer, side: str, items: Sequence[object]) -> None:
-    ranks = len(transfer.caller._group.members)
+    ranks = transfer.ranks
     if len(items) != ranks:
         raise ValueError(
             f"the {side} list has {len(items)} entries, but needs {ranks}: one for each rank"
@@ -183,7 +183,7 @@ def _check_count(transfer: Transfer, side: str, items: Sequence[object]) -> None
 def _check_list(transfer: Transfer, side: str, tensors: Tensors, own: Tensor) -> bool:
     """Check a list whose entry for this rank goes with `own`. True if all are of one size."""
     _check_count(transfer, side, tensors)
-    rank, sizes = transfer.caller._group.rank, [tensor.numel() for tensor in tensors]
+    rank, sizes = transfer.group.rank, [tensor.numel() for tensor in tensors]
     if sizes[rank] != own.numel():
         raise ValueError(
             f"entry {rank} of the {side} list has {sizes[rank]} elements, "
@@ -195,7 +195,7 @@ def _check_list(transfer: Transfer, side: str, tensors: Tensors, own: Tensor) ->
 def _list_at_root(
     transfer: Transfer, name: str, lists: list[Tensors], own: Tensor, root: int
 ) -> Tensors:
-    if root != transfer.caller._group.rank:
+    if root != transfer.group.rank:
         return []
     if not _check_list(transfer, name, only(lists), own):
         raise ValueError(f"the tensors of the {name} list must be of one size")
@@ -204,7 +204,7 @@ def _list_at_root(
 
 def _counts(transfer: Transfer, side: str, tensor: Tensor, splits: Sequence[int]) -> list[int]:
     """The elements for each rank, from splits in rows."""
-    ranks, rows = len(transfer.caller._group.members), tensor.shape[0] if tensor.ndim else 1
+    ranks, rows = transfer.ranks, tensor.shape[0] if tensor.ndim else 1
     if not len(splits):
         if rows % ranks:
             raise ValueError(f"the {side}'s {rows} rows can't be split evenly among {ranks} ranks")

@@ -39,3 +39,7 @@ _TWINS: dict[type[BaseException], type[Exception]] = {
 def for_torch(error: BaseException) -> BaseException:
     twin = _TWINS.get(type(error))
     return twin(*error.args) if twin else error
+
+
+def translate(error: BaseException, request: object) -> BaseException:
+    return for_torch(error)

@@ -13,6 +13,7 @@ from typing import Any
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store, TCPStore
 
+from ...engine.native import cancel
 from ...engine.segment import Life
 from ...errors import RoundelError
 from ...launch import failures
@@ -24,7 +25,7 @@ from ...runtime.signatures import digest
 from . import rendezvous
 from .meeting import meet
 from .watcher import Watcher
-from .work import Work
+from .work import Pending
 
 _LAST_CALLBACKS = 5.0
 """Seconds for the callbacks of futures to end, once the last group has."""
@@ -40,7 +41,8 @@ class Membership:
         """`places` maps PyTorch's global ranks to the job's."""
         self.job = job
         self.places = places
-        self.watcher = Watcher(job.engine)
+        self.watcher = Watcher()
+        self.pending = Pending(self.watcher.watch)
         self._owns_job = job is not world.current_job()
         self._made = Counter() if self._owns_job else _made
         self.is_default = not dist.is_initialized()
@@ -50,8 +52,6 @@ class Membership:
             and not dist.is_torchelastic_launched()
         )
         self._groups: set[Group] = set()
-        self._pending: dict[Work, None] = {}
-        self._sweep_in = 0
         self._reason: str | None = None
         _memberships.append(self)
 
@@ -65,35 +65,18 @@ class Membership:
         self._groups.add(group)
         return group
 
-    def track(self, work: Work) -> None:
-        """Keep a work, and so its tensors, until it has ended, even if the caller drops it."""
-        self._sweep_in -= 1
-        if self._sweep_in <= 0:
-            for old in list(self._pending):
-                if not old.running and not old.is_watched:
-                    self.forget(old)
-            self._sweep_in = len(self._pending)
-        self._pending[work] = None
-
-    def forget(self, work: Work) -> None:
-        self._pending.pop(work, None)
-        self._sweep_in -= 1
-
-    def pending(self, group: Group) -> list[Work]:
-        return [work for work in list(self._pending) if work.group is group]
-
     def close(self, group: Group, failure: str | None = None) -> None:
         """Complete a group's works and leave it. With a `failure`, abort them instead."""
         if group not in self._groups or self.job.ended:
             return
-        while works := self.pending(group):  # a future's callback may start more
+        while works := self.pending.of(group):  # a future's callback may start more
             for work in works:
                 if failure:
                     work.abort(Code.GAVE_UP, failure)
                 for request in work.running:
-                    request._cancel()  # a receive that nothing has matched
+                    cancel(request)  # a receive that nothing has matched
                 work.settle()
-                self.forget(work)
+                self.pending.forget(work)
         self._groups.remove(group)
         if not self._groups:
             self._leave()
@@ -142,7 +125,7 @@ def join(options: Any) -> tuple[Membership, Group]:
         if isinstance(met, Job):
             job, met = met, range(len(ranks))
         else:
-            job = world.world()._group.job
+            job = world.world_job()
         membership = Membership(job, dict(zip(ranks, met, strict=True)), store)
     return membership, membership.open(options.group_id, ranks, timeout)
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from datetime import timedelta
+from operator import attrgetter
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from ...comm.collectives import variant
-from ...runtime import messages
-from ...runtime.group import Mode
-from . import collectives, functional, membership, shortcuts
+from ...engine.native import Caller, Request, run
+from ...runtime.calls import Dialect, Mode, entry
+from . import collectives, functional, membership
 from .collectives import Tensors, only
 from .errors import FAILURES, for_torch
 from .overloads import in_full
@@ -23,73 +23,105 @@ from .work import Finished, Work
 
 NAME = "roundel"
 _NO_TIME = timedelta(0)
+_ROLES = {
+    "source": ("input", "inputs"),
+    "target": ("output", "outputs", "tensors"),
+    "send_counts": ("input_splits",),
+    "recv_counts": ("output_splits",),
+    "options": ("options",),
+}
 
 
-def _method(start: Callable[..., Tensors], kind: type, *depths: int) -> Any:
-    """A collective that takes operands in `depths` lists each, and then options of this `kind`."""
-    count, shortcut = len(depths) + 1, getattr(shortcuts, start.__name__, None)
+class _GroupImpl(Caller):
+    """What a process group needs to run its calls. It also remembers them."""
 
-    def method(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> dist.Work:
-        if keywords or len(args) != count or type(args[-1]) is not kind:
-            args = in_full(kind, depths, args, keywords)
-        options = args[-1]
-        limit = options.timeout
-        if options.asyncOp or limit > _NO_TIME:
-            work = self._start(start, args, limit.total_seconds() if limit > _NO_TIME else None)
-            if not options.asyncOp:
-                work.wait()
-            return work
-        finished = Finished()
+    def __init__(self, options: Any) -> None:
+        self.membership, self.group = membership.join(options)
+        super().__init__(self.group)
+        self.batch: list[Work] | None = None
+
+    def work_on(self, request: Request, is_collective: bool = True) -> Work:
+        return self.track(Work(self.membership.pending, self.group, [request], is_collective))
+
+    def work_on_message(self, request: Request) -> Work:
+        return self.work_on(request, is_collective=False)
+
+    def track(self, work: Work) -> Work:
+        self.membership.pending.add(work)
+        if self.batch is not None:
+            self.batch.append(work)
+        return work
+
+    def start(
+        self, transfer: Transfer, results: Tensors, limit: float | None, is_collective: bool = True
+    ) -> Work:
+        work = Work(self.membership.pending, self.group, [], is_collective, limit)
+        work.follow(transfer, results)
         try:
-            results = shortcut and shortcut(self._blocking, self._ranks, args)
-            if results is None:
-                results = start(transfer := Transfer(self._blocking), *args)
-                transfer.finish()
+            work.requests.extend(run(self, call) for call in transfer.calls)
+        finally:
+            self.track(work)  # even if only some of the calls could start
+        if transfer.after or transfer.last or transfer.earlier:
+            work.watch()
+        return work
+
+
+def _method(describe: Callable[..., Tensors], kind: type, *depths: int, **roles: str) -> Any:
+    """A collective that takes operands in `depths` lists each, and then options of this `kind`.
+
+    `roles` are those that the names of its parameters don't tell.
+    """
+    fields = [name for name in ("rootRank", "reduceOp") if hasattr(kind, name)]
+    read_options = attrgetter("asyncOp", "timeout", *fields)
+
+    def method(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> Any:
+        in_short = keywords or len(args) != len(depths) + 1 or type(args[-1]) is not kind
+        *operands, options = in_full(kind, depths, args, keywords) if in_short else args
+        limit = options.timeout.total_seconds() if options.timeout > _NO_TIME else None
+        impl, waits = self._impl, not options.asyncOp
+        transfer = Transfer(impl.group, Mode.BLOCKING if waits and not limit else Mode.NONBLOCKING)
+        try:
+            results = describe(transfer, *operands, options)
         except FAILURES as error:
             raise for_torch(error) from None
-        finished._results = results
-        return finished
+        if transfer.is_plain and not limit:
+            # The options' own `reduceOp` may change with them, so its constant is kept.
+            wanted = tuple(getattr(value, "op", value) for value in read_options(options))
+            wrap = Finished if waits else _GroupImpl.work_on
+            return transfer.calls[0]._replace(repeats=not in_short, wrap=wrap, options=wanted)
+        if transfer.mode is Mode.NONBLOCKING:
+            work = impl.start(transfer, results, limit)
+            if waits:
+                work.wait()
+            return work
+        for call in transfer.calls:
+            run(impl, call)
+        transfer.finish()
+        return Finished.of(results)
 
-    return method
-
-
-def _barrier(transfer: Transfer, earlier: list[Work], options: Any) -> Tensors:
-    transfer.requests.append(transfer.caller.barrier())
-    transfer.earlier = earlier
-    return []
-
-
-def _all_of(transfer: Transfer, works: list[Work]) -> Tensors:
-    transfer.requests += [request for work in works for request in work.requests]
-    transfer.earlier = works
-    return [tensor for work in works for tensor in work._results]
-
-
-def _send(transfer: Transfer, tensor: Tensor, dest: int, tag: int) -> Tensors:
-    group, x = transfer.caller._group, transfer.read(tensor)
-    transfer.requests.append(messages.send_array(group, Mode.NONBLOCKING, x, dest, tag))
-    return []
+    signature = inspect.signature(describe)
+    vars(method)["__signature__"] = signature
+    named = {role: name for role in _ROLES for name in _ROLES[role] if name in signature.parameters}
+    all_roles: dict[str, Any] = named | roles
+    return entry(method, Dialect.TENSORS, read_options=read_options, **all_roles)
 
 
-def _receive(transfer: Transfer, tensor: Tensor, source: int | None, tag: int) -> Tensors:
-    group, out = transfer.caller._group, transfer.write(tensor)
-    transfer.requests.append(messages.receive_array(group, Mode.NONBLOCKING, out, source, tag))
-    return [tensor]
+def _message(impl: _GroupImpl, transfer: Transfer, results: Tensors) -> Any:
+    if transfer.is_plain:
+        return transfer.calls[0]._replace(repeats=True, wrap=_GroupImpl.work_on_message)
+    return impl.start(transfer, results, None, is_collective=False)
 
 
 class ProcessGroupRoundel(dist.ProcessGroup):
     def __init__(self, options: Any, _: object = None) -> None:
         super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
         try:
-            self._membership, self._group = membership.join(options)
+            self._impl = _GroupImpl(options)
         except FAILURES as error:
             raise for_torch(error) from None
-        self._blocking = variant(self._group, Mode.BLOCKING, sized=True)
-        self._background = variant(self._group, Mode.NONBLOCKING, sized=True)
-        self._ranks: int = options.group_size
+        self._membership, self._group = self._impl.membership, self._impl.group
         self._name: str = options.group_id
         self._store = options.store
-        self._batch: list[Work] | None = None
         functional.install(ProcessGroupRoundel)
 
     allreduce = _method(collectives.allreduce, c10d.AllreduceOptions, 1)
@@ -98,13 +130,17 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     )
     reduce = _method(collectives.reduce, c10d.ReduceOptions, 1)
     broadcast = _method(collectives.broadcast, c10d.BroadcastOptions, 1)
-    allgather = _method(collectives.allgather, c10d.AllgatherOptions, 2, 1)
-    allgather_coalesced = _method(collectives.allgather_coalesced, c10d.AllgatherOptions, 2, 1)
+    allgather = _method(collectives.allgather, c10d.AllgatherOptions, 2, 1, target="lists")
+    allgather_coalesced = _method(
+        collectives.allgather_coalesced, c10d.AllgatherOptions, 2, 1, target="lists"
+    )
     all_gather_single = _method(collectives.all_gather_single, c10d.AllgatherOptions, 0, 0)
     all_gather_single_coalesced = _method(
         collectives.all_gather_single_coalesced, c10d.AllgatherOptions, 1, 1
     )
-    reduce_scatter = _method(collectives.reduce_scatter, c10d.ReduceScatterOptions, 1, 2)
+    reduce_scatter = _method(
+        collectives.reduce_scatter, c10d.ReduceScatterOptions, 1, 2, source="lists"
+    )
     reduce_scatter_single = _method(
         collectives.reduce_scatter_single, c10d.ReduceScatterOptions, 0, 0
     )
@@ -113,9 +149,9 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     )
     alltoall = _method(collectives.alltoall, c10d.AllToAllOptions, 1, 1)
     all_to_all_single = _method(collectives.all_to_all_single, c10d.AllToAllOptions, 0, 0, 0, 0)
-    gather = _method(collectives.gather, c10d.GatherOptions, 2, 1)
-    scatter = _method(collectives.scatter, c10d.ScatterOptions, 1, 2)
-    _barrier_after = _method(_barrier, c10d.BarrierOptions, 0)
+    gather = _method(collectives.gather, c10d.GatherOptions, 2, 1, target="lists")
+    scatter = _method(collectives.scatter, c10d.ScatterOptions, 1, 2, source="lists")
+    _barrier_after = _method(collectives.barrier, c10d.BarrierOptions, 0)
 
     # Older names, which parts of PyTorch still use.
     _allgather_base = all_gather_single
@@ -126,30 +162,43 @@ class ProcessGroupRoundel(dist.ProcessGroup):
 
     def barrier(self, opts: Any = None, timeout: Any = None) -> Any:  # type: ignore[override]
         """As with Gloo, a barrier also completes the collectives that were started before it."""
-        earlier = [work for work in self._membership.pending(self._group) if work.is_collective]
-        return self._barrier_after(earlier, opts or timeout)
+        earlier = [work for work in self._membership.pending.of(self._group) if work.is_collective]
+        return self._barrier_after(tuple(earlier), opts or timeout)
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         self.barrier(timeout).wait()
 
-    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        return self._start(_send, (only(tensors), dstRank, tag), is_collective=False)
+    def _send(self, tensors: Tensors, dstRank: int, tag: int) -> Any:
+        transfer = Transfer(self._group, Mode.NONBLOCKING)
+        transfer.send(only(tensors), dstRank, tag)
+        return _message(self._impl, transfer, [])
 
-    def recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Work:
-        return self._start(_receive, (only(tensors), srcRank, tag), is_collective=False)
+    def _recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Any:
+        transfer = Transfer(self._group, Mode.NONBLOCKING)
+        transfer.receive(only(tensors), srcRank, tag)
+        return _message(self._impl, transfer, tensors)
 
-    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
+    send = entry(_send, Dialect.TENSORS, source="tensors", dest="dstRank", send_tag="tag")
+    recv = entry(_recv, Dialect.TENSORS, target="tensors", sender="srcRank", recv_tag="tag")
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
         return self.recv(tensors, None, tag)
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._batch = []
+        self._impl.batch = []
 
     def _end_coalescing(self, device: torch.device) -> Work:
         """One work for all that has started since `_start_coalescing`."""
-        works, self._batch = self._batch or [], None
-        return self._start(_all_of, (works,), is_collective=False)
+        works, self._impl.batch = self._impl.batch or [], None
+        transfer = Transfer(self._group, Mode.NONBLOCKING)
+        transfer.earlier = works
+        whole = Work(self._membership.pending, self._group, [], is_collective=False)
+        whole.requests += [request for work in works for request in work.requests]
+        whole.follow(transfer, None)
+        self._impl.track(whole).watch()
+        return whole
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._group.timeout = timeout.total_seconds()
@@ -161,28 +210,6 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def abort(self) -> None:
         self._store = None
         self._membership.close(self._group, "an abort of the process group")
-
-    def _start(
-        self,
-        start: Callable[..., Tensors],
-        args: tuple[Any, ...],
-        limit: float | None = None,
-        is_collective: bool = True,
-    ) -> Work:
-        transfer = Transfer(self._background)
-        work = Work(self._membership, transfer, limit, is_collective)
-        try:
-            work._results = start(transfer, *args)
-        except FAILURES as error:
-            raise for_torch(error) from None
-        finally:
-            if transfer.requests:  # even those of a coalesced call that was refused halfway
-                self._membership.track(work)
-        if transfer.after or transfer.last or transfer.earlier:
-            work.watch()
-        if self._batch is not None:
-            self._batch.append(work)
-        return work
 
     # The base class asks its C++ backends for the rest, and this group has none.
 

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from ...comm.collectives import variant
-from ...runtime.group import Mode
 from .transfer import Transfer
 
 _SUM, _AVG, _PREMUL_SUM = (op.value for op in (ReduceOp.SUM, ReduceOp.AVG, ReduceOp.PREMUL_SUM))
@@ -29,9 +27,9 @@ _UFUNCS: dict[int, np.ufunc] = {
 
 
 def prepare(
-    transfer: Transfer, op: Any, name: str, inputs: list[Tensor], results: list[Tensor]
+    transfer: Transfer, op: Any, inputs: list[Tensor], results: list[Tensor]
 ) -> tuple[np.ufunc, list[Tensor]]:
-    """The ufunc for `op`, and the tensors to reduce with it. `name` is for errors."""
+    """The ufunc for `op`, and the tensors to reduce with it."""
     code = op.op.value
     if code == _SUM:
         return np.add, inputs
@@ -39,10 +37,10 @@ def prepare(
         _check(op, code, tensor.dtype)
     if code == _AVG:
         # Under a name of its own, so that a rank which only sums is seen to disagree.
-        group, mode = transfer.caller._group, Mode(transfer.caller._mode)
-        transfer.caller = variant(group, mode, sized=True, label=f"averaging {name}")
-        transfer.last = tuple(partial(_divide, total, len(group.members)) for total in results)
+        transfer.prefix, transfer.repeats = "averaging ", False
+        transfer.last = tuple(partial(_divide, total, transfer.ranks) for total in results)
     elif code == _PREMUL_SUM:
+        transfer.repeats = False
         inputs = [
             (tensor.detach() * op.factor).view_as(tensor).to(tensor.dtype) for tensor in inputs
         ]

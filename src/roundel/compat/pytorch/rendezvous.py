@@ -57,7 +57,7 @@ def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int
         return
     if has_master:
         store, _, _ = next(usual(f"env://?rank={comm.rank}&world_size={comm.size}", **options))
-    elif comm._group.setting.hosts:
+    elif world.world_job().spans_hosts:
         store = _NO_STORE
     else:
         store = _local_store(comm, options.get("timeout", dist.default_pg_timeout))

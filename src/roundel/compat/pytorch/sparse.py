@@ -5,31 +5,28 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from ...comm.collectives import variant
+from ...engine.native import Caller
 from ...errors import MismatchError
-from ...runtime.group import Group, Mode
-from .tensors import array_of, copy
+from ...runtime import values
+from ...runtime.group import Group
+from .tensors import copy
 
 
 def allreduce(group: Group, tensor: Tensor) -> None:
     """Gather every rank's entries and add them up. This blocks, to learn their numbers."""
-    caller = variant(group, Mode.BLOCKING, label="sparse allreduce")
     own = tensor.detach().cpu().coalesce()
-    shape = torch.tensor([own.sparse_dim(), *own.shape])
-    shapes = caller.allgather(array_of(shape)[None])
-    if (shapes != shapes[0]).any():
+    entries = own.values().contiguous()
+    form = own.sparse_dim(), tuple(own.shape), str(own.dtype)
+    arrays = own.indices().clone().numpy(), entries.reshape(-1).view(torch.uint8).clone().numpy()
+    heard = values.exchange(Caller(group), "allgather", "sparse allreduce", (form, *arrays))
+    if any(theirs != form for theirs, _, _ in heard):
         raise MismatchError(
-            f"the ranks' sparse tensors differ in shape or in sparse_dim on {group.name}"
+            f"the ranks' sparse tensors differ in shape, dtype or sparse_dim on {group.name}"
         )
-    counts = caller.allgather(own._nnz())
-
-    def gathered(entries: Tensor) -> Tensor:
-        entries = entries.contiguous()
-        result = entries.new_empty((int(counts.sum()), *entries.shape[1:]))
-        row = entries.shape[1:].numel()
-        caller.allgatherv(array_of(entries), array_of(result), counts=counts * row)
-        return result
-
-    indices, values = gathered(own.indices().T).T, gathered(own.values())
-    total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False)
+    indices = torch.cat([torch.from_numpy(each) for _, each, _ in heard], dim=1)
+    numbers = entries.new_empty((indices.shape[1], *entries.shape[1:]))
+    if numbers.numel():
+        raw = numbers.view(-1).view(torch.uint8)
+        torch.cat([torch.from_numpy(each) for _, _, each in heard], out=raw)
+    total = torch.sparse_coo_tensor(indices, numbers, own.shape, check_invariants=False)
     copy(tensor, total.coalesce())

@@ -1,9 +1,9 @@
-"""See tensors as flat arrays, and stage those whose memory the engine can't use."""
+"""See tensors as buffers, and stage those whose memory the engine can't use."""
 
 from __future__ import annotations
 
-from functools import lru_cache
-from types import SimpleNamespace
+import struct
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -11,30 +11,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.arrays import Array
+from ...engine.native import Buffer, Layout
 
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
-_STRIDED = torch.strided
 
 
-def direct_array(tensor: Tensor) -> Array | None:
-    """As `array_of`, or None unless the tensor's values lie in order in this process's memory."""
-    if (
-        (type(tensor) is Tensor or type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH)
-        and tensor.is_cpu
-        and tensor.layout is _STRIDED
-        and tensor.is_contiguous()
-        and not tensor.is_neg()
-    ):
-        dtype = tensor.dtype
-        if not (dtype.is_complex and tensor.is_conj()):
-            return _array_at(tensor.data_ptr(), tensor.storage_offset(), tensor.numel(), dtype)
-    return None
+def buffer_of(tensor: Tensor, cut: bool) -> Buffer | None:
+    """None unless its values lie in this process's memory; and lie in order, if it is to be `cut`.
+
+    `Tensor.numpy()` would forbid resizing the storage for good, and `fully_shard` frees its
+    buffers that way.
+    """
+    plain = type(tensor) is Tensor or type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
+    if not (plain and tensor.is_cpu and tensor.layout is torch.strided):
+        return None
+    if tensor.is_neg() or tensor.is_conj():
+        return None
+    address, count, item = tensor.data_ptr(), tensor.numel(), tensor.dtype.itemsize
+    if count and address == tensor.storage_offset() * item:  # a view adds that to a null pointer
+        raise ValueError(f"a tensor of {count} elements has no memory; was its storage freed?")
+    if tensor.is_contiguous():
+        return Buffer(tensor, address, count, _layout(item))
+    if cut or 0 in tensor.stride():
+        return None
+    loops = tuple((n, step * item) for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return Buffer(tensor, address, 1, _layout(item, loops))
 
 
 def stand_in(tensor: Tensor) -> Tensor:
     """An empty contiguous CPU tensor of the same shape and dtype."""
-    if tensor.layout is not _STRIDED:
+    if tensor.layout is not torch.strided:
         raise TypeError(
             "only all_reduce takes sparse tensors, and only torch.sparse_coo; "
             f"this one is {tensor.layout}"
@@ -48,31 +54,23 @@ def copy(target: Tensor, source: Tensor) -> Tensor:
     return target
 
 
-def array_of(tensor: Tensor) -> Array:
-    """A contiguous CPU tensor's memory. The caller must keep the tensor while it uses the array.
-
-    `Tensor.numpy()` would forbid resizing the storage for good, and `fully_shard` frees its
-    buffers that way. DLPack takes longer than a small collective.
-    """
-    return _array_at(tensor.data_ptr(), tensor.storage_offset(), tensor.numel(), tensor.dtype)
-
-
-@lru_cache(maxsize=4096)
-def _array_at(address: int, offset: int | torch.SymInt, count: int, dtype: torch.dtype) -> Array:
-    if not count:
-        return np.empty(0, _numpy_dtype(dtype))
-    if address == offset * dtype.itemsize:  # a view adds its offset even to a null pointer
-        raise ValueError(f"a tensor of {count} elements has no memory; was its storage freed?")
-    shape = (count * dtype.itemsize,)
-    interface = {"version": 3, "typestr": "|u1", "shape": shape, "data": (address, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(_numpy_dtype(dtype))
+def tensors_in(data: object) -> list[Tensor]:
+    """Those of an argument, however it is nested, or of the buffers that were made of one."""
+    if isinstance(data, list | tuple):
+        return [tensor for item in data for tensor in tensors_in(item)]
+    found = data.owner if isinstance(data, Buffer) else data
+    return [found] if isinstance(found, Tensor) else []
 
 
-@lru_cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+@cache
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     """The dtype of the same name, or else plain bytes, which can travel but not be reduced."""
     name = str(dtype).removeprefix("torch.")
     scalar: type[np.generic] | None = getattr(np, name, None) or getattr(ml_dtypes, name, None)
     if scalar is None or np.dtype(scalar).itemsize != dtype.itemsize:
         return np.dtype(f"V{dtype.itemsize}")
     return np.dtype(scalar)
+
+
+def _layout(item: int, loops: tuple[tuple[int, int], ...] = ()) -> Layout:
+    return Layout(item, loops, struct.pack("2q", 0, item))

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ...engine.native import Request, abort, is_running, status_of, wait_any
+from ...errors import RoundelError
 from ...runtime.faults import Code
-from ...runtime.requests import Request
-from ...runtime.supervisor import TICK
+from ...runtime.group import Group
 from .errors import TimeoutError, for_torch
+from .tensors import tensors_in
 from .transfer import Transfer
-
-if TYPE_CHECKING:
-    from ...runtime.group import Group
-    from .membership import Membership
 
 Future = torch.futures.Future[Any]
 
@@ -28,8 +26,15 @@ Future = torch.futures.Future[Any]
 class Finished(dist.Work):
     """A call that blocked, and went well."""
 
-    __slots__ = ("_results",)
-    _results: list[Tensor]
+    __slots__ = ("_impl",)
+    _impl: object
+    """What holds the results. The engine sets it for a call that it remembers."""
+
+    @classmethod
+    def of(cls, results: list[Tensor]) -> Finished:
+        self = cls()
+        self._impl = results
+        return self
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
@@ -44,11 +49,11 @@ class Finished(dist.Work):
         return None
 
     def result(self) -> list[Tensor]:
-        return self._results
+        return tensors_in(self._impl)
 
     def get_future(self) -> Future:
         future = Future()
-        future.set_result(self._results)
+        future.set_result(self.result())
         return future
 
 
@@ -58,26 +63,32 @@ class Work(Finished):
     _futures_lock = threading.Lock()
 
     def __init__(
-        self, owner: Membership, transfer: Transfer, limit: float | None, is_collective: bool
+        self,
+        pending: Pending,
+        group: Group,
+        requests: list[Request],
+        is_collective: bool,
+        limit: float | None = None,
     ) -> None:
         """`limit` takes the place of the group's time limit."""
         super().__init__()
-        self.group: Group = transfer.caller._group
-        self.requests: list[Request] = transfer.requests
-        self.is_collective = is_collective
-        self.is_watched = False
-        self._owner = owner
-        self._transfer: Transfer | None = transfer
-        self._results = []
-        self._limit = limit
+        self.group, self.requests, self.is_collective = group, requests, is_collective
+        self.is_watched = self._is_settled = False
+        self._pending, self._limit = pending, limit
+        self._impl = None
+        self._transfer: Transfer | None = None
         self._lock = threading.Lock()  # held by the thread that waits for the requests
         self._error: BaseException | None = None
         self._futures: list[Future] = []
         self._wanted_since: float | None = None
 
+    def follow(self, transfer: Transfer, results: list[Tensor] | None) -> None:
+        """Finish a transfer at the end. With no `results`, the requests give those."""
+        self._transfer, self._impl = transfer, results
+
     @property
     def running(self) -> tuple[Request, ...]:
-        return tuple([request for request in self.requests if request._running])
+        return tuple(filter(is_running, self.requests))
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After `timeout`, this raises and the call goes on. PyTorch gives 0 for no limit."""
@@ -90,12 +101,10 @@ class Work(Finished):
         return True
 
     def is_completed(self) -> bool:
-        if running := self.running:
-            self.group.job.engine.wait_any(running, 0, True)
+        if self.running:
             if self.is_collective:  # or a loop that polls would outlast the time limit
                 self._wanted_since = self._wanted_since or time.monotonic()
-                self.check_time()
-            if self.running:
+            if not self.poll():
                 return False
         if (transfer := self._transfer) and not all(w.is_completed() for w in transfer.earlier):
             return False
@@ -109,11 +118,11 @@ class Work(Finished):
         if not self.is_completed():
             raise RuntimeError("this work has no result yet; wait() for it first")
         self.wait()
-        return self._results
+        return tensors_in(self._impl)
 
     def _source_rank(self) -> int:
         self.wait()
-        return self.requests[0]._source
+        return status_of(self.requests[0])[0]
 
     source_rank = _source_rank
 
@@ -131,54 +140,59 @@ class Work(Finished):
 
     def watch(self) -> None:
         """Have this settled at its end, whether or not anybody waits."""
-        self.is_watched = True
-        self._owner.watcher.watch(self)
+        if not self.is_watched:
+            self.is_watched = True
+            self._pending.watch(self)
 
     def settle(self) -> None:
         """Wait for the end, note how it went, and complete the futures."""
         with self._lock:
-            if transfer := self._transfer:
-                self._conclude(transfer)
+            if concludes := not self._is_settled:
+                self._conclude()
         with self._futures_lock:
             futures, self._futures = self._futures, []
         for ended in futures:
             ended.set_result(None)
-        if transfer and isinstance(self._error, KeyboardInterrupt | SystemExit):
+        if concludes and isinstance(self._error, KeyboardInterrupt | SystemExit):
             raise self._error
 
-    def check_time(self) -> None:
-        """End the requests if a future, or a caller that polls, has waited for too long."""
+    def poll(self) -> bool:
+        """Whether the requests have ended. They do if they have been wanted for too long."""
         limit = self._limit or self.group.timeout
-        if limit and self._wanted_since and time.monotonic() - self._wanted_since >= limit:
+        waited = time.monotonic() - self._wanted_since if self._wanted_since else 0
+        if not self._ends_within(0) and limit and waited >= limit:
             self._time_out(limit)
+        return not self.running
 
     def abort(self, code: Code, text: str) -> None:
         for request in self.requests:
-            request._abort(code, text.encode(errors="replace"))
+            abort(request, code, text.encode(errors="replace"))
 
-    def _conclude(self, transfer: Transfer) -> None:
+    def _conclude(self) -> None:
         try:
             if self._limit and not self._ends_within(self._limit):
                 self._time_out(self._limit)
-            for request in self.requests:
-                request.wait()
-            transfer.finish()
+            results = [request.wait() for request in self.requests]
+            if not self.is_collective and any(status_of(each)[3] for each in self.requests):
+                raise RoundelError("the receive was cancelled, as its process group ended")
+            if self._transfer:
+                self._transfer.finish()
+                results = [work._impl for work in self._transfer.earlier]
+            self._impl = results if self._impl is None else self._impl
         except BaseException as error:
             self._error = for_torch(error)
             self.abort(Code.GAVE_UP, type(error).__name__)
-            self._ends_within(math.inf)  # an operator or MPI may still have the tensors
-        self._transfer = None
-        self._owner.forget(self)
+            while running := self.running:  # an operator or MPI may still have the tensors
+                wait_any(running, None)
+        self._transfer, self._is_settled = None, True
+        self._pending.forget(self)
 
     def _ends_within(self, seconds: float) -> bool:
-        deadline, patient = time.monotonic() + seconds, False
-        while running := self.running:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                return False
-            self.group.job.engine.wait_any(running, min(left, TICK), patient)
-            patient = True
-        return True
+        deadline = time.monotonic() + seconds
+        return all(
+            wait_any((request,), max(deadline - time.monotonic(), 0)) is not None
+            for request in self.requests
+        )
 
     def _time_out(self, limit: float) -> None:
         if running := self.running:
@@ -187,4 +201,29 @@ class Work(Finished):
     def _outcome(self, _: Future) -> list[Tensor]:
         if self._error:
             raise self._error
-        return self._results
+        return tensors_in(self._impl)
+
+
+class Pending:
+    """Keeps each work until it has ended, even if the caller drops it."""
+
+    def __init__(self, watch: Callable[[Work], None]) -> None:
+        self.watch = watch
+        self._works: dict[Work, None] = {}
+        self._sweep_in = 0
+
+    def add(self, work: Work) -> None:
+        self._sweep_in -= 1
+        if self._sweep_in <= 0:
+            for old in list(self._works):
+                if not old.running and not old.is_watched:
+                    self.forget(old)
+            self._sweep_in = len(self._works)
+        self._works[work] = None
+
+    def forget(self, work: Work) -> None:
+        self._works.pop(work, None)
+        self._sweep_in -= 1
+
+    def of(self, group: Group) -> list[Work]:
+        return [work for work in list(self._works) if work.group is group]

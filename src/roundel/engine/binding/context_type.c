@@ -1,4 +1,4 @@
-/* A communicator's handle on its context, and point-to-point messages. */
+/* A communicator's handle on its context. */
 #include "binding.h"
 
 bool context_usable(Context *self)
@@ -63,43 +63,6 @@ static PyObject *context_break_off(Context *self, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *context_message(Context *self, PyObject *args)
-{
-    PyObject *arrays, *result, *before, *after;
-    Plan *plan;
-    int mode, kind, peer, tag, flags;
-    if (!PyArg_ParseTuple(args, "iO!iO!iiiOOO", &mode, &PlanType, &plan, &kind, &PyTuple_Type,
-                          &arrays, &peer, &tag, &flags, &result, &before, &after) ||
-        !context_usable(self))
-        return NULL;
-    int32_t count = (int32_t)PyTuple_GET_SIZE(arrays);
-    int lowest = kind == RD_RECV ? RD_ANY : 0;
-    if (mode < 0 || mode >= MODES || (kind != RD_SEND && kind != RD_RECV) || peer < lowest ||
-        tag < lowest || (flags & RD_ALLOCATES && (count || mode == PERSISTENT)))
-        return PyErr_BadArgument(), NULL;
-    rd_op *op = rd_op_new_message(kind, peer, tag, flags & RD_ALLOCATES ? 1 : count);
-    Request *request = request_new(self, plan, op, mode);
-    if (!request)
-        return NULL;
-    op->flags |= (uint32_t)flags & (RD_SYNCHRONOUS | RD_MAY_BE_SHORT | RD_ALLOCATES | RD_PEEKS);
-    request->arrays[0] = Py_NewRef(arrays);
-    request->result = Py_NewRef(result);
-    request->before = before == Py_None ? NULL : Py_NewRef(before);
-    request->after = after == Py_None ? NULL : Py_NewRef(after);
-    if (flags & RD_ALLOCATES)
-        op->blocks[0] = (rd_piece){0};
-    enum rd_status status = RD_OK;
-    for (int32_t i = 0; i < count; i++)
-        if (!piece_of_array(PyTuple_GET_ITEM(arrays, i), kind == RD_RECV, &op->blocks[i]))
-            status = RD_BAD_BLOCKS;
-    if (status == RD_OK && (status = rd_op_bind(op)) == RD_OK) {
-        op->extent = op->bytes;
-        return request_launch(request, mode);
-    }
-    Py_DECREF(request);
-    return raise_status(status);
-}
-
 static PyObject *get_upcoming(Context *self, void *Py_UNUSED(closure))
 {
     return context_usable(self) ? PyLong_FromUnsignedLongLong(self->core->upcoming) : NULL;
@@ -108,7 +71,6 @@ static PyObject *get_upcoming(Context *self, void *Py_UNUSED(closure))
 static PyMethodDef context_methods[] = {
     {"release", METHOD(context_release), METH_NOARGS, NULL},
     {"break_off", METHOD(context_break_off), METH_VARARGS, NULL},
-    {"message", METHOD(context_message), METH_VARARGS, NULL},
     {0},
 };
 

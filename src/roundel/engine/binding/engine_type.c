@@ -175,7 +175,7 @@ static PyObject *engine_leave(Engine *self, PyObject *well)
     if (!self->ended && !inherited(self)) {
         self->ended = true;
         rd_engine_leave(self->core, well == Py_True ? RD_FINISHED : RD_FAILED);
-        sweep_orphans(self);
+        attend_to_ended(self);
     }
     Py_RETURN_NONE;
 }
@@ -202,7 +202,7 @@ static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     if (!engine_usable(self))
         return NULL;
-    sweep_orphans(self);
+    attend_to_ended(self);
     bool used = false;
     rd_lock(self->core);
     for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS && !used; bucket++)
@@ -231,8 +231,7 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->forks = forks;
     self->first_wait = RD_TICK;
     self->supervisor = Py_NewRef(Py_None);
-    if ((self->orphans = PyList_New(0)) &&
-        !(self->core = rd_engine_new(rank, size, oversubscribed)))
+    if (!(self->core = rd_engine_new(rank, size, oversubscribed)))
         PyErr_NoMemory();
     if (self->core && !rd_shm_open(self->core, fd, (const rd_segment_layout *)layout,
                                    (const int32_t *)local_ranks, cookie)) {
@@ -255,7 +254,6 @@ static void engine_dealloc(Engine *self)
         close(fd);
     }
     Py_XDECREF(self->supervisor);
-    Py_XDECREF(self->orphans);
     Py_XDECREF(self->tracer);
     Py_TYPE(self)->tp_free(self);
 }

@@ -1,41 +1,31 @@
-/* Let a repeated call skip Python.
+/* The one cache of calls, which lets a repeated call of any front end skip Python.
  *
- * An Entry wraps a method that checks its arguments and describes the call. The Entry runs that
- * description, and the Caller remembers its plan under a key made from the arguments: of an array
- * its dtype, layout and row shape, of a table of counts only that it is there, and of anything
- * else its value or identity. */
-#include "binding.h"
+ * An Entry wraps a method that checks its arguments and describes the call. The Caller remembers
+ * the recipe under a key made from the arguments: of data its type and the shape of its rows, of
+ * counts only that they are there, of a peer or a tag nothing, and of the rest the value or the
+ * identity. So lengths, counts, layouts and addresses may all change within one recipe. */
+#include "call.h"
 
-#include <structmember.h>
-
-enum { MOST_PARAMETERS = 10, KEY_WORDS = 24, SETS = 128, WAYS = 4 };
-enum role { OTHER = -1, X, OUT, FIRST_TABLE }; /* the rest of the GIVEN roles are tables too */
-enum { CALL_PLAN, CALL_GIVEN, CALL_RESULT, CALL_BEFORE, CALL_AFTER, CALL_REPEATS, CALL_FIELDS };
+enum { MOST_PARAMETERS = 9, SETS = 128, WAYS = 4, NONE = 255 };
 
 typedef struct {
-    int words, objects;
-    uintptr_t word[KEY_WORDS];
-    PyObject *object[MOST_PARAMETERS]; /* kept alive, so that their addresses stay theirs */
-} key;
-
-typedef struct {
-    Plan *plan;
-    key key;
+    Recipe *recipe;
+    call_key key;
 } memory;
 
 typedef struct {
     PyObject_HEAD
     Context *context;
-    int mode;
     memory *(*memories)[WAYS];
 } Caller;
 
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *describe, *names, *attributes;
-    int positional, count;
-    int8_t roles[MOST_PARAMETERS];
+    PyObject *describe, *names, *defaults, *read_options, *attributes;
+    int positional, count, dialect, handles, typed;
+    uint8_t parameters[ROLES]; /* by role */
+    bool has_role[MOST_PARAMETERS];
 } Entry;
 
 /* ---- Keys */
@@ -46,7 +36,7 @@ static bool sort_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t
     if (count > entry->positional)
         return false;
     for (Py_ssize_t i = 0; i < entry->count; i++)
-        sorted[i] = i < count ? args[i] : NULL;
+        sorted[i] = i < count ? args[i] : PyTuple_GET_ITEM(entry->defaults, i);
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         Py_ssize_t at = count;
         while (at < entry->count &&
@@ -56,60 +46,84 @@ static bool sort_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t
             return false;
         sorted[at] = args[count + i];
     }
-    return true;
-}
-
-static void add_object(key *key, PyObject *object)
-{
-    key->object[key->objects++] = object;
-    key->word[key->words++] = (uintptr_t)object;
-}
-
-static bool add_array(key *key, PyArrayObject *array)
-{
-    int axes = PyArray_CheckExact(array) ? PyArray_NDIM(array) : NPY_MAXDIMS;
-    if (axes > (KEY_WORDS - MOST_PARAMETERS) / 2 - 1)
-        return false;
-    int flags = PyArray_FLAGS(array) & NPY_ARRAY_CARRAY;
-    uint64_t rows = axes ? (uint64_t)PyArray_DIM(array, 0) : 1;
-    add_object(key, (PyObject *)PyArray_DESCR(array));
-    key->word[key->words++] = (uintptr_t)(flags << 16 | axes << 8 | __builtin_clzll(2 * rows + 1));
-    for (int axis = 1; axis < axes; axis++)
-        key->word[key->words++] = (uintptr_t)PyArray_DIM(array, axis);
-    return true;
-}
-
-/* Odd, unlike an address. Negative and huge numbers all count as -1, which no call takes. */
-static uintptr_t word_of_integer(PyObject *integer)
-{
-    int overflow;
-    long value = PyLong_AsLongAndOverflow(integer, &overflow);
-    return (uintptr_t)(value < 0 ? -1 : value) << 1 | 1;
-}
-
-static bool make_key(const Entry *entry, PyObject *const *sorted, key *key)
-{
-    key->word[0] = (uintptr_t)entry;
-    key->words = 1;
-    key->objects = 0;
-    for (int i = 0; i < entry->count; i++) {
-        PyObject *argument = sorted[i];
-        int role = entry->roles[i];
-        if (!argument || argument == Py_None)
-            key->word[key->words++] = (uintptr_t)argument;
-        else if (role >= FIRST_TABLE)
-            key->word[key->words++] = 2;
-        else if (role != OTHER && !add_array(key, (PyArrayObject *)argument))
+    for (Py_ssize_t i = count; i < entry->count; i++)
+        if (sorted[i] == Py_Ellipsis) /* it has no default */
             return false;
-        else if (role == OTHER && PyLong_CheckExact(argument))
-            key->word[key->words++] = word_of_integer(argument);
-        else if (role == OTHER)
-            add_object(key, argument);
+    return true;
+}
+
+/* A number's word is odd, unlike an address. An mpi4py handle stands for what it refers to. */
+static bool add_fixed(call_key *key, PyObject *argument, bool is_handle)
+{
+    int64_t number;
+    if (argument == Py_None) {
+        key_word(key, 0);
+    } else if (read_integer(argument, &number)) {
+        key_word(key, (uintptr_t)number << 1 | 1);
+        return number == (int32_t)number;
+    } else if (is_handle) {
+        PyObject *impl = PyObject_GetAttr(argument, names._impl);
+        if (!impl)
+            return PyErr_Clear(), false;
+        key_object(key, impl);
+        Py_DECREF(impl); /* the handle keeps it, and a key is made anew before it is kept */
+    } else {
+        key_object(key, argument);
     }
     return true;
 }
 
-static memory **set_of(const Caller *caller, const key *key)
+static void read_data(const Entry *entry, PyObject *object, buffer *into, call_key *key)
+{
+    if (entry->dialect == ARRAYS)
+        read_array(object, into, key);
+    else if (entry->dialect == SPECS)
+        read_spec(object, into, key, entry->typed);
+    else if (entry->dialect == TENSORS)
+        read_tensors(object, into, key);
+}
+
+/* The buffers need releasing, even if this fails. */
+static bool read_arguments(const Entry *entry, PyObject *const *sorted, arguments *given,
+                           call_key *key)
+{
+    uintptr_t present = 0;
+    for (int role = 0; role < ROLES; role++) {
+        int at = entry->parameters[role];
+        given->roles[role] = at == NONE ? Py_None : sorted[at];
+        present = present << 1 | (given->roles[role] != Py_None);
+    }
+    key->words = key->objects = 0;
+    key_word(key, (uintptr_t)entry);
+    key_word(key, present);
+    given->checked = false;
+    for (int side = 0; side < 2; side++) {
+        buffer *into = &given->buffers[side];
+        into->kind = UNREADABLE;
+        into->dialect = ARRAYS;
+        into->owner = NULL;
+        into->layout = NULL;
+        if (given->roles[side * PER_SIDE] != Py_None)
+            read_data(entry, given->roles[side * PER_SIDE], into, key);
+    }
+    for (int role = STATUS; role < ROLES; role++)
+        if (given->roles[role] != Py_None)
+            key_object(key, Py_TYPE(given->roles[role]));
+    for (int i = 0; i < entry->count; i++)
+        if (!entry->has_role[i] && !add_fixed(key, sorted[i], entry->handles >> i & 1))
+            return false;
+    return true;
+}
+
+static void release_arguments(arguments *given)
+{
+    release_buffer(&given->buffers[0]);
+    release_buffer(&given->buffers[1]);
+}
+
+/* ---- The cache */
+
+static memory **set_of(const Caller *caller, const call_key *key)
 {
     uint64_t hash = 0;
     for (int i = 0; i < key->words; i++)
@@ -117,7 +131,7 @@ static memory **set_of(const Caller *caller, const key *key)
     return caller->memories[(hash * UINT64_C(0x9e3779b97f4a7c15) >> 32) % SETS];
 }
 
-static bool same_key(const key *a, const key *b)
+static bool same_key(const call_key *a, const call_key *b)
 {
     bool same = a->words == b->words;
     for (int i = 0; same && i < a->words; i++)
@@ -129,166 +143,222 @@ static void forget(memory *old)
 {
     if (!old)
         return;
-    Py_DECREF(old->plan);
+    Py_DECREF(old->recipe);
     for (int i = 0; i < old->key.objects; i++)
         Py_DECREF(old->key.object[i]);
     PyMem_Free(old);
 }
 
-static void remember(Caller *caller, const key *key, Plan *plan)
+static memory *memory_of(const call_key *key, Recipe *recipe)
 {
-    if (!caller->memories && !(caller->memories = PyMem_Calloc(SETS, sizeof *caller->memories)))
-        return;
-    memory **set = set_of(caller, key), *new;
-    for (int way = 0; way < WAYS && set[way]; way++)
-        if (set[way]->plan == plan && same_key(&set[way]->key, key))
-            return;
-    if (!(new = PyMem_Malloc(sizeof *new)))
-        return;
-    *new = (memory){(Plan *)Py_NewRef(plan), *key};
+    memory *new = PyMem_Malloc(sizeof *new);
+    if (!new)
+        return NULL;
+    *new = (memory){(Recipe *)Py_NewRef(recipe), *key};
     for (int i = 0; i < key->objects; i++)
         Py_INCREF(key->object[i]);
-    memory *old = set[WAYS - 1];
+    return new;
+}
+
+/* It goes in front, and so hides any older recipe under the same key until that drops out. */
+static void remember(Caller *caller, memory *new)
+{
+    if (!caller->memories && !(caller->memories = PyMem_Calloc(SETS, sizeof *caller->memories))) {
+        forget(new);
+        return;
+    }
+    memory **set = set_of(caller, &new->key), *old = set[WAYS - 1];
     memmove(set + 1, set, (WAYS - 1) * sizeof *set);
     set[0] = new;
     forget(old);
 }
 
-/* ---- Running a call */
-
-static Request *request_for(Caller *caller, Plan *plan)
+/* PyTorch passes options in a new object each time, so its fields are compared. */
+static Recipe *recall(const Caller *caller, const call_key *key, PyObject *options)
 {
-    return request_new(caller->context, plan, rd_op_new(&plan->program->core), caller->mode);
-}
-
-static PyObject *optional(PyObject *object) { return object == Py_None ? NULL : Py_NewRef(object); }
-
-static bool is_call(PyObject *object)
-{
-    if (!Py_IS_TYPE(object, call_type) || PyTuple_GET_SIZE(object) != CALL_FIELDS)
-        return false;
-    PyObject *plan = PyTuple_GET_ITEM(object, CALL_PLAN),
-             *given = PyTuple_GET_ITEM(object, CALL_GIVEN);
-    return Py_IS_TYPE(plan, &PlanType) && ((Plan *)plan)->program && PyTuple_Check(given) &&
-           PyTuple_GET_SIZE(given) == GIVEN;
-}
-
-static PyObject *caller_run(Caller *self, PyObject *call)
-{
-    if (!self->context || !is_call(call))
-        return PyErr_BadArgument(), NULL;
-    PyObject **fields = &PyTuple_GET_ITEM(call, 0);
-    Request *request =
-        context_usable(self->context) ? request_for(self, (Plan *)fields[CALL_PLAN]) : NULL;
-    if (!request)
-        return NULL;
-    request->result = Py_NewRef(fields[CALL_RESULT]);
-    request->before = optional(fields[CALL_BEFORE]);
-    request->after = optional(fields[CALL_AFTER]);
-    enum rd_status status = bind_given(request, &PyTuple_GET_ITEM(fields[CALL_GIVEN], 0));
-    if (status == RD_OK)
-        return request_launch(request, self->mode);
-    Py_DECREF(request);
-    return raise_status(status);
-}
-
-/* A bound request, if a remembered plan fits. NULL with no exception otherwise. */
-static Request *recall(Caller *caller, const Entry *entry, PyObject *const *sorted, const key *key)
-{
-    Engine *engine = caller->context->engine;
-    if (!caller->memories || !caller->context->core || engine->ended || inherited(engine))
-        return NULL;
-    PyObject *by_role[1 + GIVEN] = {Py_None, Py_None, Py_None, Py_None, Py_None, Py_None, Py_None};
-    for (int i = 0; i < entry->count; i++)
-        if (entry->roles[i] != OTHER && sorted[i])
-            by_role[1 + entry->roles[i]] = sorted[i];
-    memory **set = set_of(caller, key);
-    for (int way = 0; way < WAYS && set[way]; way++) {
+    memory **set = caller->memories ? set_of(caller, key) : NULL;
+    for (int way = 0; set && way < WAYS && set[way]; way++) {
         if (!same_key(&set[way]->key, key))
             continue;
-        Plan *plan = set[way]->plan;
-        rd_op *spare = caller->mode == PERSISTENT ? NULL : plan->spare;
-        if (spare)
-            plan->spare = NULL;
-        Request *request = spare ? request_new(caller->context, plan, spare, caller->mode)
-                                 : request_for(caller, plan);
-        if (!request)
-            return PyErr_Clear(), NULL;
-        PyObject *given[GIVEN];
-        for (int i = 0; i < GIVEN; i++)
-            given[i] = by_role[1 + request->plan->sources[i]];
-        if (bind_repeat(request, given, spare) == RD_OK)
-            return request;
-        Py_DECREF(request);
+        Recipe *recipe = (Recipe *)Py_NewRef(set[way]->recipe);
+        if (!options ||
+            (recipe->options && PyObject_RichCompareBool(options, recipe->options, Py_EQ) > 0))
+            return recipe;
+        PyErr_Clear();
+        Py_DECREF(recipe);
     }
     return NULL;
 }
 
-static PyObject *call_entry(Entry *entry, PyObject *const *args, size_t count, PyObject *keywords,
-                            PyObject *const *sorted)
-{
-    Caller *caller = (Caller *)args[0];
-    key key;
-    bool has_key = sorted && make_key(entry, sorted, &key);
-    Request *request = has_key ? recall(caller, entry, sorted, &key) : NULL;
-    if (request)
-        return request_launch(request, caller->mode);
+/* ---- Running a call */
 
-    PyObject *call = PyObject_Vectorcall(entry->describe, args, count, keywords);
-    if (!call || !is_call(call))
-        return call;
-    if (has_key && PyTuple_GET_ITEM(call, CALL_REPEATS) == Py_True && make_key(entry, sorted, &key))
-        remember(caller, &key, (Plan *)PyTuple_GET_ITEM(call, CALL_PLAN));
-    PyObject *result = caller_run(caller, call);
-    Py_DECREF(call);
+static Request *bind(Context *context, Recipe *recipe, arguments *given)
+{
+    return (recipe->planner ? bind_collective : bind_message)(context, recipe, given);
+}
+
+/* Gives a result or a request the face that the front end wants. */
+static PyObject *wrapped(const Recipe *recipe, PyObject *caller, PyObject *value)
+{
+    PyObject *wrap = recipe->wrap, *face;
+    if (!value || !wrap)
+        return value;
+    if (!PyType_Check(wrap))
+        face = PyObject_CallFunctionObjArgs(wrap, caller, value, NULL);
+    else if (PyType_IsSubtype((PyTypeObject *)wrap, &RequestHandleType))
+        return handle_on((PyTypeObject *)wrap, value);
+    else if ((face = PyObject_CallNoArgs(wrap)) && PyObject_SetAttr(face, names._impl, value) < 0)
+        Py_CLEAR(face);
+    Py_DECREF(value);
+    return face;
+}
+
+static PyObject *launch(Caller *caller, const Recipe *recipe, Request *request, PyObject *status)
+{
+    return request ? wrapped(recipe, (PyObject *)caller, request_launch(request, status)) : NULL;
+}
+
+/* With the arguments that Python has put into the call. */
+static PyObject *run_checked(Caller *caller, Recipe *recipe, PyObject *call)
+{
+    arguments given = {.checked = true};
+    for (int role = 0; role < ROLES; role++)
+        given.roles[role] = role < OPTIONS ? PyTuple_GET_ITEM(arguments_of(call), role) : Py_None;
+    for (int side = 0; side < 2 && !recipe->codec; side++)
+        read_array(given.roles[side * PER_SIDE], &given.buffers[side], NULL);
+    Request *request =
+        context_usable(caller->context) ? bind(caller->context, recipe, &given) : NULL;
+    release_arguments(&given);
+    return launch(caller, recipe, request, given.roles[STATUS]);
+}
+
+static bool is_open(const Caller *caller)
+{
+    const Context *context = caller->context;
+    return context && context->core && !context->engine->ended && !inherited(context->engine);
+}
+
+/* Runs the caller's own arguments by the recipe that is remembered, or else by `fresh`, which is
+ * remembered if it fits. NULL with no exception if there is no such recipe, or it doesn't fit. */
+static PyObject *run_directly(const Entry *entry, Caller *caller, PyObject *const *sorted,
+                              Recipe *fresh)
+{
+    arguments given;
+    call_key key;
+    PyObject *options = NULL;
+    Recipe *recipe = NULL;
+    memory *new = NULL;
+    if (read_arguments(entry, sorted, &given, &key) && is_open(caller)) {
+        if (fresh)
+            recipe = (new = memory_of(&key, fresh)) ? (Recipe *)Py_NewRef(fresh) : NULL;
+        else if (!entry->read_options ||
+                 (options = PyObject_CallOneArg(entry->read_options, given.roles[OPTIONS])))
+            recipe = recall(caller, &key, options);
+        else
+            PyErr_Clear();
+        Py_XDECREF(options);
+    }
+    Request *request = recipe ? bind(caller->context, recipe, &given) : NULL;
+    release_arguments(&given);
+    if (new && request)
+        remember(caller, new);
+    else
+        forget(new);
+    PyObject *result = launch(caller, recipe, request, given.roles[STATUS]);
+    Py_XDECREF(recipe);
     return result;
+}
+
+static PyObject *run_described(const Entry *entry, Caller *caller, PyObject *const *sorted,
+                               PyObject *call)
+{
+    Recipe *recipe = recipe_of(call);
+    if (!recipe)
+        return NULL;
+    PyObject *result =
+        sorted && recipe->repeats ? run_directly(entry, caller, sorted, recipe) : NULL;
+    if (!result && !PyErr_Occurred())
+        result = run_checked(caller, recipe, call);
+    Py_DECREF(recipe);
+    return result;
+}
+
+static PyObject *caller_run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 2 || !PyObject_TypeCheck(args[0], &CallerType) || !((Caller *)args[0])->context ||
+        !Py_IS_TYPE(args[1], call_type))
+        return PyErr_BadArgument(), NULL;
+    return run_described(NULL, (Caller *)args[0], NULL, args[1]);
+}
+
+/* The method's `self`, or else its `_impl`. NULL with no exception if neither is a Caller. */
+static Caller *caller_of(PyObject *self)
+{
+    PyObject *found = PyObject_TypeCheck(self, &CallerType) ? Py_NewRef(self)
+                                                            : PyObject_GetAttr(self, names._impl);
+    if (!found)
+        PyErr_Clear();
+    else if (!PyObject_TypeCheck(found, &CallerType))
+        Py_CLEAR(found);
+    return (Caller *)found;
 }
 
 static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged, PyObject *keywords)
 {
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
-    if (count < 1 || !PyObject_TypeCheck(args[0], &CallerType) || !((Caller *)args[0])->context)
-        return PyObject_Vectorcall(entry->describe, args, flagged, keywords);
-    PyObject *sorted[MOST_PARAMETERS];
-    if (!sort_arguments(entry, args + 1, count - 1, keywords, sorted))
-        return call_entry(entry, args, flagged, keywords, NULL);
-    PyObject *x = entry->count && entry->roles[0] == X ? sorted[0] : NULL;
-    if (!x || PyArray_CheckExact(x) ||
-        !(PyFloat_CheckExact(x) || PyLong_CheckExact(x) || PyArray_IsScalar(x, Number)))
-        return call_entry(entry, args, flagged, keywords, sorted);
-
-    /* A number goes by the key of a read-only 0-d array. */
-    if (!(sorted[0] = PyArray_FROM_O(x)))
-        return NULL;
-    PyArray_CLEARFLAGS((PyArrayObject *)sorted[0], NPY_ARRAY_WRITEABLE);
-    PyObject *result = call_entry(entry, args, flagged, keywords, sorted);
-    Py_DECREF(sorted[0]);
+    Caller *caller = count ? caller_of(args[0]) : NULL;
+    PyObject *sorted[MOST_PARAMETERS], *result = NULL;
+    bool is_sorted = caller && sort_arguments(entry, args + 1, count - 1, keywords, sorted);
+    if (is_sorted && caller->memories)
+        result = run_directly(entry, caller, sorted, NULL);
+    if (!result && !PyErr_Occurred()) {
+        result = PyObject_Vectorcall(entry->describe, args, flagged, keywords);
+        if (result && Py_IS_TYPE(result, call_type))
+            Py_SETREF(result, caller && caller->context
+                                  ? run_described(entry, caller, is_sorted ? sorted : NULL, result)
+                                  : (PyErr_BadArgument(), NULL));
+    }
+    Py_XDECREF(caller);
     return result;
 }
 
 /* ---- The types */
 
+static bool take_roles(Entry *self, const char *roles)
+{
+    for (int role = 0; role < ROLES; role++) {
+        uint8_t at = self->parameters[role] = (uint8_t)roles[role];
+        if (at != NONE && at >= self->count)
+            return false;
+        if (at != NONE)
+            self->has_role[at] = true;
+    }
+    return true;
+}
+
 static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *describe, *names;
+    Entry parsed = {.vectorcall = (vectorcallfunc)entry_call};
     const char *roles;
-    Py_ssize_t count;
-    int positional;
-    if (!PyArg_ParseTuple(args, "OO!iy#", &describe, &PyTuple_Type, &names, &positional, &roles,
-                          &count))
+    Py_ssize_t role_count;
+    if (!PyArg_ParseTuple(args, "OO!O!iy#iipO", &parsed.describe, &PyTuple_Type, &parsed.names,
+                          &PyTuple_Type, &parsed.defaults, &parsed.positional, &roles, &role_count,
+                          &parsed.dialect, &parsed.handles, &parsed.typed, &parsed.read_options))
         return NULL;
-    if (count >= MOST_PARAMETERS || count != PyTuple_GET_SIZE(names) || positional > count)
+    Py_ssize_t count = PyTuple_GET_SIZE(parsed.names);
+    parsed.count = (int)count;
+    if (count > MOST_PARAMETERS || count != PyTuple_GET_SIZE(parsed.defaults) ||
+        parsed.positional > count || role_count != ROLES || !take_roles(&parsed, roles))
         return PyErr_BadArgument(), NULL;
     Entry *self = (Entry *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
-    self->vectorcall = (vectorcallfunc)entry_call;
-    self->describe = Py_NewRef(describe);
-    self->names = Py_NewRef(names);
-    self->positional = positional;
-    self->count = (int)count;
-    for (int i = 0; i < MOST_PARAMETERS; i++)
-        self->roles[i] = i < count && (uint8_t)roles[i] < GIVEN ? (int8_t)roles[i] : OTHER;
+    parsed.ob_base = self->ob_base;
+    *self = parsed;
+    Py_INCREF(self->describe);
+    Py_INCREF(self->names);
+    Py_INCREF(self->defaults);
+    self->read_options = self->read_options == Py_None ? NULL : Py_NewRef(self->read_options);
     return (PyObject *)self;
 }
 
@@ -296,6 +366,8 @@ static void entry_dealloc(Entry *self)
 {
     Py_XDECREF(self->describe);
     Py_XDECREF(self->names);
+    Py_XDECREF(self->defaults);
+    Py_XDECREF(self->read_options);
     Py_XDECREF(self->attributes);
     Py_TYPE(self)->tp_free(self);
 }
@@ -326,9 +398,9 @@ PyTypeObject EntryType = {
 static int caller_init(Caller *self, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     Context *context;
-    if (!PyArg_ParseTuple(args, "O!i", &ContextType, &context, &self->mode))
+    if (!PyArg_ParseTuple(args, "O!", &ContextType, &context))
         return -1;
-    if (self->context || self->mode < 0 || self->mode >= MODES)
+    if (self->context)
         return PyErr_BadArgument(), -1;
     self->context = (Context *)Py_NewRef(context);
     return 0;
@@ -337,6 +409,9 @@ static int caller_init(Caller *self, PyObject *args, PyObject *Py_UNUSED(keyword
 static int caller_traverse(Caller *self, visitproc visit, void *arg)
 {
     Py_VISIT(self->context);
+    for (int set = 0; self->memories && set < SETS; set++)
+        for (int way = 0; way < WAYS && self->memories[set][way]; way++)
+            Py_VISIT(self->memories[set][way]->recipe);
     return 0;
 }
 
@@ -351,11 +426,17 @@ static void caller_dealloc(Caller *self)
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef caller_methods[] = {{"_run", METHOD(caller_run), METH_O, NULL}, {0}};
+static PyObject *context_of(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    Context *context = PyObject_TypeCheck(object, &CallerType)    ? ((Caller *)object)->context
+                       : PyObject_TypeCheck(object, &RequestType) ? ((Request *)object)->context
+                                                                  : NULL;
+    return context ? Py_NewRef(context) : (PyErr_BadArgument(), NULL);
+}
 
-static PyMemberDef caller_members[] = {
-    {"_group", T_OBJECT_EX, offsetof(Caller, context), READONLY, NULL},
-    {"_mode", T_INT, offsetof(Caller, mode), READONLY, NULL},
+PyMethodDef caller_functions[] = {
+    {"run", METHOD(caller_run), METH_FASTCALL, NULL},
+    {"group_of", context_of, METH_O, NULL},
     {0},
 };
 
@@ -367,6 +448,4 @@ PyTypeObject CallerType = {
     .tp_new = PyType_GenericNew,
     .tp_init = (initproc)caller_init,
     .tp_dealloc = (destructor)caller_dealloc,
-    .tp_methods = caller_methods,
-    .tp_members = caller_members,
 };

@@ -2,20 +2,40 @@
 #include "binding.h"
 
 unsigned forks;
-PyTypeObject *request_types[MODES], *call_type;
+PyTypeObject *call_type;
+struct names names;
 static PyObject *refusals;
 
 static void count_fork(void) { forks++; }
 
-PyObject *raise_status(enum rd_status status)
+PyObject *refusal(int status, size_t first, size_t second)
 {
-    if (status == RD_NO_MEMORY)
-        return PyErr_NoMemory();
-    PyObject *error = PyObject_CallFunction(refusals, "i", (int)status);
+    return PyObject_CallFunction(refusals, "inn", status, (Py_ssize_t)first, (Py_ssize_t)second);
+}
+
+PyObject *raise_object(PyObject *error)
+{
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
     return NULL;
+}
+
+PyObject *raise_status(int status)
+{
+    return status == RD_NO_MEMORY ? PyErr_NoMemory() : raise_object(refusal(status, 0, 0));
+}
+
+PyObject *take_exception(void)
+{
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback)
+        PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
 }
 
 PyObject *fault_to_tuple(const rd_fault *fault)
@@ -34,18 +54,11 @@ static PyObject *word_refusals(PyObject *Py_UNUSED(module), PyObject *function)
     Py_RETURN_NONE;
 }
 
-static PyObject *use_types(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *use_call_type(PyObject *Py_UNUSED(module), PyObject *type)
 {
-    PyTypeObject *call, *request, *persistent;
-    if (!PyArg_ParseTuple(args, "O!O!O!", &PyType_Type, &call, &PyType_Type, &request, &PyType_Type,
-                          &persistent))
-        return NULL;
-    if (!PyType_IsSubtype(call, &PyTuple_Type) || !PyType_IsSubtype(request, &RequestType) ||
-        !PyType_IsSubtype(persistent, &RepeatableType))
+    if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &PyTuple_Type))
         return PyErr_BadArgument(), NULL;
-    call_type = (PyTypeObject *)Py_NewRef(call);
-    request_types[NONBLOCKING] = (PyTypeObject *)Py_NewRef(request);
-    request_types[PERSISTENT] = (PyTypeObject *)Py_NewRef(persistent);
+    call_type = (PyTypeObject *)Py_NewRef(type);
     Py_RETURN_NONE;
 }
 
@@ -81,39 +94,41 @@ static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array)
-{
-    if (!PyArray_Check(array))
-        return PyErr_BadArgument(), NULL;
-    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
-}
-
 static PyMethodDef functions[] = {
     {"word_refusals", word_refusals, METH_O, NULL},
-    {"use_types", use_types, METH_VARARGS, NULL},
+    {"use_call_type", use_call_type, METH_O, NULL},
     {"set_cache_bytes", set_cache_bytes, METH_VARARGS, NULL},
     {"choose_kernels", choose_kernels, METH_VARARGS, NULL},
     {"let_output_be_read", let_output_be_read, METH_NOARGS, NULL},
     {"allow_readers", allow_readers, METH_VARARGS, NULL},
-    {"address_of", address_of, METH_O, NULL},
     {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "roundel.engine._native",
                                  .m_size = -1, .m_methods = functions};
 
+static bool fill_module(PyObject *module)
+{
+    PyTypeObject *types[] = {
+        &EngineType, &ContextType,  &ProgramType,    &PlanType,          &LayoutType,
+        &BufferType, &ExporterType, &RecipeType,     &CallerType,        &EntryType,
+        &RouteType,  &RequestType,  &RepeatableType, &RequestHandleType, &PersistentHandleType};
+    RequestHandleType.tp_new = PyBaseObject_Type.tp_new;
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if (PyModule_AddType(module, types[i]) < 0)
+            return false;
+#define INTERN(name) &&(names.name = PyUnicode_InternFromString(#name))
+    return !PyModule_AddFunctions(module, raw_memory_functions) &&
+           !PyModule_AddFunctions(module, request_functions) &&
+           !PyModule_AddFunctions(module, mpi4py_functions) &&
+           !PyModule_AddFunctions(module, caller_functions) EACH_NAME(INTERN);
+}
+
 PyMODINIT_FUNC PyInit__native(void)
 {
-    if (PyArray_ImportNumPyAPI() < 0)
-        return NULL;
-    PyObject *module = PyModule_Create(&definition);
-    PyTypeObject *types[] = {&EngineType,     &ContextType, &ProgramType, &PlanType, &RequestType,
-                             &RepeatableType, &CallerType,  &EntryType,   &RouteType};
-    for (size_t i = 0; module && i < sizeof types / sizeof *types; i++)
-        if (PyModule_AddType(module, types[i]) < 0)
-            Py_CLEAR(module);
-    request_types[BLOCKING] = request_types[NONBLOCKING] = &RequestType;
-    request_types[PERSISTENT] = &RepeatableType;
+    PyObject *module = PyArray_ImportNumPyAPI() < 0 ? NULL : PyModule_Create(&definition);
+    if (module && !fill_module(module))
+        Py_CLEAR(module);
     pthread_atfork(NULL, NULL, count_fork);
     return module;
 }

@@ -77,33 +77,15 @@ static PyObject *plan_use_callback(Plan *self, PyObject *callback)
     Py_RETURN_NONE;
 }
 
-static PyObject *plan_allow_repeats(Plan *self, PyObject *args)
-{
-    int *sources = self->sources, keeps_shape, returns;
-    PyObject *shift;
-    if (!PyArg_ParseTuple(args, "(iiiiii)iOipp", sources, sources + 1, sources + 2, sources + 3,
-                          sources + 4, sources + 5, &self->own, &shift, &self->size_class,
-                          &keeps_shape, &returns))
-        return NULL;
-    self->keeps_shape = keeps_shape;
-    self->returns = returns;
-    self->in_place = shift != Py_None;
-    self->shift = self->in_place ? (int)PyLong_AsLong(shift) : 0;
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
-}
-
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     PyObject *program;
     unsigned long long hash;
     const char *text;
-    Py_ssize_t text_bytes, row_bytes = 1, grain = 1;
-    int lead = -1, uneven[2] = {0};
-    if (!PyArg_ParseTuple(args, "OKy#|nni(pp)", &program, &hash, &text, &text_bytes, &row_bytes,
-                          &grain, &lead, uneven, uneven + 1))
+    Py_ssize_t text_bytes, grain = 1;
+    if (!PyArg_ParseTuple(args, "OKy#|n", &program, &hash, &text, &text_bytes, &grain))
         return NULL;
-    if ((program != Py_None && !Py_IS_TYPE(program, &ProgramType)) || row_bytes < 0 || grain < 1 ||
-        lead < -1 || lead > 1)
+    if ((program != Py_None && !Py_IS_TYPE(program, &ProgramType)) || grain < 1)
         return PyErr_BadArgument(), NULL;
     Plan *self = (Plan *)type->tp_alloc(type, 0);
     if (!self)
@@ -111,16 +93,19 @@ static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
     self->program = program == Py_None ? NULL : (Program *)Py_NewRef(program);
     self->signature.hash = hash;
     memcpy(self->signature.text, text, text_bytes < RD_TEXT ? (size_t)text_bytes : RD_TEXT);
-    self->row_bytes = (size_t)row_bytes;
     self->grain = (size_t)grain;
-    self->lead = lead;
-    self->uneven[0] = uneven[0];
-    self->uneven[1] = uneven[1];
     return (PyObject *)self;
+}
+
+static int plan_traverse(Plan *self, visitproc visit, void *arg)
+{
+    Py_VISIT(self->operator);
+    return 0;
 }
 
 static void plan_dealloc(Plan *self)
 {
+    PyObject_GC_UnTrack(self);
     if (self->spare)
         rd_op_discard(self->spare);
     Py_XDECREF(self->program);
@@ -131,14 +116,15 @@ static void plan_dealloc(Plan *self)
 static PyMethodDef plan_methods[] = {
     {"use_loop", METHOD(plan_use_loop), METH_VARARGS, NULL},
     {"use_callback", METHOD(plan_use_callback), METH_O, NULL},
-    {"allow_repeats", METHOD(plan_allow_repeats), METH_VARARGS, NULL},
     {0},
 };
 
 PyTypeObject PlanType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Plan",
     .tp_basicsize = sizeof(Plan),
+    .tp_flags = Py_TPFLAGS_HAVE_GC,
     .tp_new = plan_new,
+    .tp_traverse = (traverseproc)plan_traverse,
     .tp_dealloc = (destructor)plan_dealloc,
     .tp_methods = plan_methods,
 };

@@ -1,136 +1,215 @@
 /* Turn an operation that has ended into a result or an exception. */
 #include "request.h"
 
-static void free_capsule(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
-
-static PyObject *take_allocated(rd_op *op)
+void take_status(Request *self)
 {
-    PyObject *owner = PyCapsule_New(op->allocated, NULL, free_capsule);
-    if (!owner)
-        return NULL;
-    npy_intp bytes = (npy_intp)op->received;
-    PyObject *array = PyArray_SimpleNewFromData(1, &bytes, NPY_UINT8, op->allocated);
+    rd_op *op = self->op;
+    if (op->program || op->message.kind != RD_RECV || op->failed)
+        return;
+    self->source = op->source - self->recipe->first_partner;
+    self->tag = op->tag;
+    self->received = op->received;
+    self->allocated = op->allocated;
     op->allocated = NULL;
-    if (!array)
-        Py_DECREF(owner);
-    else if (PyArray_SetBaseObject((PyArrayObject *)array, owner) < 0)
-        Py_CLEAR(array);
-    return array;
 }
 
-PyObject *take_exception(void)
+static PyObject *load_each(PyObject *codec, PyObject *pickles)
 {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback)
-        PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
+    PyObject *values = PyList_New(PyTuple_GET_SIZE(pickles));
+    for (Py_ssize_t i = 0; values && i < PyTuple_GET_SIZE(pickles); i++) {
+        PyObject *value = load_value(codec, PyTuple_GET_ITEM(pickles, i));
+        if (value)
+            PyList_SET_ITEM(values, i, value);
+        else
+            Py_CLEAR(values);
+    }
+    return values;
+}
+
+static PyObject *first_result(Request *self)
+{
+    const Recipe *recipe = self->recipe;
+    PyObject *target = self->target;
+    if (recipe->result == GIVES_NOTHING || !target)
+        Py_RETURN_NONE;
+    if (recipe->result < GIVES_VALUE || recipe->result == GIVES_BLOCKS)
+        return Py_NewRef(target);
+    if (!recipe->planner)
+        return load_message(recipe->codec, &self->allocated, self->received);
+    if (!PyTuple_CheckExact(target)) /* the root's own pickle */
+        return load_value(recipe->codec, target);
+    return recipe->result == GIVES_VALUES ? load_each(recipe->codec, target)
+                                          : load_value(recipe->codec, PyTuple_GET_ITEM(target, 0));
+}
+
+/* A record's scalar is a view, and a persistent request would overwrite it in its next run. */
+static PyObject *as_scalar(PyObject *result)
+{
+    PyArrayObject *array = (PyArrayObject *)result;
+    if (PyArray_CheckExact(result) && PyArray_TYPE(array) == NPY_VOID)
+        Py_SETREF(array, (PyArrayObject *)PyArray_NewCopy(array, NPY_CORDER));
+    return PyArray_Return(array);
 }
 
 static PyObject *final_result(Request *self)
 {
-    rd_op *op = self->op;
-    if (op->allocated)
-        Py_XSETREF(self->result, take_allocated(op));
-    if (self->unwraps)
-        return PyArray_Return((PyArrayObject *)Py_NewRef(self->arrays[1]));
-    if (!self->result || !self->after)
-        return Py_XNewRef(self->result);
-    return PyObject_CallOneArg(self->after, self->result);
+    const Recipe *recipe = self->recipe;
+    if (self->staged && self->staged->is_output)
+        move_staged(self->staged);
+    if (!self->target) /* the send of a pair */
+        Py_RETURN_NONE;
+    PyObject *result = first_result(self);
+    if (result && self->after)
+        Py_SETREF(result, PyObject_CallFunctionObjArgs(self->after, self->context, result, NULL));
+    for (Py_ssize_t i = 0; result && i < PyTuple_GET_SIZE(recipe->after); i++)
+        Py_SETREF(result, PyObject_CallOneArg(PyTuple_GET_ITEM(recipe->after, i), result));
+    return result && recipe->result == GIVES_SCALAR ? as_scalar(result) : result;
+}
+
+/* For a function that nobody called, and so nobody can catch an error from. */
+static void report_unraisable(PyObject *done, PyObject *function)
+{
+    if (!done && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
+        PyErr_Clear();
+        PyErr_SetInterrupt(); /* it is meant for the program */
+    } else if (!done) {
+        PyErr_WriteUnraisable(function);
+    }
+    Py_XDECREF(done);
 }
 
 static void trace(Request *self)
 {
     PyObject *tracer = engine_of(self)->tracer;
-    PyObject *done = PyObject_CallFunction(tracer, "OLLL", self, (long long)self->began,
-                                           (long long)self->waited_from, (long long)rd_now());
-    if (!done && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt)) {
-        PyErr_Clear();
-        PyErr_SetInterrupt(); /* it is meant for the program */
-    } else if (!done) {
-        PyErr_WriteUnraisable(tracer);
-    }
-    Py_XDECREF(done);
+    report_unraisable(PyObject_CallFunction(tracer, "OLLL", self, (long long)self->began,
+                                            (long long)self->waited_from, (long long)rd_now()),
+                      tracer);
 }
 
-/* Deals with the end of a run, once. That leaves a result or an error. */
-static void conclude(Request *self)
+PyObject *translated(Request *self, PyObject *error)
 {
-    rd_op *op = self->op;
+    if (self->recipe->errors)
+        Py_SETREF(error, PyObject_CallFunctionObjArgs(self->recipe->errors, error, self, NULL));
+    return error ? error : take_exception();
+}
+
+/* An error that is there already, such as an operator's, comes before the engine's. */
+static void note_failure(Request *self)
+{
+    PyObject *error = PyObject_CallMethod(engine_of(self)->supervisor, "failure", "O", self);
+    error = error ? translated(self, error) : take_exception();
+    if (self->error || error == Py_None)
+        Py_DECREF(error);
+    else
+        self->error = error;
+}
+
+static void note_outcome(Request *self, bool failed)
+{
+    if (self->began && self->op)
+        trace(self);
+    Py_CLEAR(self->result);
+    if (failed && !self->cancelled)
+        note_failure(self);
+    else if (!failed && !self->error && !(self->result = final_result(self)))
+        self->error = take_exception();
+}
+
+bool watch(Request *self)
+{
+    if (self->watched || !runs_itself(self))
+        return self->watched;
+    rd_engine *core = engine_of(self)->core;
+    rd_lock(core);
+    if ((self->watched = runs_itself(self)))
+        self->op->flags |= RD_REPORTS;
+    rd_unlock(core);
+    if (self->watched) {
+        engine_of(self)->watched++;
+        Py_INCREF(self);
+    }
+    return self->watched;
+}
+
+/* The caller has a reference of its own. */
+static void end_watch(Request *self)
+{
+    PyObject *callbacks = self->callbacks;
+    self->callbacks = NULL;
+    self->watched = false;
+    engine_of(self)->watched--;
+    for (Py_ssize_t i = 0; callbacks && i < PyList_GET_SIZE(callbacks); i++) {
+        PyObject *callback = PyList_GET_ITEM(callbacks, i);
+        report_unraisable(PyObject_CallOneArg(callback, (PyObject *)self), callback);
+    }
+    Py_XDECREF(callbacks);
+    Py_DECREF(self);
+}
+
+static void let_memory_go(Request *self)
+{
+    drop_op(self);
+    PyMem_RawFree(self->staged);
+    self->staged = NULL;
+    for (int i = 0; i < 4; i++)
+        Py_CLEAR(self->held[i]);
+    Py_CLEAR(self->target);
+}
+
+void conclude(Request *self)
+{
+    if (!self->active)
+        return;
     self->active = false;
-    self->source = op->source;
-    self->tag = op->tag;
-    self->received = op->received;
-    rd_op_reattach(op);
+    bool failed = self->op && self->op->failed;
+    if (self->op) {
+        take_status(self);
+        rd_op_reattach(self->op);
+        self->op->flags &= ~(uint32_t)RD_REPORTS;
+    }
     self->waiters++; /* the Python code below must not free the operation */
     self->concluder = PyThread_get_thread_ident();
+    if (self->partner) {
+        conclude(self->partner);
+        if (self->partner->error && !self->error)
+            self->error = Py_NewRef(self->partner->error);
+    }
+    note_outcome(self, failed);
+    self->concluder = 0;
+    self->waiters--;
+    if (self->recipe->mode != PERSISTENT)
+        let_memory_go(self);
+    if (self->watched)
+        end_watch(self);
+}
+
+/* Nobody is told how it failed, so a disagreement in it is still reported at exit. */
+void conclude_unseen(Request *self)
+{
+    Py_CLEAR(self->partner); /* which then looks after itself */
+    if (!self->op || (!self->op->failed && !self->let_go)) {
+        conclude(self);
+        return;
+    }
+    self->active = false;
     if (self->began)
         trace(self);
-    PyObject *outcome = op->failed
-                            ? PyObject_CallMethod(engine_of(self)->supervisor, "failure", "O", self)
-                            : final_result(self);
-    self->waiters--;
-    if (outcome && !op->failed)
-        Py_XSETREF(self->result, outcome);
-    else
-        Py_XSETREF(self->error, outcome ? outcome : take_exception());
-    self->concluder = 0;
-    if (!(op->flags & RD_PERSISTENT)) {
-        drop_op(self);
-        Py_CLEAR(self->arrays[0]);
-        Py_CLEAR(self->arrays[1]);
-        Py_CLEAR(self->after);
-    }
+    if (self->watched)
+        end_watch(self);
 }
 
 PyObject *outcome_of(Request *self)
 {
-    if (self->active)
-        conclude(self);
+    conclude(self);
     while (self->concluder && self->concluder != PyThread_get_thread_ident() &&
            !inherited(engine_of(self))) {
         Py_BEGIN_ALLOW_THREADS
         usleep(50);
         Py_END_ALLOW_THREADS
     }
-    if (PyList_GET_SIZE(engine_of(self)->orphans))
-        sweep_orphans(engine_of(self));
-    if (!self->error || self->error == Py_None)
-        return Py_NewRef(self->result && self->started ? self->result : Py_None);
-    PyErr_SetObject((PyObject *)Py_TYPE(self->error), self->error);
-    return NULL;
-}
-
-/* Nobody is told how an orphan failed, so a disagreement in one is still reported at exit. */
-void conclude_unseen(Request *self)
-{
-    if (!self->op->failed && !self->let_go) {
-        conclude(self);
-        return;
-    }
-    self->active = false;
-    if (self->began)
-        trace(self);
-}
-
-void sweep_orphans(Engine *engine)
-{
-    PyObject *orphans = engine->orphans, *kept = PyList_New(0);
-    if (!kept) {
-        PyErr_Clear();
-        return;
-    }
-    engine->orphans = kept;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(orphans); i++) {
-        Request *orphan = (Request *)PyList_GET_ITEM(orphans, i);
-        if (!is_running(orphan) && orphan->active)
-            conclude_unseen(orphan);
-        else if (orphan->active && PyList_Append(engine->orphans, (PyObject *)orphan) < 0)
-            PyErr_Clear(), Py_INCREF(orphan); /* a leak is better than freeing what is in use */
-    }
-    engine->sweep_at = 2 * PyList_GET_SIZE(engine->orphans);
-    Py_DECREF(orphans);
+    if (engine_of(self)->watched)
+        attend_to_ended(engine_of(self));
+    if (self->error)
+        return raise_object(Py_NewRef(self->error));
+    return Py_NewRef(self->result ? self->result : Py_None);
 }

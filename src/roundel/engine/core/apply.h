@@ -25,7 +25,7 @@ static inline void rd_task_apply(rd_task *task, size_t count, const char *incomi
         char *from = rd_cursor_take(left, span), *into = rd_cursor_take(target, span);
         if (reducer)
             rd_reduce(reducer, (char *[]){from, rd_cursor_take(right, span), into}, span);
-        else
+        else if (into != from)
             rd_copy_out(into, from, span, task->op->bytes);
     }
 }

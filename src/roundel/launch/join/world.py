@@ -40,11 +40,12 @@ def world() -> Communicator:
     started, such as a rank's own child, is a world of one rank.
     """
     from ...comm.communicator import Communicator
+    from ...runtime.group import Group
 
     global _world
     with _lock:
         if _world is None:
-            _world = Communicator(world_job().world)
+            _world = Communicator(Group.of_all(world_job(), "world"))
         return _world
 
 

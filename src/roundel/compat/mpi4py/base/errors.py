@@ -10,6 +10,9 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .... import errors
+from ....engine.native import Request, call_of, fault_of
+from ....runtime.faults import Fault
+from ....schedule import Kind
 from . import constants
 from .constants import ERR_ARG, ERR_LASTCODE, ERR_NOT_SAME, ERR_TRUNCATE, SUCCESS
 
@@ -74,11 +77,15 @@ def error(code: int, cause: str, kind: type[Error] = Error) -> Error:
     return made
 
 
-def mismatch(found: errors.MismatchError) -> Error:
+def translate(found: BaseException, request: Request) -> BaseException | None:
     """Roundel's words, with the class that MPI gives a difference in length or in call."""
-    words = str(found)
-    lengths = any(clue in words for clue in (" expects ", "same length", "same counts"))
-    return error(ERR_TRUNCATE if lengths else ERR_NOT_SAME, words, MismatchError)
+    fault, call = fault_of(request), call_of(request)
+    if type(found) is not errors.MismatchError or fault is None or call is None:
+        return found
+    if call[4] == Kind.SEND:  # in MPI only the receiver hears that a message didn't fit
+        return None
+    code = ERR_TRUNCATE if Fault(*fault).is_about_lengths else ERR_NOT_SAME
+    return error(code, str(found), MismatchError)
 
 
 def call_back(function: Callable[..., Any], *arguments: object) -> Any:

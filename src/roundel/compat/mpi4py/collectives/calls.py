@@ -1,137 +1,112 @@
-"""Hand a collective's buffers to `comm` as plain bytes, and make its method for each mode."""
+"""Describe a collective on buffers, and make its method for each mode."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import accumulate
-from typing import Any, Concatenate, ParamSpec
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ....errors import MismatchError
-from ....runtime.arrays import Array
-from ....runtime.group import Mode
-from ..base.errors import mismatch
+from ....runtime.calls import (
+    SOURCE,
+    TARGET,
+    Arguments,
+    Call,
+    Cutting,
+    Dialect,
+    Exchange,
+    Mode,
+    Side,
+    entry,
+)
+from ....runtime.part import Part
+from ..base.constants import ERR_BUFFER
+from ..base.errors import error, translate
 from ..base.info import INFO_NULL, Info
-from ..datatypes.specs import Block, Table
+from ..datatypes.memory import IN_PLACE
+from ..datatypes.specs import Spec, Table, block_of, blocks_of
 from ..groups.comm_base import CommBase, CommImpl
-from ..messages.pending import Pending
-from ..messages.requests import Prequest, Request, request_for
-from ..messages.transfers import BLOCKING, NONBLOCKING, PERSISTENT
-
-P = ParamSpec("P")
-Cut = tuple[Array, list[int], list[int] | None]
-"""Memory, and the lengths and the offsets of its blocks."""
+from ..messages.requests import HANDLES
 
 
-class Call:
-    """One collective call. Blocks with gaps travel through packed copies."""
+class Data(NamedTuple):
+    """A buffer argument, checked: a `Buffer`, or one for each block."""
 
-    __slots__ = ("after", "before", "impl", "mode", "run")
+    value: Any
+    side: Side
 
-    def __init__(self, impl: CommImpl, mode: Mode) -> None:
-        self.impl, self.mode = impl, mode
-        self.run = impl.blocking if mode is BLOCKING else impl.collectives(mode)
-        self.before: list[Callable[[], object]] = []
-        self.after: list[Callable[[], object]] = []
-
-    def source(self, block: Block, copy: bool = False) -> Array:
-        if block.array is not None and not copy:
-            return block.array
-        return self._filled(block, np.empty(block.nbytes, np.uint8))
-
-    def target(self, block: Block) -> Array:
-        if block.array is not None:
-            return block.array
-        return self._emptied(block, np.empty(block.nbytes, np.uint8))
-
-    def sources(self, table: Table) -> Cut:
-        return self._cut(table, self._filled)
-
-    def targets(self, table: Table) -> Cut:
-        return self._cut(table, self._emptied)
-
-    def apart(
-        self, sent: Sequence[Block], received: Sequence[Block], copy: bool = False
-    ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        """An array for each block."""
-        return tuple(self.source(block, copy) for block in sent), tuple(map(self.target, received))
-
-    def pending(self, request: Any) -> Pending:
-        pending = Pending(request, self.mode is PERSISTENT)
-        pending.before, pending.after = self.before, self.after
-        return pending
-
-    def _cut(self, table: Table, stage: Callable[[Block, Array], Array]) -> Cut:
-        if direct := table.in_bytes():
-            return table.memory, *direct
-        blocks = table.blocks()
-        lengths = [block.nbytes for block in blocks]
-        packed = np.empty(sum(lengths), np.uint8)
-        for block, end in zip(blocks, accumulate(lengths), strict=True):
-            stage(block, packed[end - block.nbytes : end])
-        return packed, lengths, None
-
-    def _filled(self, block: Block, packed: Array) -> Array:
-        if self.mode is PERSISTENT:
-            self.before.append(partial(block.pack, packed))
-        else:
-            block.pack(packed)
-        return packed
-
-    def _emptied(self, block: Block, packed: Array) -> Array:
-        self.after.append(partial(block.unpack, packed))
-        return packed
+    def block(self, number: int) -> Data:
+        """One of its blocks, as the whole of a side."""
+        return self._replace(side=self.side._replace(picks=(number,)))
 
 
-def in_mode(
-    mode: Mode, start: Callable[..., object], impl: CommImpl, *args: Any, **named: Any
-) -> Any:
-    """Run `start(call, ...)`, which returns the engine's request unless it blocks."""
-    call = Call(impl, mode)
-    try:
-        request = start(call, *args, **named)
-    except MismatchError as found:
-        raise mismatch(found) from None
-    if mode is not BLOCKING:
-        return request_for(call.pending(request))
-    for step in call.after:
-        step()
-    return None
+def read(origin: int, spec: Spec, blocks: int = 1, cutting: Cutting = Cutting.EVEN) -> Data:
+    """`origin` is TARGET for the buffer that receives."""
+    writes = origin == TARGET
+    value: object
+    if cutting is Cutting.EVEN:
+        value = block_of(spec, writes, blocks, any_array=True).buffer
+    elif cutting is Cutting.UNEVEN:
+        value = tuple(block.buffer for block in Table(spec, writes, blocks).blocks())
+    else:
+        value = tuple(block.buffer for block in blocks_of(spec, writes, blocks))
+    return Data(value, Side(origin, blocks, cutting, writes))
 
 
-def modes(
-    start: Callable[Concatenate[Call, P], object],
-) -> tuple[
-    Callable[Concatenate[Any, P], None],
-    Callable[Concatenate[Any, P], Request],
-    Callable[..., Prequest],
-]:
-    """The blocking, non-blocking and persistent methods of a collective that is defined once."""
-    _, *parameters = inspect.signature(start).parameters.values()
+def in_place(impl: CommImpl, spec: Spec) -> bool:
+    """mpi4py takes None for IN_PLACE, and so too a specification that starts with it."""
+    if isinstance(spec, list | tuple) and spec and spec[0] is IN_PLACE:
+        spec = IN_PLACE
+    if spec is not IN_PLACE and spec is not None:
+        return False
+    if impl.inter:
+        raise error(ERR_BUFFER, "an inter-communicator has no IN_PLACE")
+    return True
 
-    def blocking(self: CommBase, /, *args: Any, **named: Any) -> Any:
-        return in_mode(BLOCKING, start, self._impl, *args, **named)
 
-    def nonblocking(self: CommBase, /, *args: Any, **named: Any) -> Any:
-        return in_mode(NONBLOCKING, start, self._impl, *args, **named)
+def call_of(
+    action: Exchange, mode: Mode, sent: Data | None, received: Data | None, repeats: bool
+) -> Call:
+    values = {data.side.origin: data.value for data in (received, sent) if data}
+    arguments = Arguments(values.get(SOURCE), target=values.get(TARGET))
+    action = action._replace(source=sent and sent.side, target=received and received.side)
+    return Call(action, arguments, mode, repeats=repeats, wrap=HANDLES[mode], errors=translate)
 
-    def persistent(self: CommBase, /, *args: Any, info: Info = INFO_NULL, **named: Any) -> Any:
-        if len(args) == len(parameters) + 1:
-            args, info = args[:-1], args[-1]
-        Info._impl_of(info)
-        return in_mode(PERSISTENT, start, self._impl, *args, **named)
 
-    kind, name = inspect.Parameter.POSITIONAL_OR_KEYWORD, start.__name__
-    shared = [inspect.Parameter("self", kind), *parameters]
-    hints = inspect.Parameter("info", kind, default=INFO_NULL)
-    for method, title, shown in [
-        (blocking, name.capitalize(), shared),
-        (nonblocking, f"I{name}", shared),
-        (persistent, f"{name.capitalize()}_init", [*shared, hints]),
-    ]:
+def moving(part: Part, sent: Data | None, received: Data | None) -> Call:
+    """A call that only moves bytes."""
+    return call_of(part.exchange(), part.mode, sent, received, part.repeats)
+
+
+def modes(describe: Callable[..., Call]) -> tuple[Any, Any, Any]:
+    """The blocking, non-blocking and persistent methods of `describe(impl, mode, ...)`."""
+    _, _, *parameters = inspect.signature(describe).parameters.values()
+    kind, name = inspect.Parameter.POSITIONAL_OR_KEYWORD, describe.__name__
+    target = "buf" if name == "bcast" else "recvbuf"
+
+    def method_for(mode: Mode, title: str, *more: inspect.Parameter) -> Any:
+        def method(self: CommBase, /, *args: Any, **named: Any) -> Call:
+            if more and len(args) > len(parameters):
+                args, named["info"] = args[:-1], args[-1]
+            if more:
+                Info._impl_of(named.pop("info", INFO_NULL))
+            return describe(self._impl, mode, *args, **named)
+
         method.__name__ = method.__qualname__ = title
+        shown = inspect.Parameter("self", kind), *parameters, *more
         vars(method)["__signature__"] = inspect.Signature(shown)
-    return blocking, nonblocking, persistent
+        return entry(
+            method,
+            Dialect.SPECS,
+            handles=("op", "info"),
+            typed=any(parameter.name == "op" for parameter in parameters),
+            source="sendbuf",
+            send_counts="recvcounts",
+            target=target,
+        )
+
+    hints = inspect.Parameter("info", kind, default=INFO_NULL)
+    return (
+        method_for(Mode.BLOCKING, name.capitalize()),
+        method_for(Mode.NONBLOCKING, f"I{name}"),
+        method_for(Mode.PERSISTENT, f"{name.capitalize()}_init", hints),
+    )

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+from operator import itemgetter, methodcaller
 from typing import Any
 
-import numpy as np
-
-from ....algorithms.neighbours import Neighbours, exchange
-from ....engine.native import Plan, Program
-from ....runtime import calls
-from ....runtime.signatures import Signature
-from ....schedule import Setting, flatten
+from ....runtime.calls import SOURCE, TARGET, Arguments, Call, Cutting, Exchange, Gives, Mode, Side
+from ....runtime.plans import NeighbourKind
 from ..base.constants import ERR_TOPOLOGY
 from ..base.errors import error
-from ..datatypes.specs import Block, Spec, Table, block_of, blocks_of
+from ..datatypes.specs import Spec
 from ..groups.comm_base import CommImpl
 from ..groups.graphs import Topology
-from ..messages.transfers import BLOCKING, PERSISTENT
-from .calls import Call, in_mode
-from .objects import dump_each, load_each, room_for
+from .calls import Data, call_of, read
+from .objects import MANNER, one_each
+
+EVEN, UNEVEN, TYPED = Cutting.EVEN, Cutting.UNEVEN, Cutting.TYPED
 
 
 def topology_of(impl: CommImpl) -> Topology:
@@ -29,72 +24,58 @@ def topology_of(impl: CommImpl) -> Topology:
     return impl.topology
 
 
-def neighbor_allgather(call: Call, sendbuf: Spec, recvbuf: Spec) -> object:
-    sources, destinations = _degrees(call)
-    sent = [block_of(sendbuf, False)] * destinations
-    return _exchange(call, "neighbor_allgather", sent, _even(recvbuf, True, sources))
+def neighbor_allgather(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec) -> Call:
+    return _exchange(impl, mode, "neighbor_allgather", sendbuf, recvbuf, EVEN)
 
 
-def neighbor_allgatherv(call: Call, sendbuf: Spec, recvbuf: Spec) -> object:
-    sources, destinations = _degrees(call)
-    sent = [block_of(sendbuf, False)] * destinations
-    return _exchange(call, "neighbor_allgatherv", sent, Table(recvbuf, True, sources).blocks())
+def neighbor_allgatherv(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec) -> Call:
+    return _exchange(impl, mode, "neighbor_allgatherv", sendbuf, recvbuf, UNEVEN)
 
 
-def neighbor_alltoall(call: Call, sendbuf: Spec, recvbuf: Spec) -> object:
-    sources, destinations = _degrees(call)
-    sent = _even(sendbuf, False, destinations)
-    return _exchange(call, "neighbor_alltoall", sent, _even(recvbuf, True, sources))
+def neighbor_alltoall(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec) -> Call:
+    return _exchange(impl, mode, "neighbor_alltoall", sendbuf, recvbuf, EVEN)
 
 
-def neighbor_alltoallv(call: Call, sendbuf: Spec, recvbuf: Spec) -> object:
-    sources, destinations = _degrees(call)
-    sent = Table(sendbuf, False, destinations).blocks()
-    return _exchange(call, "neighbor_alltoallv", sent, Table(recvbuf, True, sources).blocks())
+def neighbor_alltoallv(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec) -> Call:
+    return _exchange(impl, mode, "neighbor_alltoallv", sendbuf, recvbuf, UNEVEN)
 
 
-def neighbor_alltoallw(call: Call, sendbuf: Spec, recvbuf: Spec) -> object:
-    sources, destinations = _degrees(call)
-    sent = blocks_of(sendbuf, False, destinations)
-    return _exchange(call, "neighbor_alltoallw", sent, blocks_of(recvbuf, True, sources))
+def neighbor_alltoallw(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec) -> Call:
+    return _exchange(impl, mode, "neighbor_alltoallw", sendbuf, recvbuf, TYPED)
 
 
-def exchange_objects(impl: CommImpl, values: Sequence[Any]) -> list[Any]:
-    """A value for each destination goes out. PROC_NULL sends None."""
+def exchange_objects(impl: CommImpl, name: str, value: Any) -> Call:
+    """What comes from PROC_NULL is None."""
     topology = topology_of(impl)
-    data, lengths = dump_each(values, len(topology.destinations))
-    theirs = np.zeros(len(topology.sources), np.int64)
-    in_mode(BLOCKING, neighbor_alltoall, impl, lengths, theirs)
-    received = room_for(theirs)
-    in_mode(BLOCKING, neighbor_alltoallv, impl, [data, lengths], [received, theirs])
-    return load_each(received, theirs)
-
-
-def _degrees(call: Call) -> tuple[int, int]:
-    topology = topology_of(call.impl)
-    return len(topology.sources), len(topology.destinations)
-
-
-def _even(spec: Spec, writable: bool, blocks: int) -> list[Block]:
-    if not blocks:
-        return []
-    whole = block_of(spec, writable, blocks)
-    each = whole.count // blocks
-    return [whole.part(block * each, each) for block in range(blocks)]
-
-
-def _exchange(call: Call, name: str, sent: list[Block], received: list[Block]) -> object:
-    impl, topology = call.impl, topology_of(call.impl)
-    inputs, outputs = call.apart(
-        [sent[block] for block in topology.leaving],
-        [received[block] for block in topology.arriving],
+    source = _outgoing(topology, name, UNEVEN)
+    value = value if "allgather" in name else one_each(value, source.cuts)
+    target = Side(TARGET, len(topology.sources), UNEVEN, True, topology.arriving)
+    action = Exchange(
+        NeighbourKind(name, False, topology.neighbours).plan, source, target, open=True
     )
-    plan = _plan(name, call.mode is PERSISTENT, impl.size, impl.rank, topology.neighbours)
-    return call.run._run(calls.Call(plan, (inputs, None, None, outputs, None, None)))
+    # Add a None to the values that came, and pick each source's. Two more keep the result a tuple.
+    positions = {block: position for position, block in enumerate(topology.arriving)}
+    order = [positions.get(block, -1) for block in range(target.cuts)]
+    steps = methodcaller("__add__", [None]), itemgetter(*order, -1, -1), itemgetter(slice(-2)), list
+    call = Call(action, Arguments(value), Mode.BLOCKING, Gives.VALUES, True, MANNER.codec)
+    return call._replace(after=steps, errors=MANNER.errors)
 
 
-@lru_cache(maxsize=256)
-def _plan(name: str, persistent: bool, size: int, rank: int, neighbours: Neighbours) -> Plan:
-    schedule = exchange(lambda _: neighbours).schedule(Setting(size), rank)
-    signature = Signature(name, "persistent." * persistent, dtype="bytes")
-    return Plan(Program(flatten(schedule)), *signature.packed())
+def _outgoing(topology: Topology, name: str, cutting: Cutting) -> Side:
+    if "allgather" in name:
+        return Side(SOURCE, picks=(0,) * len(topology.leaving))
+    return Side(SOURCE, len(topology.destinations), cutting, picks=topology.leaving)
+
+
+def _exchange(
+    impl: CommImpl, mode: Mode, name: str, sendbuf: Spec, recvbuf: Spec, cutting: Cutting
+) -> Call:
+    topology = topology_of(impl)
+    source = _outgoing(topology, name, cutting)
+    target = Side(TARGET, len(topology.sources), cutting, True, topology.arriving)
+    sent, received = (
+        Data(read(side.origin, spec, side.cuts, side.cutting).value, side) if side.cuts else None
+        for side, spec in ((source, sendbuf), (target, recvbuf))
+    )
+    kind = NeighbourKind(name, mode is Mode.PERSISTENT, topology.neighbours)
+    return call_of(Exchange(kind.plan, None, None), mode, sent, received, True)

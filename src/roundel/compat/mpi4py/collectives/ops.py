@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ....engine.native import address_of
+from ....engine.native import Buffer, address_of
 from ....runtime import operators
 from ....runtime.arrays import Array
 from ..base.constants import ERR_OP
@@ -32,12 +32,14 @@ class OpImpl(NamedTuple):
     commutative: bool = True
 
     def bound(self, kind: TypeImpl) -> tuple[operators.OpLike, np.dtype[Any]]:
-        """This as an operator of `comm`, and the dtype of the packed items that it takes."""
-        item = kind.layout.item
+        """This as an operator of the runtime, and the dtype of the packed items that it takes."""
+        item = kind.typemap.item
         if self.on_buffers:
             function = _OnBuffers(self.on_buffers, kind)
-            return operators.Op(function, self.commutative), np.dtype(f"V{kind.layout.size or 1}")
-        if item is not None and self.ufunc and item.kind in self.kinds:
+            return operators.Op(function, self.commutative), np.dtype(f"V{kind.typemap.size or 1}")
+        if item is not None and self.ufunc and kind.of_array and not item.isnative:
+            return operators.Op(_byte_swapped(self.ufunc), True), item
+        if item is not None and self.ufunc and (item.kind in self.kinds or kind.of_array):
             return self.ufunc, item
         if item is not None and self.on_pairs and item.names:
             return self.on_pairs, item
@@ -45,31 +47,44 @@ class OpImpl(NamedTuple):
         raise error(ERR_OP, f"MPI_{self.name} is not defined for {what}")
 
 
+def _byte_swapped(ufunc: np.ufunc) -> Callable[[Array, Array], Array]:
+    """For operands that come labelled with this machine's byte order, but are in the other."""
+
+    def apply(left: Array, right: Array) -> Array:
+        result: Array = ufunc(left.byteswap(), right.byteswap()).astype(left.dtype)
+        return result.byteswap()
+
+    apply.__name__ = ufunc.__name__
+    return apply
+
+
 class _OnBuffers:
-    """Gives a program's function its operands in the datatype's own layout."""
+    """Gives a program's function its operands in the datatype's own typemap."""
 
     def __init__(self, function: Callable[[Any, Any, Any], object], kind: TypeImpl) -> None:
         self.func = function  # by this name, errors show it and the ranks compare it
         self._kind = kind
 
     def __call__(self, left: Array, right: Array) -> Array:
-        layout, count = self._kind.layout, len(left)
+        typemap, count = self._kind.typemap, len(left)
         datatype = original(Datatype._of(self._kind))
-        result = right.copy()
-        if layout.dense and not layout.true_lb:
+        if typemap.dense and not typemap.true_lb:
+            result = right.copy()
             self.func(buffer(left.view(np.uint8)), buffer(result.view(np.uint8)), datatype)
             return result
-        length = max(count * layout.extent, 0)
-        low, high = layout.reach(count)
-        before = -min(low, 0) + min(low, 0) % layout.alignment
+        length = max(count * typemap.extent, 0)
+        low, high = typemap.reach(count)
+        before = -min(low, 0) + min(low, 0) % typemap.alignment
         operands = []
         for packed in (left, right):
             operand = np.zeros(before + max(high, length), np.uint8)[before:]
-            layout.move(address_of(operand), count, packed.view(np.uint8), unpacks=True)
+            Buffer(operand, address_of(operand), count, typemap.layout).unpack(
+                packed.view(np.uint8)
+            )
             operands.append(operand)
         self.func(*(buffer(operand[:length]) for operand in operands), datatype)  # type: ignore[call-arg]
-        layout.move(address_of(operands[1]), count, result.view(np.uint8), unpacks=False)
-        return result
+        changed = Buffer(operands, address_of(operands[1]), count, typemap.layout)
+        return changed.packed().view(right.dtype)
 
 
 class Op(Handle[OpImpl], null="OP_NULL", invalid=ERR_OP):
@@ -102,8 +117,10 @@ class Op(Handle[OpImpl], null="OP_NULL", invalid=ERR_OP):
         if left.nbytes:
             assert callable(function)
             with np.errstate(all="ignore"):
-                result = function(left.contiguous().view(dtype), right.contiguous().view(dtype))
-            right.unpack(result.astype(dtype, copy=False).view(np.uint8))
+                result = function(
+                    left.buffer.packed().view(dtype), right.buffer.packed().view(dtype)
+                )
+            right.buffer.unpack(result.astype(dtype, copy=False).view(np.uint8))
 
     def _recipe(self) -> tuple[Any, ...]:
         return (
@@ -147,8 +164,8 @@ def _define(name: str, *fields: Any, commutative: bool = True) -> Op:
 
 
 OP_NULL = Op._predefine("OP_NULL")
-MAX = _define("MAX", lambda x, y: y if y > x else x, np.maximum, _ORDERED)
-MIN = _define("MIN", lambda x, y: y if y < x else x, np.minimum, _ORDERED)
+MAX = _define("MAX", max, np.maximum, _ORDERED)
+MIN = _define("MIN", min, np.minimum, _ORDERED)
 SUM = _define("SUM", operator.add, np.add, _NUMBERS)
 PROD = _define("PROD", operator.mul, np.multiply, _NUMBERS)
 LAND = _define("LAND", lambda x, y: bool(x) & bool(y), np.logical_and, _ORDERED)

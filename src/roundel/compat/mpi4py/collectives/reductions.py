@@ -3,100 +3,125 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import accumulate
 
-from ....runtime.operators import OpLike
+import numpy as np
+
+from ....runtime.calls import SOURCE, TARGET, Call, Cutting, Mode, Side
+from ....runtime.operators import resolve
+from ....runtime.part import Part
 from ..base.handles import integers
 from ..datatypes.specs import Block, Spec, block_of
-from .calls import Call
-from .movement import in_place
+from ..groups.comm_base import CommImpl
+from .calls import Data, call_of, in_place
 from .ops import SUM, Op, check_alike
 
 
-def allreduce(call: Call, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> object:
-    x, out, how = _operands(call, *_alike(call, sendbuf, recvbuf), op)
-    return call.run.allreduce(x, out, op=how)
+def allreduce(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> Call:
+    return _alike(impl, Part(impl.group, "allreduce", mode), sendbuf, recvbuf, op)
 
 
-def reduce(call: Call, sendbuf: Spec, recvbuf: Spec, op: Op = SUM, root: int = 0) -> object:
-    where, is_root, trades = call.impl.role(root)
-    sent: Block | None
-    received: Block | None
-    if is_root and trades:
-        sent, received = _alike(call, sendbuf, recvbuf)
-    else:
-        sent = block_of(sendbuf, False) if trades else None
-        received = block_of(recvbuf, True) if is_root else None
-    x, out, how = _operands(call, sent, received, op)
-    return call.run.reduce(x, out, op=how, root=where)
+def scan(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> Call:
+    return _alike(impl, Part(impl.group, "scan", mode), sendbuf, recvbuf, op)
 
 
-def scan(call: Call, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> object:
-    x, out, how = _operands(call, *_alike(call, sendbuf, recvbuf), op)
-    return call.run.scan(x, out, op=how)
+def exscan(impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> Call:
+    return _alike(impl, Part(impl.group, "exscan", mode), sendbuf, recvbuf, op)
 
 
-def exscan(call: Call, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> object:
-    sent, received = _alike(call, sendbuf, recvbuf)
-    x, out, how = _operands(call, sent, received if call.impl.rank else None, op)
-    return call.run.exscan(x, out, op=how)
+def reduce(
+    impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec, op: Op = SUM, root: int = 0
+) -> Call:
+    part = Part(impl.group, "reduce", mode, impl.root(root))
+    if part.source and part.target:
+        return _alike(impl, part, sendbuf, recvbuf, op)
+    if not (side := part.source or part.target):
+        return call_of(part.exchange(), mode, None, None, False)
+    block = _block(sendbuf, False) if part.source else _block(recvbuf, True)
+    data = Data(block.buffer, side)
+    return _reducing(part, block, op, part.source and data, part.target and data)
 
 
-def reduce_scatter_block(call: Call, sendbuf: Spec, recvbuf: Spec, op: Op = SUM) -> object:
-    size = call.impl.size
-    if in_place(call, sendbuf):
-        sent = block_of(recvbuf, True, size)
-        received = sent.part(0, sent.count // size)
-    else:
-        sent, received = block_of(sendbuf, False, size), block_of(recvbuf, True)
-        check_alike(sent, received, sent.count // size)
-    if call.impl.inter:  # there the count need only divide by this group's size
-        return _scattered(call, sent, received, [received.count] * size, op)
-    x, out, how = _operands(call, sent, received, op)
-    return call.run.reduce_scatter(x, out, op=how)
+def reduce_scatter_block(
+    impl: CommImpl, mode: Mode, sendbuf: Spec, recvbuf: Spec, op: Op = SUM
+) -> Call:
+    part, size = Part(impl.group, "reduce_scatter", mode), impl.size
+    if in_place(impl, sendbuf):
+        block = _block(recvbuf, True, size)
+        whole = Data(block.buffer, Side(TARGET, size, writes=True))
+        return _reducing(part, block, op, whole, whole.block(0))
+    sent, received = _block(sendbuf, False, size), _block(recvbuf, True)
+    check_alike(sent, received, sent.count // size)
+    if impl.inter:  # there the count need only divide by this group's size
+        return _across(impl, mode, sent, received, impl.rank * received.count, op)
+    return _reducing(part, sent, op, Data(sent.buffer, Side(SOURCE, size)), _output(received))
 
 
 def reduce_scatter(
-    call: Call, sendbuf: Spec, recvbuf: Spec, recvcounts: Sequence[int] | None = None, op: Op = SUM
-) -> object:
-    impl, received = call.impl, block_of(recvbuf, True)
-    stays = in_place(call, sendbuf)
-    sent = received if stays else block_of(sendbuf, False)
+    impl: CommImpl,
+    mode: Mode,
+    sendbuf: Spec,
+    recvbuf: Spec,
+    recvcounts: Sequence[int] | None = None,
+    op: Op = SUM,
+) -> Call:
+    received, stays = _block(recvbuf, True), in_place(impl, sendbuf)
+    sent = received if stays else _block(sendbuf, False)
     if recvcounts is None and stays:
         raise ValueError("Reduce_scatter needs recvcounts to work in place")
+    repeats = recvcounts is not None and not stays
     if recvcounts is None:
         local = impl.group.local
-        everyone = impl.communicator._ask_all("reduce_scatter sizes", received.count)
-        recvcounts = everyone[local.start : local.stop]
+        recvcounts = impl.maker.ask_all("reduce_scatter sizes", received.count)[
+            local.start : local.stop
+        ]
     counts = integers(recvcounts, impl.size, "recvcounts")
+    if min(counts) < 0:
+        raise ValueError(f"recvcounts has the negative entry {min(counts)}")
     if sum(counts) != sent.count:
         raise ValueError(f"recvcounts add up to {sum(counts)}, but there are {sent.count} elements")
-    if stays:
-        received = sent.part(0, max(counts[impl.rank], 0))
+    received = sent.part(0, counts[impl.rank]) if stays else received
     check_alike(sent, received, counts[impl.rank])
-    return _scattered(call, sent, received, counts, op)
+    starts = list(accumulate(counts, initial=0))
+    if impl.inter:
+        return _across(impl, mode, sent, received, starts[impl.rank], op)
+    blocks = tuple(
+        sent.part(start, count).buffer for start, count in zip(starts, counts, strict=False)
+    )
+    whole = Data(blocks, Side(SOURCE, impl.size, Cutting.FILLING))
+    call = _reducing(Part(impl.group, "reduce_scatterv", mode), sent, op, whole, _output(received))
+    return call if repeats else call._replace(repeats=False)
 
 
-def _scattered(call: Call, sent: Block, received: Block, counts: list[int], op: Op) -> object:
-    x, out, how = _operands(call, sent, received, op)
-    items = len(x) // (sent.count or 1)  # a derived type may hold several
-    return call.run.reduce_scatterv(x, [count * items for count in counts], out, op=how)
+def _across(impl: CommImpl, mode: Mode, sent: Block, received: Block, first: int, op: Op) -> Call:
+    """A group doesn't know the other's counts, so the two swap their whole reductions."""
+    part = Part(impl.group, "allreduce", mode, label="reduce_scatterv")
+    total = np.empty(sent.nbytes, np.uint8)
+    own = total[first * sent.kind.typemap.size :]
+    sides = Data(sent.buffer, Side(SOURCE)), Data(total, Side(TARGET, writes=True))
+    call = _reducing(part, sent, op, *sides)
+    return call._replace(after=(lambda _: received.buffer.unpack(own),))
 
 
-def _alike(call: Call, sendbuf: Spec, recvbuf: Spec) -> tuple[Block, Block]:
-    received = block_of(recvbuf, True)
-    sent = received if in_place(call, sendbuf) else block_of(sendbuf, False)
-    check_alike(sent, received)
-    return sent, received
+def _alike(impl: CommImpl, part: Part, sendbuf: Spec, recvbuf: Spec, op: Op) -> Call:
+    received = _block(recvbuf, True)
+    source = target = _output(received)
+    if not in_place(impl, sendbuf):
+        check_alike(sent := _block(sendbuf, False), received)
+        source = Data(sent.buffer, Side(SOURCE))
+    return _reducing(part, received, op, source, part.target and target)
 
 
-def _operands(
-    call: Call, sent: Block | None, received: Block | None, op: Op
-) -> tuple[Any, Any, OpLike]:
-    """The arrays and the operator that `comm` takes."""
-    sample, impl = sent or received, Op._impl_of(op)
-    if sample is None:
-        return None, None, "sum"
-    how, dtype = impl.bound(sample.kind)
-    x = sent and call.source(sent).view(dtype)
-    return x, received and call.target(received).view(dtype), how
+def _reducing(part: Part, sample: Block, op: Op, sent: Data | None, received: Data | None) -> Call:
+    how = Op._impl_of(op)
+    function, dtype = how.bound(sample.kind)
+    action = part.exchange(dtype, (), resolve(function, dtype))
+    return call_of(action, part.mode, sent, received, part.repeats and not how.on_buffers)
+
+
+def _block(spec: Spec, writable: bool, blocks: int = 1) -> Block:
+    return block_of(spec, writable, blocks, any_array=True)
+
+
+def _output(block: Block) -> Data:
+    return Data(block.buffer, Side(TARGET, writes=True))

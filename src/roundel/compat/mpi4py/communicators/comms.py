@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from operator import index
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from ....launch.join.world import world
+from ....launch.join.world import world_job
+from ....runtime.calls import Mode
 from ..base import constants
 from ..base.constants import ERR_ARG, ERR_COMM, UNDEFINED
 from ..base.errors import error
@@ -17,21 +19,20 @@ from ..base.unsupported import FaultTolerance, Spawning
 from ..collectives import objects, reductions
 from ..collectives.buffers import Collectives
 from ..collectives.calls import modes
-from ..collectives.objects import Fold, ObjectCollectives
+from ..collectives.objects import Fold, ObjectCollectives, on_objects
 from ..collectives.ops import SUM
 from ..groups import graphs
 from ..groups.comm_base import CommImpl, Errhandler, Unopened
 from ..groups.group import Group
 from ..messages.buffers import Messages
 from ..messages.objects import ObjectMessages
-from ..messages.pending import Pending
 from ..messages.requests import Request
 from . import creation
 
-if TYPE_CHECKING:
-    from .topologies import Cartcomm, Distgraphcomm, Graphcomm
-
 C = TypeVar("C", bound="Comm")
+
+TOPOLOGIES: dict[int, Any] = {}
+"""The class for each kind of topology. They derive from `Intracomm`, and enter themselves here."""
 
 
 class Comm(Messages, ObjectMessages, Collectives, ObjectCollectives, FaultTolerance):
@@ -40,28 +41,29 @@ class Comm(Messages, ObjectMessages, Collectives, ObjectCollectives, FaultTolera
 
     @classmethod
     def _narrowed(cls, impl: CommImpl) -> Any:
-        from .topologies import CLASSES
-
         if cls.__module__ != Comm.__module__ or impl is cls._null:
             return cls._of(impl)
         if impl.topology is not None:
-            return CLASSES[impl.topology.kind]._of(impl)
+            return TOPOLOGIES[impl.topology.kind]._of(impl)
         return (Intercomm if impl.inter else Intracomm)._of(impl)
 
     def _sibling(self, impl: CommImpl) -> Any:
         return (Intercomm if self._impl.inter else Intracomm)._of(impl)
 
     def Idup(self, info: Info | None = None) -> tuple[Self, Request]:
-        impl, request = creation.duplicate(self._impl)
-        if info is not None:
-            impl.hints = dict(info.items())
-        self._copy_attributes(impl)
-        return self._of(impl), Request._of(Pending(request))
+        made, request = self._duplicate(Mode.NONBLOCKING, info)
+        return made, Request._of(request)
 
     def Dup(self, info: Info | None = None) -> Self:
-        made, request = Comm.Idup(self, info)
-        request.Wait()
-        return made
+        return self._duplicate(Mode.BLOCKING, info)[0]
+
+    def _duplicate(self, mode: Mode, info: Info | None) -> tuple[Self, object]:
+        impl, request = creation.duplicate(self._impl, mode)
+        if info is not None:
+            impl.hints = dict(info.items())
+        if self._impl.attributes:
+            self._copy_attributes(impl)
+        return self._of(impl), request
 
     def Clone(self) -> Self:
         return Comm.Dup(self)
@@ -109,9 +111,11 @@ class Intracomm(Comm, Spawning):
     Scan, Iscan, Scan_init = modes(reductions.scan)
     Exscan, Iexscan, Exscan_init = modes(reductions.exscan)
 
+    @on_objects
     def scan(self, sendobj: Any, op: Fold = SUM) -> Any:
         return objects.scan(self._impl, "scan", sendobj, op, self._impl.rank + 1)
 
+    @on_objects
     def exscan(self, sendobj: Any, op: Fold = SUM) -> Any:
         return objects.scan(self._impl, "exscan", sendobj, op, self._impl.rank)
 
@@ -140,25 +144,21 @@ class Intracomm(Comm, Spawning):
 
     def Create_cart(
         self, dims: Sequence[int], periods: Sequence[bool] | None = None, reorder: bool = False
-    ) -> Cartcomm:
-        from .topologies import Cartcomm
-
+    ) -> Any:
         lengths = integers(dims)
         if periods is None or isinstance(periods, bool):
             periods = [bool(periods)] * len(lengths)
         wraps = integers(map(int, map(bool, periods)), len(lengths), "periods")
-        made = Cartcomm._of(self._first_ranks(self.Cart_map(lengths)))
+        made = TOPOLOGIES[constants.CART]._of(self._first_ranks(self.Cart_map(lengths)))
         if made:
             made._impl.topology = graphs.Grid(lengths, wraps, made._impl.rank)
         return made
 
     def Create_graph(
         self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
-    ) -> Graphcomm:
-        from .topologies import Graphcomm
-
+    ) -> Any:
         ends, targets = _graph(index, edges)
-        made = Graphcomm._of(self._first_ranks(self._place_among(len(ends))))
+        made = TOPOLOGIES[constants.GRAPH]._of(self._first_ranks(self._place_among(len(ends))))
         if made:
             made._impl.topology = graphs.Graph(ends, targets, made._impl.rank)
         return made
@@ -179,10 +179,9 @@ class Intracomm(Comm, Spawning):
         destweights: Sequence[int] | None = None,
         info: Info = INFO_NULL,
         reorder: bool = False,
-    ) -> Distgraphcomm:
-        from .topologies import adjacent
-
-        return adjacent(self._impl, sources, destinations, sourceweights, destweights)
+    ) -> Any:
+        graph = graphs.adjacent(self._impl.size, sources, destinations, sourceweights, destweights)
+        return self._with_graph(graph)
 
     def Create_dist_graph(
         self,
@@ -192,10 +191,16 @@ class Intracomm(Comm, Spawning):
         weights: Sequence[int] | None = None,
         info: Info = INFO_NULL,
         reorder: bool = False,
-    ) -> Distgraphcomm:
-        from .topologies import distributed
+    ) -> Any:
+        impl = self._impl
+        ask_all = partial(impl.maker.ask_all, "Create_dist_graph")
+        edges = sources, degrees, destinations, weights
+        return self._with_graph(graphs.distributed(impl.rank, impl.size, ask_all, *edges))
 
-        return distributed(self._impl, sources, degrees, destinations, weights)
+    def _with_graph(self, graph: graphs.Topology) -> Any:
+        made = creation.split(self._impl, 0)
+        made.topology = graph
+        return TOPOLOGIES[constants.DIST_GRAPH]._of(made)
 
     def _place_among(self, nodes: int) -> int:
         if nodes > self._impl.size:
@@ -237,7 +242,7 @@ class Intercomm(Comm):
         errhandler: Errhandler | None = None,
     ) -> Self:
         sides = [Group._impl_of(group).ranks for group in (local_group, remote_group)]
-        if not all(sides) or world().rank not in sides[0]:
+        if not all(sides) or world_job().rank not in sides[0]:
             return cls._of(cls._null)
         made = creation.agreed("Create_from_groups()", sides, text(stringtag))
         return _handled(cls._of(CommImpl(made)), errhandler)
@@ -263,8 +268,8 @@ def _graph(index: Sequence[int], edges: Sequence[int]) -> tuple[list[int], list[
 
 
 COMM_NULL = Comm._predefine("COMM_NULL")
-COMM_SELF = Intracomm._predefine("COMM_SELF", Unopened("COMM_SELF", lambda all: [all.rank]))
+COMM_SELF = Intracomm._predefine("COMM_SELF", Unopened("COMM_SELF", lambda job: [job.rank]))
 COMM_WORLD: Intracomm = Intracomm._predefine(
-    "COMM_WORLD", Unopened("COMM_WORLD", lambda all: range(all.size))
+    "COMM_WORLD", Unopened("COMM_WORLD", lambda job: range(job.size))
 )
 _NO_PARENT = Intercomm()

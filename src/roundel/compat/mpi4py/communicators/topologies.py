@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from operator import index
 from typing import Any, TypeVar
 
-from ..base.constants import CART, DIST_GRAPH, ERR_ARG, ERR_TOPOLOGY, GRAPH, PROC_NULL, UNWEIGHTED
+from ..base.constants import CART, DIST_GRAPH, ERR_ARG, ERR_TOPOLOGY, GRAPH, PROC_NULL
 from ..base.errors import error
 from ..base.handles import integers
 from ..collectives import neighbourhood
 from ..collectives.calls import modes
 from ..collectives.neighbourhood import exchange_objects, topology_of
+from ..collectives.objects import on_objects
 from ..groups.comm_base import CommImpl
-from ..groups.graphs import Graph, Grid, Topology, Weights, check_ranks
+from ..groups.graphs import Graph, Grid, Topology, Weights
 from . import creation
-from .comms import Intracomm
+from .comms import TOPOLOGIES, Intracomm
 
 T = TypeVar("T", bound=Topology)
 
@@ -43,11 +44,13 @@ class Topocomm(Intracomm):
         neighbourhood.neighbor_alltoallw
     )
 
-    def neighbor_allgather(self, sendobj: Any) -> list[Any]:
-        return exchange_objects(self._impl, [sendobj] * self.outdegree)
+    @on_objects
+    def neighbor_allgather(self, sendobj: Any) -> Any:
+        return exchange_objects(self._impl, "neighbor_allgather", sendobj)
 
-    def neighbor_alltoall(self, sendobj: list[Any]) -> list[Any]:
-        return exchange_objects(self._impl, sendobj)
+    @on_objects
+    def neighbor_alltoall(self, sendobj: list[Any]) -> Any:
+        return exchange_objects(self._impl, "neighbor_alltoall", sendobj)
 
     inedges = property(lambda self: list(topology_of(self._impl).sources))
     outedges = property(lambda self: list(topology_of(self._impl).destinations))
@@ -140,45 +143,4 @@ class Distgraphcomm(Topocomm):
         return self.inedges, self.outedges, weights and (list(weights[0]), list(weights[1]))
 
 
-CLASSES: dict[int, type[Topocomm]] = {CART: Cartcomm, GRAPH: Graphcomm, DIST_GRAPH: Distgraphcomm}
-
-
-def adjacent(impl: CommImpl, sources: Any, destinations: Any, *weights: Any) -> Distgraphcomm:
-    """From each rank's own edges."""
-    ends = [integers(() if ranks is None else ranks) for ranks in (sources, destinations)]
-    for ranks in ends:
-        check_ranks([rank for rank in ranks if rank != PROC_NULL], impl.size)
-    inward, outward = (
-        _weights(given, len(ranks)) for given, ranks in zip(weights, ends, strict=True)
-    )
-    weighted = None if inward is None and outward is None else (inward or [], outward or [])
-    return _with_topology(impl, Topology(ends[0], ends[1], weighted))
-
-
-def distributed(
-    impl: CommImpl, sources: Any, degrees: Any, destinations: Any, weights: Any
-) -> Distgraphcomm:
-    """From any edges that any rank names."""
-    nodes = check_ranks(integers(sources), impl.size)
-    counts = integers(degrees, len(nodes), "degrees")
-    tails = [node for node, count in zip(nodes, counts, strict=True) for _ in range(count)]
-    heads = check_ranks(integers(destinations, len(tails), "destinations"), impl.size)
-    given = _weights(weights, len(tails))
-    mine = list(zip(tails, heads, given or [1] * len(tails), strict=True))
-    edges = [edge for some in creation.ask_all(impl, "Create_dist_graph", mine) for edge in some]
-    inward = [(tail, weight) for tail, head, weight in edges if head == impl.rank]
-    outward = [(head, weight) for tail, head, weight in edges if tail == impl.rank]
-    weighted = None if given is None else ([w for _, w in inward], [w for _, w in outward])
-    return _with_topology(impl, Topology([r for r, _ in inward], [r for r, _ in outward], weighted))
-
-
-def _weights(given: Any, count: int) -> list[int] | None:
-    if given is None or (isinstance(given, int) and given == UNWEIGHTED):
-        return None
-    return integers(() if isinstance(given, int) else given, count, "weights")
-
-
-def _with_topology(impl: CommImpl, topology: Topology) -> Distgraphcomm:
-    made = creation.split(impl, 0)
-    made.topology = topology
-    return Distgraphcomm._of(made)
+TOPOLOGIES.update({CART: Cartcomm, GRAPH: Graphcomm, DIST_GRAPH: Distgraphcomm})

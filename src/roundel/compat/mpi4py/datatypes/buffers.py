@@ -7,7 +7,7 @@ from typing import Any, final
 
 import numpy as np
 
-from ....engine._packing import Exporter
+from ....engine.native import Exporter, point_at
 from ..base.info import INFO_NULL, Info
 from .memory import BOTTOM, NOWHERE, Marker, address, memory_of
 
@@ -29,8 +29,8 @@ class buffer(Exporter):
         self = super().__new__(cls)
         memory = NOWHERE if isinstance(buf, Marker) else memory_of(buf, False)[0]
         self._memory, self._obj = memory, None if buf is BOTTOM else buf
-        self._address = int(buf) if isinstance(buf, Marker) else address(memory)
-        self._nbytes, self._readonly = len(memory), not memory.flags.writeable
+        start = int(buf) if isinstance(buf, Marker) else address(memory)
+        point_at(self, start, len(memory), not memory.flags.writeable)
         return self
 
     @staticmethod
@@ -42,9 +42,9 @@ class buffer(Exporter):
     @staticmethod
     def frombuffer(obj: Any, readonly: bool = False) -> buffer:
         made = buffer(obj)
-        if made._readonly and not readonly:
+        if made.readonly and not readonly:
             raise BufferError(f"this {type(obj).__name__} is read-only")
-        made._readonly = bool(readonly)
+        point_at(made, made.address, made.nbytes, readonly)
         return made
 
     @staticmethod
@@ -52,13 +52,9 @@ class buffer(Exporter):
         if nbytes < 0 or (nbytes and not address):
             raise ValueError(f"there can't be {nbytes} bytes at the address {address}")
         made = buffer()
-        made._address, made._nbytes = operator.index(address), operator.index(nbytes)
-        made._readonly = bool(readonly)
+        point_at(made, address, nbytes, readonly)
         return made
 
-    address = property(lambda self: self._address)
-    nbytes = property(lambda self: self._nbytes)
-    readonly = property(lambda self: self._readonly)
     obj = property(lambda self: self._obj)
     format = property(lambda self: "B")
     itemsize = property(lambda self: 1)
@@ -75,10 +71,11 @@ class buffer(Exporter):
 
     def release(self) -> None:
         # Views of this may live on, so the memory itself is held until they have gone too.
-        self._obj, self._address, self._nbytes, self._readonly = None, 0, 0, False
+        self._obj = None
+        point_at(self, 0, 0, False)
 
     def __len__(self) -> int:
-        return self._nbytes
+        return self.nbytes
 
     def __getitem__(self, item: int | slice, /) -> Any:
         part = memoryview(self)[self._checked(item)]

@@ -1,4 +1,4 @@
-"""The layout that each datatype constructor makes from its arguments."""
+"""The typemap that each datatype constructor makes from its arguments."""
 
 from __future__ import annotations
 
@@ -11,34 +11,34 @@ import numpy as np
 from ..base import constants
 from ..base.constants import DISTRIBUTE_BLOCK, DISTRIBUTE_CYCLIC, DISTRIBUTE_NONE, ORDER_C, ORDER_F
 from ..base.errors import error
-from .typemaps import Layout, record
+from .typemaps import TypeMap, record
 
 
-def contiguous(old: Layout, count: int) -> Layout:
+def contiguous(old: TypeMap, count: int) -> TypeMap:
     _check_counts(count)
     return old.repeated(count)
 
 
-def vector(old: Layout, count: int, blocklength: int, stride: int) -> Layout:
+def vector(old: TypeMap, count: int, blocklength: int, stride: int) -> TypeMap:
     _check_counts(count, blocklength)
     return old.repeated(blocklength).repeated(count if blocklength else 0, stride * old.extent)
 
 
-def hvector(old: Layout, count: int, blocklength: int, stride: int) -> Layout:
+def hvector(old: TypeMap, count: int, blocklength: int, stride: int) -> TypeMap:
     _check_counts(count, blocklength)
     made = old.repeated(blocklength).repeated(count if blocklength else 0, stride)
     return replace(made, by_address=True)
 
 
-def indexed(old: Layout, blocklengths: list[int], displacements: list[int]) -> Layout:
+def indexed(old: TypeMap, blocklengths: list[int], displacements: list[int]) -> TypeMap:
     return _placed(old, blocklengths, displacements, old.extent)
 
 
-def hindexed(old: Layout, blocklengths: list[int], displacements: list[int]) -> Layout:
+def hindexed(old: TypeMap, blocklengths: list[int], displacements: list[int]) -> TypeMap:
     return replace(_placed(old, blocklengths, displacements, 1), by_address=True)
 
 
-def _placed(old: Layout, blocklengths: list[int], displacements: list[int], unit: int) -> Layout:
+def _placed(old: TypeMap, blocklengths: list[int], displacements: list[int], unit: int) -> TypeMap:
     """NumPy works out the offsets in 64 bits, where too large a one would silently wrap."""
     _check_counts(min(blocklengths, default=0))
     farthest = max(map(abs, displacements), default=0) * abs(unit)
@@ -47,25 +47,25 @@ def _placed(old: Layout, blocklengths: list[int], displacements: list[int], unit
     return old.placed(np.array(blocklengths, int), np.array(displacements, int) * unit)
 
 
-def indexed_block(old: Layout, blocklength: int, displacements: list[int]) -> Layout:
+def indexed_block(old: TypeMap, blocklength: int, displacements: list[int]) -> TypeMap:
     return indexed(old, [blocklength] * len(displacements), displacements)
 
 
-def hindexed_block(old: Layout, blocklength: int, displacements: list[int]) -> Layout:
+def hindexed_block(old: TypeMap, blocklength: int, displacements: list[int]) -> TypeMap:
     return hindexed(old, [blocklength] * len(displacements), displacements)
 
 
-def struct(blocklengths: list[int], displacements: list[int], layouts: list[Layout]) -> Layout:
+def struct(blocklengths: list[int], displacements: list[int], typemaps: list[TypeMap]) -> TypeMap:
     _check_counts(*blocklengths)
-    if len(set(layouts)) == 1:  # as in MPICH, no padding then, which would undo a resizing
-        return hindexed(layouts[0], blocklengths, displacements)
-    fields = zip(layouts, blocklengths, displacements, strict=True)
+    if len(set(typemaps)) == 1:  # as in MPICH, no padding then, which would undo a resizing
+        return hindexed(typemaps[0], blocklengths, displacements)
+    fields = zip(typemaps, blocklengths, displacements, strict=True)
     return record([old.repeated(count).shifted(offset) for old, count, offset in fields if count])
 
 
 def subarray(
-    old: Layout, sizes: list[int], subsizes: list[int], starts: list[int], order: int
-) -> Layout:
+    old: TypeMap, sizes: list[int], subsizes: list[int], starts: list[int], order: int
+) -> TypeMap:
     made, stride = old, old.extent
     for axis in _fastest_first(len(sizes), order):
         size, count, start = sizes[axis], subsizes[axis], starts[axis]
@@ -78,7 +78,7 @@ def subarray(
 
 
 def darray(
-    old: Layout,
+    old: TypeMap,
     size: int,
     rank: int,
     gsizes: list[int],
@@ -86,7 +86,7 @@ def darray(
     dargs: list[int],
     psizes: list[int],
     order: int,
-) -> Layout:
+) -> TypeMap:
     if not 0 <= rank < size or math.prod(psizes) != size or min(psizes, default=1) < 1:
         raise error(constants.ERR_ARG, f"rank {rank} of {size} is not in a grid of {psizes}")
     coords = np.unravel_index(rank, psizes)
@@ -123,7 +123,7 @@ def _check_counts(*counts: int) -> None:
         raise error(constants.ERR_COUNT, f"a datatype can't have the count {min(counts)}")
 
 
-FROM_ONE_TYPE: dict[str, Callable[..., Layout]] = {
+FROM_ONE_TYPE: dict[str, Callable[..., TypeMap]] = {
     "DUP": lambda old: old,
     "CONTIGUOUS": contiguous,
     "VECTOR": vector,
@@ -134,5 +134,5 @@ FROM_ONE_TYPE: dict[str, Callable[..., Layout]] = {
     "HINDEXED_BLOCK": hindexed_block,
     "SUBARRAY": subarray,
     "DARRAY": darray,
-    "RESIZED": Layout.resized,
+    "RESIZED": TypeMap.resized,
 }

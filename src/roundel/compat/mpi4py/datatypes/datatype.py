@@ -4,30 +4,42 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from operator import index
 from typing import Any, Self
 
 import numpy as np
 
+from ....engine.native import Layout
 from ..base import constants
 from ..base.constants import ERR_TYPE, ORDER_C
 from ..base.errors import error
 from ..base.handles import Labelled, LabelledHandle, integers, original
 from . import constructors
-from .typemaps import Layout
+from .typemaps import TypeMap
 
 
 class TypeImpl(Labelled):
-    """A layout, and the call that made it."""
+    """A type map, and the call that made it."""
+
+    of_array = False
+    """Whether it stands for a dtype that MPI has no name for."""
 
     def __init__(
-        self, layout: Layout, combiner: str, old: TypeImpl | None, arguments: dict[str, Any]
+        self, typemap: TypeMap, combiner: str, old: TypeImpl | None, arguments: dict[str, Any]
     ) -> None:
         super().__init__()
-        self.layout, self.combiner, self.old, self.arguments = layout, combiner, old, arguments
+        self.typemap, self.combiner, self.old, self.arguments = typemap, combiner, old, arguments
         self.predefined = self.committed = combiner == "NAMED" or combiner.startswith("F90")
         self.dtype: np.dtype[Any] | None = None
         """NumPy's name for a basic type."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        """engine/binding/specs.c reads this."""
+        if not self.committed:
+            raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
+        return self.typemap.layout
 
 
 class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE):
@@ -35,14 +47,14 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         return super().__new__(cls, datatype)
 
     def Get_size(self) -> int:
-        return self._impl.layout.size
+        return self._impl.typemap.size
 
     def Get_extent(self) -> tuple[int, int]:
-        return self._impl.layout.lb, self._impl.layout.extent
+        return self._impl.typemap.lb, self._impl.typemap.extent
 
     def Get_true_extent(self) -> tuple[int, int]:
-        layout = self._impl.layout
-        return (layout.true_lb, layout.true_extent) if layout.size else (0, 0)
+        typemap = self._impl.typemap
+        return (typemap.true_lb, typemap.true_extent) if typemap.size else (0, 0)
 
     size = property(Get_size)
     lb = property(lambda self: self.Get_extent()[0])
@@ -125,13 +137,13 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         tables = _tables(blocklengths=blocklengths, displacements=displacements)
         impls = list(map(cls._impl_of, datatypes))
         integers(range(len(impls)), len(tables["blocklengths"]), "datatypes")
-        layout = constructors.struct(**tables, layouts=[impl.layout for impl in impls])
-        return cls._of(TypeImpl(layout, "STRUCT", None, tables | {"datatypes": impls}))
+        typemap = constructors.struct(**tables, typemaps=[impl.typemap for impl in impls])
+        return cls._of(TypeImpl(typemap, "STRUCT", None, tables | {"datatypes": impls}))
 
     def _derive(self, combiner: str, tables: dict[str, Any] | None = None, **numbers: int) -> Self:
         arguments = (tables or {}) | {name: index(number) for name, number in numbers.items()}
-        layout = constructors.FROM_ONE_TYPE[combiner](self._impl.layout, **arguments)
-        return self._of(TypeImpl(layout, combiner, self._impl, arguments))
+        typemap = constructors.FROM_ONE_TYPE[combiner](self._impl.typemap, **arguments)
+        return self._of(TypeImpl(typemap, combiner, self._impl, arguments))
 
     def Commit(self) -> Self:
         if not self._impl.committed:
@@ -182,7 +194,7 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
     def typechar(self) -> str:
         if not self or (dtype := self._impl.dtype) is None:
             return "V" if self else ""
-        if self._impl.layout in _named().ADDRESS_SIZED:
+        if self._impl.typemap in _named().ADDRESS_SIZED:
             return "p"
         return "c" if dtype.char == "S" else dtype.char
 

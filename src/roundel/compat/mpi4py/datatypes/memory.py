@@ -10,8 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ....engine._packing import Exporter, read_dlpack, view, view_of_buffer, view_of_numbers
-from ....engine.native import address_of
+from ....engine.native import (
+    Exporter,
+    address_of,
+    point_at,
+    read_dlpack,
+    view,
+    view_of_buffer,
+    view_of_numbers,
+)
 from ....runtime.arrays import Array
 
 NOWHERE = np.empty(0, np.uint8)
@@ -30,7 +37,7 @@ class Marker(Exporter):
     def __new__(cls) -> Any:
         if "_only" not in vars(cls):
             cls._only = super().__new__(cls)
-            cls._only._address = cls._value
+            point_at(cls._only, cls._value, 0, False)
         return cls._only
 
     _only: Marker

@@ -10,25 +10,25 @@ import numpy as np
 
 from ..base import constants
 from ..base.errors import error
-from . import typemaps as layout
+from . import typemaps
 from .datatype import DATATYPE_NULL, Datatype, TypeImpl
 
 
-def _define(name: str, shape: layout.Layout) -> Datatype:
+def _define(name: str, shape: typemaps.TypeMap) -> Datatype:
     impl = TypeImpl(shape, "NAMED", None, {})
     impl.name = {"LONG_LONG": "MPI_LONG_LONG_INT", "INT_INT": "MPI_2INT"}.get(name, f"MPI_{name}")
     return Datatype._predefine(name, impl)
 
 
 def _basic(name: str, code: str, reduced_as: str = "") -> Datatype:
-    made = _define(name, layout.basic(np.dtype(reduced_as or code)))
+    made = _define(name, typemaps.basic(np.dtype(reduced_as or code)))
     made._impl.dtype = np.dtype(code)
     return made
 
 
 def _pair(name: str, value: Datatype) -> Datatype:
-    first, second = value._impl.layout, INT._impl.layout
-    shape = layout.record([first, second.shifted(max(first.size, second.alignment))])
+    first, second = value._impl.typemap, INT._impl.typemap
+    shape = typemaps.record([first, second.shifted(max(first.size, second.alignment))])
     item = np.dtype([("value", first.item), ("index", second.item)])
     return _define(name, replace(shape, item=item, by_address=False))
 
@@ -129,7 +129,7 @@ BY_FORTRAN_CODE = {
     **_codes("i1 i2 i4 i8", INTEGER1, INTEGER2, INTEGER4, INTEGER8),
     **_codes("r4 r8 c8 c16", REAL4, REAL8, COMPLEX8, COMPLEX16),
 }
-ADDRESS_SIZED = [datatype._impl.layout for datatype in (AINT, OFFSET, COUNT)]
+ADDRESS_SIZED = [datatype._impl.typemap for datatype in (AINT, OFFSET, COUNT)]
 
 _PAIRS = [SHORT_INT, INT_INT, LONG_INT, FLOAT_INT, DOUBLE_INT, LONG_DOUBLE_INT]
 _CLASSES = {
@@ -141,10 +141,10 @@ _CLASSES = {
 
 
 def pair_of(value: Datatype, index: Datatype) -> Datatype:
-    first, second = (Datatype._impl_of(datatype).layout for datatype in (value, index))
-    if second is not INT._impl.layout:
+    first, second = (Datatype._impl_of(datatype).typemap for datatype in (value, index))
+    if second is not INT._impl.typemap:
         return DATATYPE_NULL
-    pairs = (pair for pair in _PAIRS if pair._impl.layout.parts[0][0] is first)
+    pairs = (pair for pair in _PAIRS if pair._impl.typemap.parts[0][0] is first)
     return next(pairs, DATATYPE_NULL)
 
 
@@ -166,7 +166,7 @@ def of_precision(typeclass: str, **digits: int) -> TypeImpl:
             np.log10(float(limits.max)) if dtype.kind == "i" else -np.log10(np.finfo(dtype).tiny)
         )
         if digits["r"] <= reach and digits.get("p", 0) <= getattr(limits, "precision", 0):
-            impl = TypeImpl(member._impl.layout, f"F90_{typeclass}", None, digits)
+            impl = TypeImpl(member._impl.typemap, f"F90_{typeclass}", None, digits)
             impl.dtype = dtype
             return Datatype._predefine(f"F90_{typeclass}", impl)._impl
     raise error(constants.ERR_ARG, f"no {typeclass} datatype has {digits}")

@@ -14,14 +14,14 @@ from . import named
 from .datatype import Datatype
 from .memory import memory_of
 from .specs import Block
-from .typemaps import Layout
+from .typemaps import TypeMap
 
 # The types whose external length is not their length here.
 _NARROWED = {"i4": named.LONG, "u4": named.UNSIGNED_LONG, "u2": named.WCHAR}
 
 
 def pack(datatype: Datatype, inbuf: Any, outbuf: Any, position: int, datarep: str = "") -> int:
-    packed = _elements(datatype, inbuf, writable=False).contiguous()
+    packed = _elements(datatype, inbuf, writable=False).buffer.packed()
     if datarep and len(packed):
         packed = _converted(packed, *records(datatype, datarep))
     _room(memory_of(outbuf, True)[0], position, len(packed))[:] = packed
@@ -32,7 +32,7 @@ def unpack(datatype: Datatype, inbuf: Any, position: int, outbuf: Any, datarep: 
     block = _elements(datatype, outbuf, writable=True)
     nbytes = datatype.Pack_external_size(datarep, block.count) if datarep else block.nbytes
     packed = _room(memory_of(inbuf, False)[0], position, nbytes)
-    block.unpack(
+    block.buffer.unpack(
         _converted(packed, *records(datatype, datarep)[::-1]) if datarep and nbytes else packed
     )
     return position + nbytes
@@ -42,13 +42,13 @@ def records(datatype: Datatype, datarep: str) -> tuple[np.dtype[Any], np.dtype[A
     """One packed element here, and in the external form."""
     if text(datarep) != "external32":
         raise error(ERR_UNSUPPORTED_DATAREP, f"{datarep!r} is not 'external32'")
-    basics = list(datatype._impl.layout.basics())
+    basics = list(datatype._impl.typemap.basics())
     here = [("", basic.item, (count,)) for basic, count in basics]
     return np.dtype(here), np.dtype([("", _external(basic), (count,)) for basic, count in basics])
 
 
-def _external(basic: Layout) -> np.dtype[Any]:
-    codes = [code for code, narrow in _NARROWED.items() if narrow._impl.layout.runs is basic.runs]
+def _external(basic: TypeMap) -> np.dtype[Any]:
+    codes = [code for code, narrow in _NARROWED.items() if narrow._impl.typemap.runs is basic.runs]
     return np.dtype(codes[0] if codes else basic.item).newbyteorder(">")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import accumulate
 from operator import index
 from typing import Any, TypeAlias
@@ -9,15 +10,16 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from ....engine._packing import view
-from ....runtime.arrays import Array
-from ..base.constants import ERR_BUFFER, ERR_COUNT, ERR_TYPE
+from ....engine.native import Buffer
+from ....runtime.arrays import Array, Cut
+from ..base.constants import ERR_BUFFER, ERR_COUNT
 from ..base.errors import Error, error
 from ..base.handles import integers
 from . import buffers
 from .datatype import Datatype, TypeImpl
-from .memory import NOWHERE, address, allocation_of, memory_of, native_code
+from .memory import address, allocation_of, memory_of, native_code
 from .named import BY_CODE
+from .typemaps import basic
 
 Spec: TypeAlias = Any
 _TYPES = (Datatype, str)
@@ -32,66 +34,27 @@ class TooShort(Error, ValueError):
 class Block:
     """`count` elements of a datatype, from `start` bytes into some memory."""
 
-    __slots__ = ("array", "count", "kind", "memory", "nbytes", "start")
+    __slots__ = ("buffer", "count", "kind", "memory", "nbytes", "start")
 
     def __init__(self, memory: Array, start: int, count: int, kind: TypeImpl) -> None:
-        layout = kind.layout
-        if not kind.committed:
-            raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
         self.memory, self.start, self.count, self.kind = memory, start, count, kind
-        self.nbytes = nbytes = count * layout.size
-        self.array: Array | None = None
-        """The bytes where they lie, if they have no gaps."""
-        first = start + layout.true_lb
-        if not nbytes:
-            self.array = NOWHERE
-        elif not (layout.dense or (count == 1 and layout.whole)):
+        self.nbytes = count * kind.typemap.size
+        layout = kind.layout
+        if self.nbytes:
             self._check_reach()
-        elif first == 0 and nbytes == len(memory):
-            self.array = memory
-        elif 0 <= first <= len(memory) - nbytes:
-            self.array = memory[first : first + nbytes]
-        else:
-            self._check_reach()
-            self.array = view(address(memory) + first, nbytes, memory.flags.writeable, memory)
+        self.buffer = Buffer(memory, address(memory) + start, count, layout)
 
     def part(self, first: int, count: int) -> Block:
-        return Block(self.memory, self.start + first * self.kind.layout.extent, count, self.kind)
-
-    def packed(self) -> Array:
-        """A copy of the elements, without gaps."""
-        copy = np.empty(self.nbytes, np.uint8)
-        self.pack(copy)
-        return copy
-
-    def contiguous(self) -> Array:
-        return self.packed() if self.array is None else self.array
-
-    def pack(self, into: Array) -> None:
-        if self.array is not None:
-            into[:] = self.array
-        else:
-            self.kind.layout.move(
-                address(self.memory) + self.start, self.count, into, unpacks=False
-            )
-
-    def unpack(self, packed: Array) -> None:
-        """Fill as many elements as `packed` has."""
-        if self.array is not None:
-            self.array[: len(packed)] = packed
-        else:
-            self.kind.layout.move(
-                address(self.memory) + self.start, self.count, packed, unpacks=True
-            )
+        return Block(self.memory, self.start + first * self.kind.typemap.extent, count, self.kind)
 
     def _check_reach(self) -> None:
         """MPI takes a buffer as an address, so a slice may stand for more of the array under it."""
-        layout = self.kind.layout
-        low, high = (self.start + end for end in layout.reach(self.count))
+        typemap = self.kind.typemap
+        low, high = (self.start + end for end in typemap.reach(self.count))
         if low >= 0 and high <= len(self.memory):
             return
         base, span = address(self.memory), allocation_of(self.memory)
-        if span is None or (layout.by_address and buffers.addresses_taken):
+        if span is None or (typemap.by_address and buffers.addresses_taken):
             span = _LOWEST_ADDRESS, 2**63
         if base + low < span[0] or base + high > span[1]:
             raise error(
@@ -102,14 +65,24 @@ class Block:
             )
 
 
-def block_of(spec: Spec, writable: bool, blocks: int = 1) -> Block:
-    """All of a buffer whose count, if it has one, is that of each of `blocks` equal blocks."""
+def block_of(spec: Spec, writable: bool, blocks: int = 1, any_array: bool = False) -> Block:
+    """All of a buffer whose count, if it has one, is that of each of `blocks` equal blocks.
+
+    With `any_array`, a bare array may have a dtype for which MPI has no name.
+    """
     if isinstance(spec, _LISTS):
         source, count, displ, datatype = fields_of(spec, _LISTS)
     elif type(spec) is Block:
         return spec
     elif spec is None:
         raise TypeError("expected a buffer, not None")
+    elif any_array and type(spec) is ndarray and _lacks_name(spec):
+        source, count, displ, datatype = (
+            spec.reshape(-1).view(np.uint8),
+            None,
+            None,
+            _type_of(spec.dtype),
+        )
     else:
         source, count, displ, datatype = spec, None, None, None
     memory, code = memory_of(source, writable)
@@ -152,23 +125,15 @@ class Table:
         else:
             self.displs = _table(displs, blocks, "displacements")
         _check_counts(self.counts)
+        if writable and displs is not None and self.kind.typemap.dense:
+            Cut(self.counts, self.displs, False, 0).check_apart("displacements")
 
     def block(self, number: int) -> Block:
-        start = self.displs[number] * self.kind.layout.extent
+        start = self.displs[number] * self.kind.typemap.extent
         return Block(self.memory, start, self.counts[number], self.kind)
 
     def blocks(self) -> list[Block]:
         return [self.block(number) for number in range(len(self.counts))]
-
-    def in_bytes(self) -> tuple[list[int], list[int]] | None:
-        """The counts and displacements, if all blocks lie in the memory with no gaps inside."""
-        layout = self.kind.layout
-        if not layout.dense or layout.true_lb or not self.kind.committed or min(self.displs) < 0:
-            return None
-        size = layout.size
-        if max(map(int.__add__, self.counts, self.displs)) * size > len(self.memory):
-            return None
-        return [count * size for count in self.counts], [displ * size for displ in self.displs]
 
 
 def blocks_of(spec: Spec, writable: bool, blocks: int) -> list[Block]:
@@ -227,12 +192,25 @@ class UnknownCode(KeyError, ValueError):
     __str__ = ValueError.__str__
 
 
+def _lacks_name(array: Array) -> bool:
+    dtype = array.dtype
+    named = dtype.isnative and dtype.kind in "biufc" and dtype.isbuiltin < 2
+    return array.flags.c_contiguous and dtype.itemsize > 0 and not (named or dtype.hasobject)
+
+
+@lru_cache(maxsize=256)
+def _type_of(dtype: np.dtype[Any]) -> Datatype:
+    impl = TypeImpl(basic(dtype), "NAMED", None, {})
+    impl.name, impl.dtype, impl.of_array = str(dtype), dtype, True
+    return Datatype._of(impl)
+
+
 def _extent(kind: TypeImpl) -> int:
     if kind is Datatype._null:
         raise ValueError("DATATYPE_NULL has no extent to measure the buffer by")
-    if kind.layout.extent <= 0:
-        raise ValueError(f"a datatype with the extent {kind.layout.extent} can't measure a buffer")
-    return kind.layout.extent
+    if kind.typemap.extent <= 0:
+        raise ValueError(f"a datatype with the extent {kind.typemap.extent} can't measure a buffer")
+    return kind.typemap.extent
 
 
 def _offset(displ: int, kind: TypeImpl, nbytes: int) -> int:
@@ -249,7 +227,7 @@ def _entries(nbytes: int, kind: TypeImpl) -> int:
     if rest:
         raise ValueError(
             f"the buffer's {nbytes} bytes are no multiple of the datatype's extent, "
-            f"{kind.layout.extent}; pass a count"
+            f"{kind.typemap.extent}; pass a count"
         )
     return count
 

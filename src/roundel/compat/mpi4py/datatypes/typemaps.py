@@ -1,8 +1,7 @@
-"""Where a datatype's bytes lie, and copying them to and from packed memory."""
+"""Where a datatype's bytes lie."""
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....engine._packing import move
+from ....engine.native import Layout
 from ....runtime.arrays import Array
 
 Loops = tuple[tuple[int, int], ...]
@@ -18,7 +17,7 @@ _NO_RUNS = np.empty((0, 2), np.int64)
 
 
 @dataclass(eq=False)
-class Layout:
+class TypeMap:
     """A type map: runs of bytes, repeated by nested loops. So a subarray of any size is small."""
 
     runs: Array
@@ -31,7 +30,7 @@ class Layout:
     true_lb: int
     true_extent: int
     alignment: int
-    parts: tuple[tuple[Layout, int], ...]
+    parts: tuple[tuple[TypeMap, int], ...]
     """The type signature: so many of each of these, in order. Empty for a basic type."""
     item: np.dtype[Any] | None
     """What a predefined operator takes as one packed item, if the parts all have the same."""
@@ -53,14 +52,10 @@ class Layout:
         last = (count - 1) * self.extent
         return self.true_lb + min(last, 0), self.true_lb + self.true_extent + max(last, 0)
 
-    def move(self, origin: int, count: int, packed: Array, *, unpacks: bool) -> None:
-        """Copy up to `count` elements at an address, as far as `packed` goes."""
-        loops = struct.pack("2q", count, self.extent) * (count != 1) + self._packed_loops
-        move(origin, self.runs, loops, packed, unpacks)
-
     @cached_property
-    def _packed_loops(self) -> bytes:
-        return b"".join(struct.pack("2q", *loop) for loop in self.loops)
+    def layout(self) -> Layout:
+        """The same for the engine."""
+        return Layout(self.extent, self.loops if self.size else (), np.ascontiguousarray(self.runs))
 
     @cached_property
     def elements(self) -> int:
@@ -84,7 +79,7 @@ class Layout:
             total, amount = total + inner, amount - share
         return None if amount else total
 
-    def basics(self, count: int = 1) -> Iterator[tuple[Layout, int]]:
+    def basics(self, count: int = 1) -> Iterator[tuple[TypeMap, int]]:
         """The type signature as so many of each basic type."""
         if not self.parts:
             yield from [(self, count)] * (self.size > 0)
@@ -92,16 +87,16 @@ class Layout:
             for part, n in self.parts:
                 yield from part.basics(n if len(self.parts) > 1 else n * count)
 
-    def resized(self, lb: int, extent: int) -> Layout:
+    def resized(self, lb: int, extent: int) -> TypeMap:
         return replace(self, lb=lb, extent=extent)
 
-    def shifted(self, offset: int) -> Layout:
+    def shifted(self, offset: int) -> TypeMap:
         if not offset:
             return self
         runs = self.runs + np.array([offset, 0])
         return replace(self, runs=runs, lb=self.lb + offset, true_lb=self.true_lb + offset)
 
-    def repeated(self, count: int, stride: int | None = None) -> Layout:
+    def repeated(self, count: int, stride: int | None = None) -> TypeMap:
         """`count` of these, `stride` bytes or one extent apart."""
         if count <= 1:
             return self if count else replace(EMPTY, item=self.item)
@@ -116,7 +111,7 @@ class Layout:
         last = (count - 1) * stride
         return self._spread(runs, loops, count, min(last, 0), abs(last))
 
-    def _spread(self, runs: Array, loops: Loops, count: int, first: int, spread: int) -> Layout:
+    def _spread(self, runs: Array, loops: Loops, count: int, first: int, spread: int) -> TypeMap:
         """`count` of these, with origins from `first` to `first + spread`."""
         bounds = (
             self.lb + first,
@@ -125,7 +120,7 @@ class Layout:
             self.true_extent + spread,
         )
         parts = ((self, count),)
-        return Layout(
+        return TypeMap(
             runs,
             loops,
             count * self.size,
@@ -142,7 +137,7 @@ class Layout:
             runs = _copies(runs, np.arange(count) * stride)
         return runs
 
-    def placed(self, counts: Array, offsets: Array) -> Layout:
+    def placed(self, counts: Array, offsets: Array) -> TypeMap:
         """`counts[i]` of these at each of the byte `offsets`."""
         counts, offsets = counts[counts > 0], offsets[counts > 0]
         if len(counts) <= 1:
@@ -157,15 +152,15 @@ class Layout:
         return self._spread(_joined(runs), (), int(counts.sum()), first, spread)
 
 
-EMPTY = Layout(_NO_RUNS, (), 0, 0, 0, 0, 0, 1, (), None)
+EMPTY = TypeMap(_NO_RUNS, (), 0, 0, 0, 0, 0, 1, (), None)
 
 
-def basic(dtype: np.dtype[Any]) -> Layout:
+def basic(dtype: np.dtype[Any]) -> TypeMap:
     size = dtype.itemsize
-    return Layout(np.array([[0, size]]), (), size, 0, size, 0, size, dtype.alignment, (), dtype)
+    return TypeMap(np.array([[0, size]]), (), size, 0, size, 0, size, dtype.alignment, (), dtype)
 
 
-def record(fields: Sequence[Layout]) -> Layout:
+def record(fields: Sequence[TypeMap]) -> TypeMap:
     """The fields in order, each where it lies, and padded to the strictest alignment as in C."""
     if not fields:
         return EMPTY
@@ -183,7 +178,7 @@ def record(fields: Sequence[Layout]) -> Layout:
     bounds = lb, extent + -extent % alignment, true_lb, true_ub - true_lb
     size, parts = sum(field.size for field in filled), tuple((field, 1) for field in filled)
     item = items.pop() if len(items) == 1 else None
-    return Layout(runs, loops, size, *bounds, alignment, parts, item, by_address=True)
+    return TypeMap(runs, loops, size, *bounds, alignment, parts, item, by_address=True)
 
 
 def _copies(runs: Array, origins: Array) -> Array:

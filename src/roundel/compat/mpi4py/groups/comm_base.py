@@ -9,24 +9,23 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from operator import index
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from ....comm.collectives import Collectives, variant
-from ....comm.communicator import Communicator
-from ....launch.join.world import world
+from ....engine.native import Caller
+from ....launch.join.world import world_job
 from ....runtime import group as groups
-from ....runtime.group import Mode
+from ....runtime.job import Job
+from ....runtime.making import Maker
 from ....runtime.messages import MAX_TAG
 from ....runtime.signatures import digest
+from ....runtime.values import Manner
 from ..base import constants
 from ..base.constants import ERR_COMM, ERR_ROOT, PROC_NULL, ROOT, UNDEFINED
-from ..base.errors import Get_error_string, error, last_used_code
+from ..base.errors import Get_error_string, error, last_used_code, translate
 from ..base.handles import Handle, Labelled, LabelledHandle
 from ..base.info import Info
+from .graphs import Topology
 from .group import Group, compare
-
-if TYPE_CHECKING:
-    from .graphs import Topology
 
 
 class Handler(NamedTuple):
@@ -55,72 +54,67 @@ ERRORS_ABORT = Errhandler._predefine("ERRORS_ABORT", Handler(_fatal))
 ERRORS_ARE_FATAL = Errhandler._predefine("ERRORS_ARE_FATAL", Handler(_fatal))
 
 
-class CommImpl(Labelled):
+class CommImpl(Labelled, Caller):
+    """It is also what remembers the communicator's calls."""
+
     topology: Topology | None = None
     handler = ERRORS_RETURN._impl
     attached: object = None
     """The buffer for buffered sends. They make copies of their own, and never use it."""
 
-    def __init__(self, communicator: Communicator) -> None:
-        super().__init__()
-        self.hints: dict[str, str] = {}
-        self.locks: dict[Hashable, threading.Lock] = {}
-        self.open(communicator)
+    def __init__(self, group: groups.Group) -> None:
+        self.attributes = {}
+        self.open(group)
 
-    def open(self, communicator: Communicator) -> None:
-        self.communicator = communicator
-        self.group = group = communicator._group
-        self.rank, self.size = communicator.rank, communicator.size
-        self.partners = len(group.partners)
-        self.first_partner = group.partners.start
-        self.inter = bool(group.setting.first_group)
-        self._variants: dict[tuple[Mode, str], Collectives[Any]] = {}
-        self.blocking = self.collectives(Mode.BLOCKING)
+    def open(self, group: groups.Group) -> None:
+        Caller.__init__(self, group)
+        self.group = group
+        self.rank, self.size = group.rank, len(group.local)
+        self.partners, self.inter = len(group.partners), group.inter
 
-    def collectives(self, mode: Mode, label: str = "") -> Collectives[Any]:
-        found = self._variants.get((mode, label))
-        if found is None:
-            found = self._variants[mode, label] = variant(self.group, mode, flat=True, label=label)
-        return found
+    @cached_property
+    def hints(self) -> dict[str, str]:
+        return {}
 
-    def lock(self, key: Hashable) -> threading.Lock:
-        """Keeps threads from interleaving the calls that make up one lower-case collective."""
-        return self.locks.get(key) or self.locks.setdefault(key, threading.Lock())
+    @cached_property
+    def locks(self) -> dict[Hashable, threading.Lock]:
+        """For libraries that make one collective of several."""
+        return {}
+
+    @cached_property
+    def maker(self) -> Maker:
+        return Maker(self.group, Manner(errors=translate))
 
     @cached_property
     def partitioned(self) -> CommImpl:
         """For partitioned messages, which never match others."""
         group = self.group
-        twin = group.derive("partitioned", group.members, group.setting.first_group, salt="")
-        return CommImpl(Communicator(twin))
+        return CommImpl(group.derive("partitioned", group.members, group.setting.first_group, ""))
 
     def members(self, remote: bool = False) -> list[int]:
         indices = self.group.partners if remote else self.group.local
         return list(self.group.members[indices.start : indices.stop])
 
-    def role(self, root: int) -> tuple[groups.Root, bool, bool]:
-        """The root as `comm` names it, whether it is this rank, and whether it trades with this."""
+    def root(self, root: int) -> groups.Root:
+        """The root as the runtime names it."""
         if 0 <= index(root) < self.partners:
-            return int(root), root == self.rank and not self.inter, True
-        if self.inter and root == ROOT:
-            return groups.ROOT, True, False
-        if self.inter and root == PROC_NULL:
-            return None, False, False
+            return int(root)
+        if self.inter and root in (ROOT, PROC_NULL):
+            return groups.ROOT if root == ROOT else None
         raise error(ERR_ROOT, f"root is {root}, but the ranks are 0 to {self.partners - 1}")
 
 
 class Unopened(CommImpl):
     """COMM_WORLD or COMM_SELF until its first use, so that importing `MPI` joins no job."""
 
-    def __init__(self, name: str, members: Callable[[Communicator], Sequence[int]]) -> None:
-        Labelled.__init__(self)
-        self.hints, self.locks = {}, {}
+    def __init__(self, name: str, members: Callable[[Job], Sequence[int]]) -> None:
+        self.attributes = {}
         self.name, self._label, self._members = f"MPI_{name}", name, members
 
     def __getattr__(self, attribute: str) -> Any:
         with _opening:
             if isinstance(self, Unopened) and "group" not in vars(self):
-                self.open(Communicator(new_group(self._label, self._members(world()))))
+                self.open(new_group(self._label, self._members(world_job())))
                 self.__class__ = CommImpl  # type: ignore[assignment]
         return object.__getattribute__(self, attribute)
 
@@ -133,7 +127,7 @@ def new_group(
 ) -> groups.Group:
     """A group that no existing one holds. Its members give one `salt`, which is new to them."""
     identity = digest(repr((name, list(members), first_group, salt)))
-    return groups.Group(world()._group.job, identity, members, name, first_group)
+    return groups.Group(world_job(), identity, members, name, first_group)
 
 
 class CommBase(LabelledHandle[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
@@ -209,7 +203,7 @@ class CommBase(LabelledHandle[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
         """This waits for no other rank, and operations that have been started go on."""
         self._check_freeable()
         self._delete_attributes()
-        self._impl.communicator.close()
+        self._impl.group.close()
         self._forget()
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
@@ -221,6 +215,6 @@ def abort(code: int) -> NoReturn:
     with suppress(OSError, ValueError, AttributeError):  # the streams may be closed, or None
         sys.stdout.flush()
     with suppress(OSError, ValueError):
-        print(f"rank {world().rank} called Abort({code})", file=sys.stderr, flush=True)
-    world()._group.job.fail(f"called Abort({code})")
+        print(f"rank {world_job().rank} called Abort({code})", file=sys.stderr, flush=True)
+    world_job().fail(f"called Abort({code})")
     os._exit(code % 256 or 1)

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from operator import index
+from typing import Any
 
 from ....algorithms.neighbours import Neighbours
-from ..base.constants import CART, DIST_GRAPH, ERR_ARG, ERR_DIMS, ERR_RANK, GRAPH, PROC_NULL
+from ..base.constants import (
+    CART,
+    DIST_GRAPH,
+    ERR_ARG,
+    ERR_DIMS,
+    ERR_RANK,
+    GRAPH,
+    PROC_NULL,
+    UNWEIGHTED,
+)
 from ..base.errors import error
 from ..base.handles import integers
 
@@ -26,13 +36,13 @@ class Topology:
         self.sources, self.destinations, self.weights = sources, destinations, weights
 
     @cached_property
-    def arriving(self) -> list[int]:
+    def arriving(self) -> tuple[int, ...]:
         """The blocks that are received, in the order in which their sources send them."""
-        return [block for block, source in enumerate(self.sources) if source != PROC_NULL]
+        return tuple(block for block, source in enumerate(self.sources) if source != PROC_NULL)
 
     @cached_property
-    def leaving(self) -> list[int]:
-        return [block for block, to in enumerate(self.destinations) if to != PROC_NULL]
+    def leaving(self) -> tuple[int, ...]:
+        return tuple(block for block, to in enumerate(self.destinations) if to != PROC_NULL)
 
     @cached_property
     def neighbours(self) -> Neighbours:
@@ -64,10 +74,10 @@ class Grid(Topology):
         super().__init__(around, around)
 
     @cached_property
-    def arriving(self) -> list[int]:
+    def arriving(self) -> tuple[int, ...]:
         # On a ring of one or two both neighbours are one rank, whose first send comes from above.
         swapped = (block ^ 1 for block in range(len(self.sources)))
-        return [block for block in swapped if self.sources[block] != PROC_NULL]
+        return tuple(block for block in swapped if self.sources[block] != PROC_NULL)
 
     def coords_of(self, rank: int) -> list[int]:
         check_ranks([rank], math.prod(self.dims))
@@ -120,3 +130,44 @@ def _factorings(number: int, count: int, largest: int) -> Iterator[tuple[int, ..
             yield from (
                 (factor, *rest) for rest in _factorings(number // factor, count - 1, factor)
             )
+
+
+def adjacent(size: int, sources: Any, destinations: Any, *weights: Any) -> Topology:
+    """From each rank's own edges."""
+    ends = [integers(() if ranks is None else ranks) for ranks in (sources, destinations)]
+    for ranks in ends:
+        check_ranks([rank for rank in ranks if rank != PROC_NULL], size)
+    inward, outward = (
+        _weights(given, len(ranks)) for given, ranks in zip(weights, ends, strict=True)
+    )
+    weighted = None if inward is None and outward is None else (inward or [], outward or [])
+    return Topology(ends[0], ends[1], weighted)
+
+
+def distributed(
+    rank: int,
+    size: int,
+    ask_all: Callable[[object], list[Any]],
+    sources: Any,
+    degrees: Any,
+    destinations: Any,
+    weights: Any,
+) -> Topology:
+    """From any edges that any rank names."""
+    nodes = check_ranks(integers(sources), size)
+    counts = integers(degrees, len(nodes), "degrees")
+    tails = [node for node, count in zip(nodes, counts, strict=True) for _ in range(count)]
+    heads = check_ranks(integers(destinations, len(tails), "destinations"), size)
+    given = _weights(weights, len(tails))
+    mine = list(zip(tails, heads, given or [1] * len(tails), strict=True))
+    edges = [edge for some in ask_all(mine) for edge in some]
+    inward = [(tail, weight) for tail, head, weight in edges if head == rank]
+    outward = [(head, weight) for tail, head, weight in edges if tail == rank]
+    weighted = None if given is None else ([w for _, w in inward], [w for _, w in outward])
+    return Topology([r for r, _ in inward], [r for r, _ in outward], weighted)
+
+
+def _weights(given: Any, count: int) -> list[int] | None:
+    if given is None or (isinstance(given, int) and given == UNWEIGHTED):
+        return None
+    return integers(() if isinstance(given, int) else given, count, "weights")

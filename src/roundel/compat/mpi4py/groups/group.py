@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from ....launch.join.world import world
+from ....launch.join.world import world_job
 from ..base import constants
 from ..base.constants import ERR_RANK, PROC_NULL, UNDEFINED
 from ..base.errors import error, unsupported
@@ -33,7 +33,7 @@ class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
         return len(self._impl.ranks)
 
     def Get_rank(self) -> int:
-        return self._impl.places.get(world().rank, UNDEFINED)
+        return self._impl.places.get(world_job().rank, UNDEFINED)
 
     size = property(Get_size)
     rank = property(Get_rank)
@@ -41,7 +41,9 @@ class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
     def Translate_ranks(
         self, ranks: Sequence[int] | None = None, group: Group | None = None
     ) -> list[int]:
-        places = (Members(range(world().size)) if group is None else self._impl_of(group)).places
+        places = (
+            Members(range(world_job().size)) if group is None else self._impl_of(group)
+        ).places
         return [
             rank if rank == PROC_NULL else places.get(self._member(rank), UNDEFINED)
             for rank in (range(self.Get_size()) if ranks is None else integers(ranks))

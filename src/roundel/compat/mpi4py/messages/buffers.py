@@ -2,88 +2,90 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from functools import partial
+from operator import not_
+from typing import Any
 
+from ....engine.native import run, set_extra
+from ....runtime.calls import Dialect, Mode
+from ....runtime.messages import Flag
 from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_BUFFER
 from ..base.errors import error
 from ..base.info import INFO_NULL, Info
 from ..datatypes.memory import BUFFER_AUTOMATIC, memory_of
 from ..datatypes.specs import Spec, block_of
-from ..groups.comm_base import CommBase, CommImpl
-from .matched import Message
-from .pending import Both, Partitioned, Pending, Receiving, Sending
-from .requests import Prequest, Request, request_for
+from ..groups.comm_base import CommBase
+from .extras import Partitioned, idle_request
+from .matched import Message, look_once
+from .requests import Prequest, Request
 from .status import Status
 from .transfers import (
     BLOCKING,
     NONBLOCKING,
-    PEEKS,
     PERSISTENT,
-    SYNCHRONOUS,
-    block_for,
-    buffering,
-    check_envelope,
-    matches_now,
-    outgoing,
-    post_send,
-    probing,
-    receive_into,
-    sending_again,
+    Transfer,
+    describe,
+    point_to_point,
+    receiving,
+    send_copy,
+    sending,
 )
+
+_receives = point_to_point(Dialect.SPECS, target="buf")
+_TAGS = {"send_tag": "sendtag", "recv_tag": "recvtag"}
+_swaps = point_to_point(Dialect.SPECS, source="sendbuf", target="recvbuf", **_TAGS)
+_replaces = point_to_point(Dialect.SPECS, source="buf", target="buf", **_TAGS)
+
+
+def _send(name: str, mode: Mode, flags: Flag = Flag.NONE) -> Any:
+    def send(self: CommBase, buf: Spec, dest: int, tag: int = 0) -> Any:
+        return describe(self._impl, mode, sending(buf, dest, tag, flags))
+
+    send.__name__ = send.__qualname__ = name
+    return point_to_point(Dialect.SPECS, source="buf")(send)
 
 
 class Messages(CommBase):
-    def Send(self, buf: Spec, dest: int, tag: int = 0) -> None:
-        post_send(self._impl, BLOCKING, outgoing(dest, buf), dest, tag)
-
-    def Ssend(self, buf: Spec, dest: int, tag: int = 0) -> None:
-        post_send(self._impl, BLOCKING, outgoing(dest, buf), dest, tag, SYNCHRONOUS)
+    Send = Rsend = _send("Send", BLOCKING)
+    Isend = Irsend = _send("Isend", NONBLOCKING)
+    Send_init = Rsend_init = _send("Send_init", PERSISTENT)
+    Ssend = _send("Ssend", BLOCKING, Flag.SYNCHRONOUS)
+    Issend = _send("Issend", NONBLOCKING, Flag.SYNCHRONOUS)
+    Ssend_init = _send("Ssend_init", PERSISTENT, Flag.SYNCHRONOUS)
 
     def Bsend(self, buf: Spec, dest: int, tag: int = 0) -> None:
-        buffering(self._impl, BLOCKING, buf, dest, tag)
-
-    def Isend(self, buf: Spec, dest: int, tag: int = 0) -> Request:
-        request = post_send(self._impl, NONBLOCKING, outgoing(dest, buf), dest, tag)
-        return request_for(Sending(request))
-
-    def Issend(self, buf: Spec, dest: int, tag: int = 0) -> Request:
-        request = post_send(self._impl, NONBLOCKING, outgoing(dest, buf), dest, tag, SYNCHRONOUS)
-        return request_for(Sending(request))
+        send_copy(self._impl, buf, dest, tag)
 
     def Ibsend(self, buf: Spec, dest: int, tag: int = 0) -> Request:
-        return request_for(buffering(self._impl, NONBLOCKING, buf, dest, tag))
-
-    def Send_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest._of(sending_again(self._impl, buf, dest, tag))
-
-    def Ssend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest._of(sending_again(self._impl, buf, dest, tag, SYNCHRONOUS))
+        send_copy(self._impl, buf, dest, tag)
+        return Request._of(idle_request())
 
     def Bsend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest._of(buffering(self._impl, PERSISTENT, buf, dest, tag))
+        send = partial(send_copy, self._impl, dest < 0 or block_of(buf, False), dest, tag)
+        return Prequest._of(idle_request(mode=PERSISTENT, before=send))
 
-    Rsend, Irsend, Rsend_init = Send, Isend, Send_init
-
+    @_receives
     def Recv(
         self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> None:
-        mode = BLOCKING if status is None and source != ANY_SOURCE else NONBLOCKING
-        request = receive_into(self._impl, mode, buf, source, tag)
-        if request is not None or status is not None:
-            Receiving(request).outcome(status)
+    ) -> Any:
+        return describe(self._impl, BLOCKING, None, receiving(buf, source, tag), status)
 
-    def Irecv(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        return request_for(Receiving(receive_into(self._impl, NONBLOCKING, buf, source, tag)))
+    @_receives
+    def Irecv(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Any:
+        return describe(self._impl, NONBLOCKING, None, receiving(buf, source, tag))
 
-    def Recv_init(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Prequest:
-        return Prequest._of(Receiving(receive_into(self._impl, PERSISTENT, buf, source, tag), True))
+    @_receives
+    def Recv_init(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Any:
+        return describe(self._impl, PERSISTENT, None, receiving(buf, source, tag))
 
     def Psend_init(
         self, buf: Spec, partitions: int, dest: int, tag: int = 0, info: Info = INFO_NULL
     ) -> Prequest:
-        block = block_of(buf, False, partitions)
-        whole = sending_again(self._impl.partitioned, block, dest, tag)
-        return Prequest._of(Partitioned(whole, partitions))
+        impl = self._impl.partitioned
+        send = sending(block_of(buf, False, partitions), dest, tag, Flag.GATED)
+        made: Prequest = run(impl, describe(impl, PERSISTENT, send))
+        set_extra(made._impl, Partitioned(partitions))
+        return made
 
     def Precv_init(
         self,
@@ -92,11 +94,12 @@ class Messages(CommBase):
         source: int = ANY_SOURCE,
         tag: int = ANY_TAG,
         info: Info = INFO_NULL,
-    ) -> Prequest:
-        block = block_of(buf, True, partitions)
-        request = receive_into(self._impl.partitioned, PERSISTENT, block, source, tag)
-        return Prequest._of(Receiving(request, True))
+    ) -> Any:
+        impl = self._impl.partitioned
+        receive = receiving(block_of(buf, True, partitions), source, tag)
+        return run(impl, describe(impl, PERSISTENT, None, receive))
 
+    @_swaps
     def Sendrecv(
         self,
         sendbuf: Spec,
@@ -106,10 +109,11 @@ class Messages(CommBase):
         source: int = ANY_SOURCE,
         recvtag: int = ANY_TAG,
         status: Status | None = None,
-    ) -> None:
-        data = outgoing(dest, sendbuf)
-        _swap(self._impl, BLOCKING, data, dest, sendtag, recvbuf, source, recvtag).outcome(status)
+    ) -> Any:
+        send, receive = sending(sendbuf, dest, sendtag), receiving(recvbuf, source, recvtag)
+        return describe(self._impl, BLOCKING, send, receive, status)
 
+    @_swaps
     def Isendrecv(
         self,
         sendbuf: Spec,
@@ -118,12 +122,11 @@ class Messages(CommBase):
         recvbuf: Spec = None,
         source: int = ANY_SOURCE,
         recvtag: int = ANY_TAG,
-    ) -> Request:
-        data = outgoing(dest, sendbuf)
-        return request_for(
-            _swap(self._impl, NONBLOCKING, data, dest, sendtag, recvbuf, source, recvtag)
-        )
+    ) -> Any:
+        send, receive = sending(sendbuf, dest, sendtag), receiving(recvbuf, source, recvtag)
+        return describe(self._impl, NONBLOCKING, send, receive)
 
+    @_replaces
     def Sendrecv_replace(
         self,
         buf: Spec,
@@ -132,10 +135,11 @@ class Messages(CommBase):
         source: int = ANY_SOURCE,
         recvtag: int = ANY_TAG,
         status: Status | None = None,
-    ) -> None:
-        data = block_for(dest, buf, False).packed()
-        Messages.Sendrecv(self, data, dest, sendtag, buf, source, recvtag, status)
+    ) -> Any:
+        send, receive = sending(buf, dest, sendtag), receiving(buf, source, recvtag)
+        return describe(self._impl, BLOCKING, send, receive, status)
 
+    @_replaces
     def Isendrecv_replace(
         self,
         buf: Spec,
@@ -143,23 +147,21 @@ class Messages(CommBase):
         sendtag: int = 0,
         source: int = ANY_SOURCE,
         recvtag: int = ANY_TAG,
-    ) -> Request:
-        data = block_for(dest, buf, False).packed()
-        return Messages.Isendrecv(self, data, dest, sendtag, buf, source, recvtag)
+    ) -> Any:
+        send, receive = sending(buf, dest, sendtag), receiving(buf, source, recvtag)
+        return describe(self._impl, NONBLOCKING, send, receive)
 
+    @_receives
     def Probe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
-    ) -> Literal[True]:
-        probing(self._impl, source, tag, PEEKS).outcome(status)
-        return True
+    ) -> Any:
+        call = describe(self._impl, BLOCKING, None, Transfer(source, tag, None, Flag.PEEKS), status)
+        return call._replace(after=(not_,))  # True, as the result is None
 
     def Iprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> bool:
-        pending = probing(self._impl, source, tag, PEEKS)
-        if found := matches_now(pending):
-            pending.outcome(status)
-        return found
+        return look_once(self, source, tag, Flag.PEEKS, status)[0]
 
     def Mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
@@ -184,7 +186,7 @@ class Messages(CommBase):
         """The attached buffer is never in use, so it is free already."""
 
     def Iflush_buffer(self) -> Request:
-        return request_for(Pending())
+        return Request._of(idle_request())
 
 
 def attachable(buf: Any, attached: object) -> object:
@@ -193,19 +195,3 @@ def attachable(buf: Any, attached: object) -> object:
     if buf is not None and buf is not BUFFER_AUTOMATIC:
         memory_of(buf, True)
     return BUFFER_AUTOMATIC if buf is None else buf
-
-
-def _swap(
-    impl: CommImpl,
-    mode: Any,
-    data: Any,
-    dest: int,
-    sendtag: int,
-    into: Spec,
-    source: int,
-    recvtag: int,
-) -> Pending:
-    check_envelope(impl, dest, sendtag)  # a receive left behind would take a later call's message
-    receive = Receiving(receive_into(impl, NONBLOCKING, into, source, recvtag))
-    request = post_send(impl, mode, data, dest, sendtag)
-    return receive if request is None else Both(Sending(request), receive)

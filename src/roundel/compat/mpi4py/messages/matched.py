@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, ERR_TRUNCATE
+from ....engine.native import cancel, collect
+from ....runtime.arrays import Array
+from ....runtime.calls import Dialect
+from ....runtime.messages import Flag
+from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, ERR_TRUNCATE, PROC_NULL
 from ..base.errors import error
 from ..base.handles import Handle
-from ..datatypes.specs import Spec
+from ..datatypes.specs import Spec, block_of
 from ..groups.comm_base import CommBase
-from .pending import FROM_NOBODY, Arrived, Pending
-from .requests import Request, request_for
-from .status import Status
-from .transfers import ALLOCATES, block_for, matches_now, probing
+from .extras import Arrived, idle_request
+from .pickling import MESSAGES
+from .requests import Request, polled
+from .status import Envelope, Status
+from .transfers import NONBLOCKING, Transfer, describe, point_to_point
 
 
-class Message(Handle[Arrived], null="MESSAGE_NULL", invalid=ERR_REQUEST):
+class Taken(NamedTuple):
+    envelope: Envelope
+    data: Array | None = None
+
+    def load(self) -> Any:
+        return MESSAGES.load(self.data) if self.data is not None and len(self.data) else None
+
+
+@point_to_point(Dialect.SPECS)
+def _probe(comm: CommBase, source: int, tag: int, flags: Flag) -> Any:
+    """A receive without a buffer, which either allocates one or only peeks."""
+    return describe(CommBase._impl_of(comm), NONBLOCKING, None, Transfer(source, tag, None, flags))
+
+
+def look_once(
+    comm: CommBase, source: int, tag: int, flags: Flag, status: Status | None
+) -> tuple[bool, Array | None]:
+    """Whether a probe meets a message at once, and what it takes in. If not, it is withdrawn."""
+    request = _probe(comm, source, tag, flags)
+    found = request._ended() or not cancel(request._impl)
+    data = collect(request, status if found else None)
+    return polled(found), data
+
+
+class Message(Handle[Taken], null="MESSAGE_NULL", invalid=ERR_REQUEST):
     """A message that a matched probe has taken in, and that only this handle can receive."""
 
     def __new__(cls, message: Message | None = None) -> Self:
@@ -29,7 +58,8 @@ class Message(Handle[Arrived], null="MESSAGE_NULL", invalid=ERR_REQUEST):
         tag: int = ANY_TAG,
         status: Status | None = None,
     ) -> Self:
-        return cls._taken(probing(CommBase._impl_of(comm), source, tag, ALLOCATES), status)
+        status = Status() if status is None else status
+        return cls._taken(collect(_probe(comm, source, tag, Flag.ALLOCATES), status), status)
 
     @classmethod
     def Iprobe(
@@ -39,42 +69,50 @@ class Message(Handle[Arrived], null="MESSAGE_NULL", invalid=ERR_REQUEST):
         tag: int = ANY_TAG,
         status: Status | None = None,
     ) -> Self | None:
-        pending = probing(CommBase._impl_of(comm), source, tag, ALLOCATES)
-        return cls._taken(pending, status) if matches_now(pending) else None
+        status = Status() if status is None else status
+        found, data = look_once(comm, source, tag, Flag.ALLOCATES, status)
+        return cls._taken(data, status) if found else None
 
     probe = Probe
     iprobe = Iprobe
 
     @classmethod
-    def _taken(cls, pending: Pending, status: Status | None) -> Self:
-        status = Status() if status is None else status
-        data = pending.outcome(status)
+    def _taken(cls, data: Array | None, status: Status) -> Self:
         if data is None:
             return cls._of(MESSAGE_NO_PROC._impl)
-        return cls._of(Arrived((status.Get_source(), status.Get_tag(), len(data)), data))
+        return cls._of(Taken((status.Get_source(), status.Get_tag(), len(data)), data))
 
     def Recv(self, buf: Spec, status: Status | None = None) -> None:
-        self.Irecv(buf).Wait(status)
+        envelope = self._take_into(buf)
+        if status is not None:
+            status._fill(envelope)
 
     def Irecv(self, buf: Spec) -> Request:
-        envelope, data = self._impl.envelope, self._impl.result
-        block = block_for(envelope[0], buf, True)
-        self._forget()
-        if envelope[2] > block.nbytes:
-            cause = f"the message has {envelope[2]} bytes, but the buffer takes {block.nbytes}"
-            raise error(ERR_TRUNCATE, cause)
-        if envelope[2]:
-            block.unpack(data)  # type: ignore[arg-type]
-        return request_for(Arrived(envelope))
+        return Request._of(idle_request(Arrived(self._take_into(buf))))
 
     def recv(self, status: Status | None = None) -> Any:
-        return self.irecv().wait(status)
+        envelope, load = self._impl.envelope, self._impl.load
+        self._forget()
+        if status is not None:
+            status._fill(envelope)
+        return load()
 
     def irecv(self) -> Request:
-        pending = Arrived(self._impl.envelope, self._impl.result)
+        extra = Arrived(self._impl.envelope, self._impl.load)
         self._forget()
-        return request_for(pending)
+        return Request._of(idle_request(extra))
+
+    def _take_into(self, buf: Spec) -> Envelope:
+        envelope, data = self._impl.envelope, self._impl.data
+        block = None if data is None else block_of(buf, True)
+        self._forget()
+        if block and data is not None:
+            if len(data) > block.nbytes:
+                cause = f"the message has {len(data)} bytes, but the buffer takes {block.nbytes}"
+                raise error(ERR_TRUNCATE, cause)
+            block.buffer.unpack(data)
+        return envelope
 
 
 MESSAGE_NULL = Message._predefine("MESSAGE_NULL")
-MESSAGE_NO_PROC: Message = Message._predefine("MESSAGE_NO_PROC", Arrived(FROM_NOBODY))
+MESSAGE_NO_PROC: Message = Message._predefine("MESSAGE_NO_PROC", Taken((PROC_NULL, ANY_TAG, 0)))

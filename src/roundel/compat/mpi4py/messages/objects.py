@@ -5,50 +5,48 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from ..base.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
-from ..datatypes.memory import NOWHERE
+from ....runtime.calls import Dialect
+from ....runtime.messages import Flag
+from ..base.constants import ANY_SOURCE, ANY_TAG
 from ..groups.comm_base import CommBase
-from .pending import Pending, Sending
-from .pickling import dump, load
-from .requests import Request, request_for
+from .extras import idle_request
+from .requests import Request
 from .status import Status
-from .transfers import (
-    ALLOCATES,
-    BLOCKING,
-    NONBLOCKING,
-    SYNCHRONOUS,
-    check_envelope,
-    post_receive,
-    post_send,
-    probing,
-)
+from .transfers import BLOCKING, NONBLOCKING, Transfer, describe, point_to_point
+
+_sends = point_to_point(Dialect.VALUES, source="obj")
+_receives = point_to_point(Dialect.VALUES, target="buf")
 
 
 class ObjectMessages(CommBase):
     """A receive allocates what its message needs, so it ignores `buf`."""
 
-    def send(self, obj: Any, dest: int, tag: int = 0) -> None:
-        post_send(self._impl, BLOCKING, _pickled(obj, dest), dest, tag)
+    @_sends
+    def send(self, obj: Any, dest: int, tag: int = 0) -> Any:
+        return describe(self._impl, BLOCKING, Transfer(dest, tag, obj), of_values=True)
 
-    def ssend(self, obj: Any, dest: int, tag: int = 0) -> None:
-        post_send(self._impl, BLOCKING, _pickled(obj, dest), dest, tag, SYNCHRONOUS)
+    @_sends
+    def ssend(self, obj: Any, dest: int, tag: int = 0) -> Any:
+        send = Transfer(dest, tag, obj, Flag.SYNCHRONOUS)
+        return describe(self._impl, BLOCKING, send, of_values=True)
+
+    @_sends
+    def isend(self, obj: Any, dest: int, tag: int = 0) -> Any:
+        return describe(self._impl, NONBLOCKING, Transfer(dest, tag, obj), of_values=True)
+
+    @_sends
+    def issend(self, obj: Any, dest: int, tag: int = 0) -> Any:
+        send = Transfer(dest, tag, obj, Flag.SYNCHRONOUS)
+        return describe(self._impl, NONBLOCKING, send, of_values=True)
 
     def bsend(self, obj: Any, dest: int, tag: int = 0) -> None:
-        post_send(self._impl, NONBLOCKING, _pickled(obj, dest), dest, tag)
-
-    def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
-        return request_for(
-            Sending(post_send(self._impl, NONBLOCKING, _pickled(obj, dest), dest, tag))
-        )
-
-    def issend(self, obj: Any, dest: int, tag: int = 0) -> Request:
-        request = post_send(self._impl, NONBLOCKING, _pickled(obj, dest), dest, tag, SYNCHRONOUS)
-        return request_for(Sending(request))
+        ObjectMessages.isend(self, obj, dest, tag)
 
     def ibsend(self, obj: Any, dest: int, tag: int = 0) -> Request:
-        post_send(self._impl, NONBLOCKING, _pickled(obj, dest), dest, tag)
-        return request_for(Pending())
+        ObjectMessages.isend(self, obj, dest, tag)
+        return Request._of(idle_request())
 
+    @_receives
     def recv(
         self,
         buf: Any = None,
@@ -58,15 +56,16 @@ class ObjectMessages(CommBase):
     ) -> Any:
         if buf is not None:
             warnings.warn("recv ignores `buf`, and allocates what it needs", stacklevel=2)
-        if status is None and source != ANY_SOURCE:
-            data = post_receive(self._impl, BLOCKING, (), source, tag, ALLOCATES)
-        else:
-            data = probing(self._impl, source, tag, ALLOCATES).outcome(status)
-        return None if data is None else load(data)
+        call = describe(self._impl, BLOCKING, None, _any_value(source, tag), status, of_values=True)
+        return call._replace(repeats=buf is None)
 
-    def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        return request_for(probing(self._impl, source, tag, ALLOCATES))
+    @_receives
+    def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Any:
+        return describe(self._impl, NONBLOCKING, None, _any_value(source, tag), of_values=True)
 
+    @point_to_point(
+        Dialect.VALUES, source="sendobj", target="recvbuf", send_tag="sendtag", recv_tag="recvtag"
+    )
     def sendrecv(
         self,
         sendobj: Any,
@@ -77,12 +76,9 @@ class ObjectMessages(CommBase):
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> Any:
-        data = _pickled(sendobj, dest)
-        check_envelope(self._impl, dest, sendtag)
-        receive = probing(self._impl, source, recvtag, ALLOCATES)
-        post_send(self._impl, BLOCKING, data, dest, sendtag)
-        return request_for(receive).wait(status)
+        send, receive = Transfer(dest, sendtag, sendobj), _any_value(source, recvtag)
+        return describe(self._impl, BLOCKING, send, receive, status, of_values=True)
 
 
-def _pickled(obj: object, dest: int) -> Any:
-    return NOWHERE if dest == PROC_NULL else dump(obj)
+def _any_value(source: int, tag: int) -> Transfer:
+    return Transfer(source, tag, None, Flag.ALLOCATES)

@@ -6,9 +6,7 @@ import pickle as standard
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
-from ....runtime.arrays import Array
+from ....runtime.serialization import Codec
 from ..datatypes.buffers import buffer
 
 _THRESHOLD = 256 * 1024
@@ -34,7 +32,11 @@ class Pickle:
     @PROTOCOL.setter
     def PROTOCOL(self, protocol: int | None) -> None:
         default = protocol is None and self._dumps is standard.dumps
-        self._protocol = standard.HIGHEST_PROTOCOL if default else protocol
+        self._protocol = protocol = standard.HIGHEST_PROTOCOL if default else protocol
+        if self is pickle:
+            usual = self._dumps is standard.dumps and self._loads is standard.loads
+            Codec.__init__(MESSAGES, self._dumps, self._loads, protocol, False)
+            Codec.__init__(COLLECTIVES, self._dumps, self._loads, protocol, usual and protocol == 5)
 
     @property
     def THRESHOLD(self) -> int:
@@ -66,15 +68,7 @@ class Pickle:
         return self._loads(data, buffers=buffers)
 
 
-pickle = Pickle()
-
-
-def dump(obj: object) -> Array:
-    return np.frombuffer(pickle.dumps(obj), np.uint8)
-
-
-def load(data: Array) -> Any:
-    if not len(data):
-        return None
-    # Other loaders, such as json's, take only bytes.
-    return pickle.loads(data.data if pickle._loads is standard.loads else data.tobytes())
+MESSAGES, COLLECTIVES = Codec(), Codec()
+"""They follow `pickle`. A message may be received as a buffer, so it keeps nothing out of band."""
+pickle = Pickle.__new__(Pickle)
+Pickle.__init__(pickle)

@@ -2,64 +2,58 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+from ....engine import native
+from ....launch.join.world import current_job
+from ....runtime.calls import Mode
+from ....runtime.messages import Flag
 from ..base.constants import ERR_IN_STATUS, ERR_REQUEST, SUCCESS, UNDEFINED
 from ..base.errors import Error, error
 from ..base.handles import Handle, integers
-from .pending import Generalised, Partitioned, Pending, polled, wait_for_any
-from .pickling import load
+from .extras import Extra, Generalised, Partitioned, idle_request
 from .status import Status
 
 Statuses = list[Status] | None
 
 
-class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
-    def __new__(cls, request: Request | None = None) -> Self:
-        return super().__new__(cls, request)
+class Request(native.RequestHandle, Handle[Any], null="REQUEST_NULL", invalid=ERR_REQUEST):
+    """A handle on a request of the engine, which has `Wait`, `Waitall` and their lower case."""
 
-    @property
-    def _active(self) -> bool:
-        return self._impl is not self._null and self._impl.active
+    def __new__(cls, request: Request | None = None) -> Self:
+        return Handle.__new__(cls, request)
 
     def toint(self) -> int:
-        if self:
-            self._impl.numbered = True
+        if self and native.extra_of(self._impl) is None:
+            native.set_extra(self._impl, Extra())
         return super().toint()
 
     def _finish(self, status: Status | None) -> Any:
         """Wait, and leave the request null or inactive, even if it has failed."""
-        impl = self._impl
-        if impl is self._null or not impl.active:
-            return None if status is None else status._clear()
+        request, extra = self._impl, native.extra_of(self._impl)
+        if extra is None or not native.is_outstanding(self):
+            return native.collect(self, status)
         try:
-            return impl.outcome(status)
+            return extra.outcome(native.collect(self, status), status)
         finally:
-            if impl.numbered and not impl.persistent:
-                self._forget()
-            elif not impl.persistent:
-                self._impl = self._null
-            impl.retire()
+            if not isinstance(request, native.Repeatable):
+                self._of(request)._forget()
+                extra.free()
+
+    @classmethod
+    def _finish_each(cls, requests: Sequence[Request], statuses: Statuses) -> list[Any]:
+        return _each(_checked(requests), statuses, Request._finish)
 
     def _look(self, status: Status | None) -> None:
         """`_finish` for a request that has ended, but leave it active."""
-        if self._active:
-            self._impl.outcome(status)
-        elif status is not None:
-            status._clear()
-
-    def _object(self, status: Status | None) -> Any:
-        pickled = not isinstance(self._impl, Generalised)
-        result = self._finish(status)
-        return load(result) if pickled and result is not None else result
+        result, extra = native.report(self, status), native.extra_of(self._impl)
+        if extra and native.is_outstanding(self):
+            extra.outcome(result, status)
 
     def _ended(self) -> bool:
-        return not self._active or self._impl.ended()
-
-    def Wait(self, status: Status | None = None) -> Literal[True]:
-        self._finish(status)
-        return True
+        return not native.is_outstanding(self) or native.wait_any((self._impl,), 0) == 0
 
     def Test(self, status: Status | None = None) -> bool:
         return polled(self._ended()) and self.Wait(status)
@@ -69,20 +63,20 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
             self._look(status)
         return ended
 
-    def wait(self, status: Status | None = None) -> Any:
-        return self._object(status)
-
     def test(self, status: Status | None = None) -> tuple[bool, Any]:
-        return (True, self._object(status)) if polled(self._ended()) else (False, None)
+        return (True, self._finish(status)) if polled(self._ended()) else (False, None)
 
     def Cancel(self) -> None:
-        self._impl.cancel()
+        """Only a receive can be cancelled. Anything else simply completes."""
+        self._impl.wait  # noqa: B018 - refuses a null handle
+        (native.extra_of(self._impl) or Extra()).cancel(self._impl)
 
     def Free(self) -> None:
-        impl = self._impl
+        extra = native.extra_of(self._impl)
         self._check_freeable()
         self._forget()
-        impl.free()
+        if extra:
+            extra.free()
 
     @classmethod
     def Waitany(cls, requests: Sequence[Request], status: Status | None = None) -> int:
@@ -100,18 +94,13 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
 
     @classmethod
     def waitany(cls, requests: Sequence[Request], status: Status | None = None) -> tuple[int, Any]:
-        return _any(requests, status, Request._object, wait=True)[::2]
+        return _any(requests, status, Request._finish, wait=True)[::2]
 
     @classmethod
     def testany(
         cls, requests: Sequence[Request], status: Status | None = None
     ) -> tuple[int, bool, Any]:
-        return _any(requests, status, Request._object)
-
-    @classmethod
-    def Waitall(cls, requests: Sequence[Request], statuses: Statuses = None) -> Literal[True]:
-        _each(_checked(requests), statuses, Request._finish)
-        return True
+        return _any(requests, status, Request._finish)
 
     @classmethod
     def Testall(cls, requests: Sequence[Request], statuses: Statuses = None) -> bool:
@@ -122,14 +111,10 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
         return _all(requests, statuses, Request._look) is not None
 
     @classmethod
-    def waitall(cls, requests: Sequence[Request], statuses: Statuses = None) -> list[Any]:
-        return _each(_checked(requests), statuses, Request._object)
-
-    @classmethod
     def testall(
         cls, requests: Sequence[Request], statuses: Statuses = None
     ) -> tuple[bool, list[Any] | None]:
-        results = _all(requests, statuses, Request._object)
+        results = _all(requests, statuses, Request._finish)
         return results is not None, results
 
     @classmethod
@@ -148,11 +133,11 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
 
     @classmethod
     def waitsome(cls, requests: Sequence[Request], statuses: Statuses = None) -> Some:
-        return _some(requests, statuses, Request._object, wait=True)
+        return _some(requests, statuses, Request._finish, wait=True)
 
     @classmethod
     def testsome(cls, requests: Sequence[Request], statuses: Statuses = None) -> Some:
-        return _some(requests, statuses, Request._object)
+        return _some(requests, statuses, Request._finish)
 
     cancel = Cancel
     get_status = Get_status
@@ -161,26 +146,32 @@ class Request(Handle[Pending], null="REQUEST_NULL", invalid=ERR_REQUEST):
     get_status_some = Get_status_some
 
     @classmethod
-    def _narrowed(cls, impl: Pending) -> Any:
-        if cls is not Request or impl is cls._null:
-            return cls._of(impl)
-        return (
-            Grequest if isinstance(impl, Generalised) else Prequest if impl.persistent else cls
-        )._of(impl)
+    def _narrowed(cls, impl: Any) -> Any:
+        kinds = (Grequest, Prequest) if cls is Request else ()
+        return next((kind for kind in kinds if kind._suits(impl)), cls)._of(impl)
 
 
-class Prequest(Request):
+class Prequest(native.PersistentHandle, Request):
+    def __new__(cls, request: Request | None = None) -> Self:
+        return Handle.__new__(cls, request)
+
     @classmethod
-    def _suits(cls, impl: Pending) -> bool:
-        return impl.persistent
+    def _suits(cls, impl: Any) -> bool:
+        return isinstance(impl, native.Repeatable)
 
-    def Start(self) -> None:
-        self._impl.start()
+    def _start(self) -> None:
+        """`Start` for a request that has an extra, or that can't start."""
+        start = getattr(self._impl, "start", None)
+        if start is None or native.is_outstanding(self):
+            raise error(ERR_REQUEST, "only a persistent request that is not active can start")
+        native.extra_of(start()).started(self._impl)
 
     @classmethod
     def Startall(cls, requests: list[Prequest]) -> None:
         for request in _checked(requests):
-            request._impl.start()
+            Prequest.Start(
+                request if isinstance(request, Prequest) else Prequest._of(request._impl)
+            )
 
     def Pready(self, partition: int) -> None:
         self.Pready_list([partition])
@@ -189,9 +180,9 @@ class Prequest(Request):
         self.Pready_list(range(partition_low, partition_high + 1))
 
     def Pready_list(self, partitions: Sequence[int]) -> None:
-        if not isinstance(self._impl, Partitioned):
+        if not isinstance(extra := native.extra_of(self._impl), Partitioned):
             raise error(ERR_REQUEST, "this request is not from Psend_init")
-        self._impl.mark_ready(integers(partitions))
+        extra.mark_ready(self._impl, integers(partitions))
 
     def Parrived(self, partition: int) -> bool:
         """The partitions arrive together."""
@@ -200,8 +191,8 @@ class Prequest(Request):
 
 class Grequest(Request):
     @classmethod
-    def _suits(cls, impl: Pending) -> bool:
-        return isinstance(impl, Generalised)
+    def _suits(cls, impl: Any) -> bool:
+        return isinstance(native.extra_of(impl), Generalised)
 
     @classmethod
     def Start(
@@ -216,29 +207,30 @@ class Grequest(Request):
             return function and (lambda *first: function(*first, *(args or ()), **(kwargs or {})))
 
         callbacks = {"query": bound(query_fn), "free": bound(free_fn), "cancel": bound(cancel_fn)}
-        return cls._of(Generalised(dict(callbacks)))
+        return cls._of(idle_request(Generalised(dict(callbacks)), Flag.GATED))
 
     def Complete(self) -> None:
         self.complete()
 
     def complete(self, obj: Any = None) -> None:
-        if not isinstance(self._impl, Generalised):
+        if not isinstance(extra := native.extra_of(self._impl), Generalised):
             raise error(ERR_REQUEST, "this request is not from Grequest.Start")
-        self._impl.result = obj
-        self._impl.complete.set()
-
-
-def request_for(impl: Pending) -> Request:
-    """`Request._of`, less the detour through `__new__` that only subclasses need."""
-    request = object.__new__(Prequest if impl.persistent else Request)
-    request._impl = impl
-    return request
+        extra.result = obj
+        native.release(self._impl)
 
 
 REQUEST_NULL = Request._predefine("REQUEST_NULL")
+HANDLES = {Mode.BLOCKING: None, Mode.NONBLOCKING: Request, Mode.PERSISTENT: Prequest}
 
 Action = Callable[[Request, Status | None], Any]
 Some = tuple[list[int] | None, list[Any] | None]
+
+
+def polled(found: bool) -> bool:
+    """Programs poll in loops. With more ranks than cores, the rank they wait for needs this one."""
+    if not found and (job := current_job()) and job.cluster.crowded:
+        os.sched_yield()
+    return found
 
 
 def _checked(requests: Sequence[Request]) -> list[Request]:
@@ -250,9 +242,9 @@ def _checked(requests: Sequence[Request]) -> list[Request]:
 
 
 def _active(requests: list[Request], wait: bool) -> list[int]:
-    places = [place for place, request in enumerate(requests) if request._active]
+    places = [place for place, request in enumerate(requests) if native.is_outstanding(request)]
     if wait and places:
-        wait_for_any([requests[place]._impl for place in places])
+        native.wait_any(tuple(requests[place]._impl for place in places), None)
     return places
 
 

@@ -13,8 +13,8 @@ from ..datatypes.named import BYTE
 
 Envelope = tuple[int, int, int]
 """A source, a tag and a number of bytes."""
-NO_ENVELOPE = (ANY_SOURCE, ANY_TAG, 0)
 
+# engine/binding/mpi4py.c fills these in.
 _SOURCE, _TAG, _ERROR, _CANCELLED, _LOW, _HIGH = range(F_STATUS_SIZE)
 _EMPTY = array("i", [ANY_SOURCE, ANY_TAG, SUCCESS, False, 0, 0])
 _HALF = 2**31
@@ -30,15 +30,11 @@ class Status:
         self._words = (_EMPTY if status is None else status._words)[:]
         return self
 
-    def _fill(self, envelope: Envelope, cancelled: bool = False) -> None:
+    def _fill(self, envelope: Envelope) -> None:
         words = self._words
         words[_SOURCE], words[_TAG], nbytes = envelope
         words[_HIGH], words[_LOW] = divmod(nbytes, _HALF)
-        words[_CANCELLED] = cancelled
-
-    def _clear(self) -> None:
-        self._fill(NO_ENVELOPE)
-        self._words[_ERROR] = SUCCESS
+        words[_CANCELLED] = False
 
     def Get_source(self) -> int:
         return self._words[_SOURCE]
@@ -70,11 +66,11 @@ class Status:
         return UNDEFINED if rest else count
 
     def Get_elements(self, datatype: Datatype) -> int:
-        elements = Datatype._impl_of(datatype).layout.measure(self.Get_count(), in_bytes=True)
+        elements = Datatype._impl_of(datatype).typemap.measure(self.Get_count(), in_bytes=True)
         return UNDEFINED if elements is None else elements
 
     def Set_elements(self, datatype: Datatype, count: int) -> None:
-        nbytes = Datatype._impl_of(datatype).layout.measure(index(count), in_bytes=False)
+        nbytes = Datatype._impl_of(datatype).typemap.measure(index(count), in_bytes=False)
         self._words[_HIGH], self._words[_LOW] = divmod(nbytes or 0, _HALF)
 
     source = property(Get_source, Set_source)

@@ -1,140 +1,95 @@
-"""Start one send, receive or probe."""
+"""Describe one send, one receive or one probe, or a send and a receive at once."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from ....engine._packing import view_of_numbers
-from ....errors import MismatchError
-from ....runtime.arrays import Array
-from ....runtime.group import Mode
-from ....runtime.messages import BYTES, MAX_TAG, Flag
-from ....schedule.steps import RECV, SEND
+from ....engine.native import run
+from ....runtime.calls import Arguments, Call, Dialect, Gives, Mode, entry
+from ....runtime.messages import BYTES, MAX_TAG, Flag, message
 from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
-from ..base.errors import error, mismatch
-from ..datatypes.shortcuts import bare
-from ..datatypes.specs import Block, Spec, block_of
+from ..base.errors import error, translate
+from ..datatypes.specs import Spec, block_of
 from ..groups.comm_base import CommImpl
-from .pending import Pending, Receiving, Sending, polled
+from .pickling import MESSAGES
+from .requests import HANDLES
+from .status import Status
 
-# Looking a member up in its enum costs a good part of a short message's time.
+F = TypeVar("F", bound=Callable[..., Any])
 BLOCKING, NONBLOCKING, PERSISTENT = Mode
-STANDARD, SYNCHRONOUS, ALLOCATES, PEEKS = Flag.NONE, Flag.SYNCHRONOUS, Flag.ALLOCATES, Flag.PEEKS
-_MAY_BE_SHORT = Flag.MAY_BE_SHORT
-_ANY = ANY_TAG  # the engine's wildcard for a source too
 
 
-def post_send(
-    impl: CommImpl, mode: Mode, data: Array, dest: int, tag: int, flags: Flag = STANDARD
-) -> Any:
-    """The engine's request, or None if there is nothing to wait for."""
-    group = impl.group
-    if dest == PROC_NULL:
-        return None
-    if not (0 <= dest < impl.partners and 0 <= tag <= MAX_TAG):
-        check_envelope(impl, dest, tag)
-    peer = dest + impl.first_partner
-    try:
-        return group.message(mode, BYTES, SEND, (data,), peer, tag, flags, None, None, None)
-    except MismatchError:  # in MPI only the receiver hears that a message didn't fit
-        return None
+class Transfer(NamedTuple):
+    """One direction of a call. Its data is a `Buffer`, a value or nothing."""
+
+    peer: int
+    tag: int
+    data: Any = None
+    flags: Flag = Flag.NONE
 
 
-def post_receive(
+def point_to_point(dialect: Dialect, **roles: str) -> Callable[[F], F]:
+    """Make a method that returns `describe(...)` run it."""
+    usual = {"dest": "dest", "sender": "source", "status": "status"}
+    tags = {"send_tag": "tag", "recv_tag": "tag"}
+    all_roles: dict[str, Any] = usual | tags | roles
+    return lambda method: entry(method, dialect, **all_roles)
+
+
+def sending(spec: Spec, dest: int, tag: int, flags: Flag = Flag.NONE) -> Transfer:
+    """The buffer of a message to or from PROC_NULL is not even looked at."""
+    return Transfer(dest, tag, None if dest == PROC_NULL else block_of(spec, False).buffer, flags)
+
+
+def receiving(spec: Spec, source: int, tag: int) -> Transfer:
+    data = None if source == PROC_NULL else block_of(spec, True).buffer
+    return Transfer(source, tag, data, Flag.MAY_BE_SHORT)
+
+
+def describe(
     impl: CommImpl,
     mode: Mode,
-    arrays: tuple[Array, ...],
-    source: int,
-    tag: int,
-    flags: Flag,
-    after: Any = None,
+    send: Transfer | None,
+    receive: Transfer | None = None,
+    status: Status | None = None,
+    *,
+    of_values: bool = False,
 ) -> Any:
-    group = impl.group
-    if source == PROC_NULL:
-        return None
-    if not ((0 <= source < impl.partners or source == ANY_SOURCE) and ANY_TAG <= tag <= MAX_TAG):
-        check_envelope(impl, 0 if source == ANY_SOURCE else source, 0 if tag == ANY_TAG else tag)
-    peer = _ANY if source == ANY_SOURCE else source + impl.first_partner
-    try:
-        return group.message(mode, BYTES, RECV, arrays, peer, tag, flags, None, None, after)
-    except MismatchError as found:
-        raise mismatch(found) from None
+    """The `Call`. A receive that allocates gives its value, or else its bytes."""
+    arguments, flags, gives = Arguments(status=status), Flag.OUTLASTS_SENDERS, Gives.NOTHING
+    if status is not None and not isinstance(status, Status):
+        raise TypeError(f"expected an MPI.Status, not {status!r}")
+    if send:
+        dest, tag = _envelope(impl, send, wildcards=False)
+        arguments, flags = (
+            arguments._replace(source=send.data, dest=dest, send_tag=tag),
+            flags | send.flags,
+        )
+    if receive:
+        source, tag = _envelope(impl, receive, wildcards=True)
+        arguments = arguments._replace(target=receive.data, sender=source, recv_tag=tag)
+        flags |= receive.flags
+        gives = Gives.VALUE if Flag.ALLOCATES in flags else Gives.NOTHING
+    plans = BYTES if send else None, BYTES if receive else None
+    action = message(impl.group, *plans, flags, ANY_SOURCE, ANY_TAG, PROC_NULL)
+    codec = MESSAGES if of_values else None
+    return Call(action, arguments, mode, gives, True, codec, wrap=HANDLES[mode], errors=translate)
 
 
-def check_envelope(impl: CommImpl, rank: int, tag: int) -> None:
-    if rank != PROC_NULL and not 0 <= index(rank) < impl.partners:
-        raise error(ERR_RANK, f"there is no rank {rank}; the ranks are 0 to {impl.partners - 1}")
-    if rank != PROC_NULL and not 0 <= index(tag) <= MAX_TAG:
-        raise error(ERR_TAG, f"tag is {tag}, but tags run from 0 to {MAX_TAG}")
-
-
-def block_for(peer: int, spec: Spec, writable: bool) -> Block:
-    """The buffer of a message to or from PROC_NULL is not even looked at."""
-    return _NO_BLOCK if peer == PROC_NULL else block_of(spec, writable)
-
-
-def outgoing(dest: int, spec: Spec) -> Array:
-    """The bytes of a message that is sent once."""
-    data = view_of_numbers(bare(spec))
-    return block_for(dest, spec, False).contiguous() if data is None else data
-
-
-def sending_again(
-    impl: CommImpl, spec: Spec, dest: int, tag: int, flags: Flag = STANDARD
-) -> Pending:
-    block = block_for(dest, spec, False)
-    data = block.contiguous()
-    pending = Sending(post_send(impl, PERSISTENT, data, dest, tag, flags), True)
-    if block.array is None:
-        pending.before = [lambda: block.pack(data)]
-    return pending
-
-
-def buffering(impl: CommImpl, mode: Mode, spec: Spec, dest: int, tag: int) -> Pending:
+def send_copy(impl: CommImpl, spec: Spec, dest: int, tag: int) -> None:
     """A buffered send ends at once. The engine completes the send of the copy."""
-    block = block_for(dest, spec, False)
-    pending = Pending(None, mode is PERSISTENT)
-    pending.before = [lambda: post_send(impl, NONBLOCKING, block.packed(), dest, tag)]
-    if mode is not PERSISTENT:
-        pending.before[0]()
-    return pending
+    send = sending(spec, dest, tag)
+    run(impl, describe(impl, NONBLOCKING, send._replace(data=send.data and send.data.packed())))
 
 
-def receive_into(impl: CommImpl, mode: Mode, spec: Spec, source: int, tag: int) -> Any:
-    """The engine's request, or None if there is nothing to wait for."""
-    array = view_of_numbers(bare(spec))
-    if array is None or not array.flags.writeable:
-        block = block_for(source, spec, True)
-        if block.array is None:
-            return _receive_packed(impl, mode, block, source, tag)
-        array = block.array
-    return post_receive(impl, mode, (array,), source, tag, _MAY_BE_SHORT)
-
-
-def _receive_packed(impl: CommImpl, mode: Mode, block: Block, source: int, tag: int) -> Any:
-    packed = np.empty(block.nbytes, np.uint8)
-    mode = NONBLOCKING if mode is BLOCKING else mode  # only a request tells how much came
-
-    def unpack(_: object) -> None:  # the engine runs this even if the program frees the request
-        block.unpack(packed[: request._received])
-
-    request = post_receive(impl, mode, (packed,), source, tag, _MAY_BE_SHORT, unpack)
-    return request
-
-
-def probing(impl: CommImpl, source: int, tag: int, flags: Flag) -> Receiving:
-    """A receive without a buffer, which either allocates one or only peeks."""
-    return Receiving(post_receive(impl, NONBLOCKING, (), source, tag, flags))
-
-
-def matches_now(pending: Receiving) -> bool:
-    """Whether a probe has met a message. If not, it is withdrawn."""
-    if not pending.ended():
-        pending.cancel()
-    return polled(not pending.cancelled)
-
-
-_NO_BLOCK = block_of(b"", False)
+def _envelope(impl: CommImpl, transfer: Transfer, wildcards: bool) -> tuple[int, int]:
+    peer, tag = int(index(transfer.peer)), int(index(transfer.tag))
+    if peer == PROC_NULL:
+        return PROC_NULL, 0
+    if not (0 <= peer < impl.partners or (wildcards and peer == ANY_SOURCE)):
+        raise error(ERR_RANK, f"there is no rank {peer}; the ranks are 0 to {impl.partners - 1}")
+    if not (0 <= tag <= MAX_TAG or (wildcards and tag == ANY_TAG)):
+        raise error(ERR_TAG, f"tag is {tag}, but tags run from 0 to {MAX_TAG}")
+    return peer, tag

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....comm.communicator import Communicator
 from ....errors import RoundelError
+from ....runtime.group import Group
 from ....runtime.job import Job
 from . import library
 from .jobs import MpiJob, mpi_jobs
@@ -44,9 +45,7 @@ def from_mpi(comm: object, started: int) -> Communicator:
 
 def _communicator(private: MPI.Intracomm) -> Communicator:
     held = MpiJob(private, is_world=False)
-    held.job.world.name = "from_mpi()"
-    communicator = Communicator(held.job.world)
-    del held.job.world  # only the caller keeps it open
+    communicator = Communicator(Group.of_all(held.job, "from_mpi()"))
     held.job.after_close = mpi_jobs().tidy
     mpi_jobs().add(held)
     return communicator

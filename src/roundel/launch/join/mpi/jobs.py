@@ -19,7 +19,8 @@ from mpi4py.run import set_abort_status
 from ....engine.native import Route, let_output_be_read
 from ....engine.segment import Life
 from ....errors import RoundelError
-from ....runtime.job import Cluster, Job
+from ....runtime.attachment import Cluster
+from ....runtime.job import Job
 from .. import ending, environment
 from . import library
 from .library import MPI

@@ -14,7 +14,8 @@ from typing import NamedTuple, TypeVar
 
 from ....errors import RoundelError
 from ....host import cpu, identity
-from ....runtime.job import Cluster, Job
+from ....runtime.attachment import Cluster
+from ....runtime.job import Job
 from ....runtime.signatures import digest
 from ....selection import tuning
 from ....version import __version__

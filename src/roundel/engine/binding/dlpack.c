@@ -1,25 +1,7 @@
 /* Read a DLPack capsule without consuming it, so that the capsule stays the memory's owner.
  *
  * NumPy's reader won't do: it knows fewer types, and takes older capsules to be read-only. */
-#include "packing.h"
-
-typedef struct {
-    void *data;
-    int32_t device_type, device_id, axes;
-    uint8_t code, bits;
-    uint16_t lanes;
-    int64_t *shape, *strides;
-    uint64_t byte_offset;
-} tensor;
-
-typedef struct {
-    uint32_t major, minor;
-    void *manager, *deleter;
-    uint64_t flags;
-    tensor tensor;
-} versioned_tensor;
-
-enum { READ_ONLY = 1 };
+#include "dlpack.h"
 
 static PyObject *tuple_of(const int64_t *numbers, int32_t count)
 {
@@ -36,20 +18,21 @@ static PyObject *tuple_of(const int64_t *numbers, int32_t count)
     return tuple;
 }
 
-PyObject *rd_read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule)
+PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    const tensor *found = NULL;
+    const dlpack_tensor *found = NULL;
     bool readonly = false;
     if (PyCapsule_IsValid(capsule, "dltensor")) {
         found = PyCapsule_GetPointer(capsule, "dltensor");
     } else if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
-        const versioned_tensor *outer = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+        const dlpack_versioned_tensor *outer = PyCapsule_GetPointer(capsule, "dltensor_versioned");
         found = outer->major == 1 ? &outer->tensor : NULL;
-        readonly = found && outer->flags & READ_ONLY;
+        readonly = found && outer->flags & DLPACK_READ_ONLY;
     }
     if (!found || found->axes < 0 || (found->axes && !found->shape))
         Py_RETURN_NONE;
-    return Py_BuildValue("KN(iii)NN", (unsigned long long)((uintptr_t)found->data + found->byte_offset),
-                         PyBool_FromLong(readonly), found->code, found->bits, found->lanes,
-                         tuple_of(found->shape, found->axes), tuple_of(found->strides, found->axes));
+    return Py_BuildValue(
+        "KN(iii)NN", (unsigned long long)((uintptr_t)found->data + found->byte_offset),
+        PyBool_FromLong(readonly), found->code, found->bits, found->lanes,
+        tuple_of(found->shape, found->axes), tuple_of(found->strides, found->axes));
 }

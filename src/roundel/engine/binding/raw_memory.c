@@ -1,8 +1,6 @@
 /* Arrays and buffers over raw memory. */
-#include "packing.h"
+#include "dlpack.h"
 
-#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
-#include <numpy/arrayobject.h>
 #include <structmember.h>
 
 static PyObject *bytes_at(void *address, npy_intp bytes, bool writable, PyObject *owner)
@@ -43,6 +41,13 @@ static PyObject *view_of_buffer(PyObject *Py_UNUSED(module), PyObject *object)
     return bytes_at(buffer->buf, buffer->len, !buffer->readonly, object);
 }
 
+static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array)
+{
+    if (!PyArray_Check(array))
+        return PyErr_BadArgument(), NULL;
+    return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
+}
+
 /* Before Python 3.12 only C can export a buffer. */
 typedef struct {
     PyObject_HEAD
@@ -57,14 +62,14 @@ static int exporter_get(Exporter *self, Py_buffer *buffer, int flags)
 }
 
 static PyMemberDef exporter_members[] = {
-    {"_address", T_PYSSIZET, offsetof(Exporter, address), 0, NULL},
-    {"_nbytes", T_PYSSIZET, offsetof(Exporter, bytes), 0, NULL},
-    {"_readonly", T_BOOL, offsetof(Exporter, readonly), 0, NULL},
+    {"address", T_PYSSIZET, offsetof(Exporter, address), READONLY, NULL},
+    {"nbytes", T_PYSSIZET, offsetof(Exporter, bytes), READONLY, NULL},
+    {"readonly", T_BOOL, offsetof(Exporter, readonly), READONLY, NULL},
     {0},
 };
 
-static PyTypeObject ExporterType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._packing.Exporter",
+PyTypeObject ExporterType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "roundel.engine._native.Exporter",
     .tp_basicsize = sizeof(Exporter),
     .tp_flags = Py_TPFLAGS_BASETYPE,
     .tp_new = PyType_GenericNew,
@@ -72,22 +77,23 @@ static PyTypeObject ExporterType = {
     .tp_members = exporter_members,
 };
 
-static PyMethodDef functions[] = {
+static PyObject *point_at(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Exporter *self;
+    Py_ssize_t address, bytes;
+    int readonly;
+    if (!PyArg_ParseTuple(args, "O!nnp", &ExporterType, &self, &address, &bytes, &readonly))
+        return NULL;
+    *self = (Exporter){self->ob_base, address, bytes, (char)readonly};
+    Py_RETURN_NONE;
+}
+
+PyMethodDef raw_memory_functions[] = {
+    {"point_at", point_at, METH_VARARGS, NULL},
     {"view", view, METH_VARARGS, NULL},
     {"view_of_numbers", view_of_numbers, METH_O, NULL},
     {"view_of_buffer", view_of_buffer, METH_O, NULL},
-    {"read_dlpack", rd_read_dlpack, METH_O, NULL},
-    {"move", rd_move, METH_VARARGS, NULL},
+    {"read_dlpack", read_dlpack, METH_O, NULL},
+    {"address_of", address_of, METH_O, NULL},
     {0},
 };
-
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "roundel.engine._packing",
-                                 .m_size = -1, .m_methods = functions};
-
-PyMODINIT_FUNC PyInit__packing(void)
-{
-    PyObject *module = PyArray_ImportNumPyAPI() < 0 ? NULL : PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &ExporterType) < 0)
-        Py_CLEAR(module);
-    return module;
-}

@@ -6,14 +6,13 @@ import time
 from collections.abc import Generator, Iterable
 from typing import Any, Self
 
-from ..engine.native import Operation, Repeatable
-from .faults import Code
-from .supervisor import detach
+from ..engine import native
+from ..runtime.supervisor import detach
 
 _LONGEST_PAUSE = 0.005
 
 
-class Request(Operation):
+class Request(native.Request):
     """A non-blocking call. `wait(timeout=None)` gives its result, and so does `await`."""
 
     __slots__ = ()
@@ -26,7 +25,7 @@ class Request(Operation):
         try:
             while not self.test():
                 waited = time.monotonic() - began
-                self._group.job.supervisor.overdue(self, waited)
+                native.group_of(self).job.supervisor.overdue(self, waited)
                 pause = 0 if waited < 0.001 else min(waited / 8, _LONGEST_PAUSE)
                 yield from asyncio.sleep(pause).__await__()
         except asyncio.CancelledError:
@@ -35,7 +34,7 @@ class Request(Operation):
         return self.wait()
 
 
-class PersistentRequest(Request, Repeatable):
+class PersistentRequest(Request, native.Repeatable):
     """A call that runs again at each `start()`, on what its arrays hold then."""
 
     __slots__ = ()
@@ -47,13 +46,8 @@ class PersistentRequest(Request, Repeatable):
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         if kind is None:
             self.wait()
-        if not self._active:
+        if not native.is_active(self):
             self.close()
-
-    def _refuse(self, action: str, closed: bool) -> None:
-        if closed:
-            raise ValueError(f"can't {action} a request that is closed")
-        raise ValueError(f"can't {action} a request that is still active; wait() for it first")
 
 
 def wait_all(requests: Iterable[Request]) -> list[Any]:
@@ -75,22 +69,10 @@ def wait_any(requests: Iterable[Request]) -> int:
     pending = _checked(requests)
     if not pending:
         raise ValueError("wait_any needs at least one request")
-    jobs = {request._group.job for request in pending}
-    try:
-        while all(request._running for request in pending):
-            if len(jobs) == 1:
-                pending[0]._group.job.supervisor.wait(pending, None, 0)
-            else:  # from `from_mpi`
-                for job in jobs:
-                    job.engine.wait_any((), 0, True)
-                time.sleep(0.0001)
-    except KeyboardInterrupt:
-        for request in pending:
-            request._abort(Code.GAVE_UP, b"KeyboardInterrupt")
-        raise
-    return next(
-        index for index, request in enumerate(pending) if not request._running and request.test()
-    )
+    index = native.wait_any(pending, None)
+    assert index is not None
+    pending[index].test()  # raises its error
+    return index
 
 
 def _checked(requests: Iterable[Request]) -> tuple[Request, ...]:

@@ -1,0 +1,168 @@
+/* A buffer is an argument as the engine sees it: an address, a layout, and rows or elements.
+ *
+ * Reading one never raises. What these functions are unsure of they refuse, and the front end's
+ * Python then either raises or hands it in again in a plain form. */
+#ifndef RD_BUFFER_H
+#define RD_BUFFER_H
+
+#include "binding.h"
+
+typedef struct {
+    PyObject_VAR_HEAD rd_layout core;
+    int64_t tables[]; /* its axes and its runs */
+} Layout;
+
+/* Elements of a layout at an address that Python has checked. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *owner;
+    Layout *layout;
+    char *address;
+    size_t count;
+} Buffer;
+
+/* How a front end passes data. */
+enum dialect { ARRAYS, SPECS, TENSORS, VALUES };
+
+enum buffer_kind {
+    UNREADABLE,
+    ROWS,     /* an array or a tensor */
+    ELEMENTS, /* mpi4py's [memory, count, displacement, datatype], or a short form of it */
+    SEPARATE, /* an object for each block */
+};
+
+typedef struct {
+    uint8_t kind, dialect;
+    bool writable;
+    PyObject *owner; /* references of its own, as `layout` is */
+    Layout *layout;  /* NULL if the units lie one after another */
+    char *address;
+    size_t unit;    /* the bytes of a row or an element */
+    size_t item;    /* of a number in a row */
+    int64_t extent; /* from one to the next */
+    size_t length;  /* rows; or with ELEMENTS the bytes of the memory */
+    PyObject **fields;
+    Py_ssize_t field_count; /* those between the memory and the datatype */
+} buffer;
+
+/* What an Entry remembers a call by. */
+enum { KEY_WORDS = 48, KEY_OBJECTS = 16, MOST_AXES_IN_KEY = 12 };
+
+typedef struct {
+    int words, objects;
+    uintptr_t word[KEY_WORDS];
+    PyObject *object[KEY_OBJECTS]; /* kept alive, so that their addresses stay theirs */
+} call_key;
+
+static inline void key_word(call_key *key, uintptr_t word)
+{
+    if (key)
+        key->word[key->words++] = word;
+}
+
+static inline void key_object(call_key *key, void *object)
+{
+    if (key)
+        key->object[key->objects++] = object;
+    key_word(key, (uintptr_t)object);
+}
+
+static inline void release_buffer(buffer *self)
+{
+    Py_CLEAR(self->owner);
+    Py_CLEAR(self->layout);
+    self->kind = UNREADABLE;
+}
+
+static inline rd_piece piece_at(const Layout *layout, char *address, size_t count, size_t unit)
+{
+    const rd_layout *core = layout ? &layout->core : NULL;
+    if (!count || !unit)
+        return rd_contiguous(NULL, 0);
+    if (!core)
+        return rd_contiguous(address, count * unit);
+    if (core->depth == 1 && core->run_count == 1 &&
+        (count == 1 || core->axes->stride == (int64_t)unit))
+        return rd_contiguous((char *)((uintptr_t)address + (uintptr_t)core->low), count * unit);
+    return (rd_piece){address, count * unit, core, 0};
+}
+
+/* A whole number of Python's or of NumPy's. */
+static inline bool read_integer(PyObject *object, int64_t *value)
+{
+    int overflow = 0;
+    if (PyLong_CheckExact(object))
+        *value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    else if (PyArray_IsScalar(object, SignedInteger) && !PyArray_IsScalar(object, Timedelta))
+        *value = PyArray_PyIntAsIntp(object);
+    else
+        return false;
+    return !overflow;
+}
+
+static inline bool is_sequence(PyObject *object)
+{
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
+/* ---- Reading. Each adds to `key`, unless that is NULL, all that Python's verdict rests on. */
+
+/* arrays.c */
+void read_array(PyObject *object, buffer *into, call_key *key);
+/* Sets the rows of a buffer from its axes, whose strides are in bytes. */
+void read_axes(buffer *into, int axes, const int64_t *shape, const int64_t *strides);
+/* specs.c. With `typed`, the datatype is part of the key. */
+void read_spec(PyObject *object, buffer *into, call_key *key, bool typed);
+/* tensors.c */
+void read_tensors(PyObject *object, buffer *into, call_key *key);
+void read_tensor_like(PyObject *object, PyObject *first, buffer *into);
+
+/* layout_type.c: NULL with an exception. */
+Layout *layout_new(int32_t depth, size_t run_count);
+
+/* ---- Cutting */
+
+enum cutting {
+    EVEN,    /* into equal numbers of rows */
+    FLAT,    /* into equal numbers of items, whatever the shape */
+    UNEVEN,  /* by counts and displacements */
+    FILLING, /* the same, but with no displacements the counts must add up to all the rows */
+    TYPED,   /* with a datatype for each block, and displacements in bytes */
+};
+
+/* How one side of a call is made from its arguments. runtime/calls.py has the fields. */
+typedef struct {
+    int cuts, cutting, origin;
+    int writes;
+    int32_t block_count;
+    PyObject *picks; /* bytes that hold an int32_t for each block, or NULL */
+} side_rule;
+
+typedef struct {
+    PyObject *counts, *displs;
+    bool checked; /* by Python */
+} tables;
+
+/* cuts.c. They fill `rule->cuts` blocks, and may swap the buffer's owner for one that holds more.
+ */
+bool cut_buffer(buffer *self, const side_rule *rule, tables given, rd_piece *blocks);
+bool cut_by_counts(const buffer *self, const side_rule *rule, tables given, rd_piece *blocks,
+                   size_t *end);
+bool is_table(PyObject *table, Py_ssize_t count);
+bool table_entry(PyObject *table, Py_ssize_t index, int64_t *value);
+/* specs.c */
+bool cut_spec(buffer *self, const side_rule *rule, tables apart, rd_piece *blocks);
+bool spec_piece(const buffer *self, const Layout *layout, int64_t start, int64_t count,
+                rd_piece *piece);
+
+/* ---- values.c. These raise. */
+
+/* Pickles one value, or with UNEVEN each of a list's. True but unreadable for any other list. */
+bool read_values(PyObject *codec, PyObject *object, const side_rule *rule, buffer *into);
+/* Memory for a pickle that is about to come. */
+PyObject *room_for_value(size_t bytes, rd_piece *piece);
+PyObject *load_value(PyObject *codec, PyObject *data);
+/* The value of a message, or its bytes if there is no codec. It may take the memory. */
+PyObject *load_message(PyObject *codec, char **message, size_t bytes);
+
+#endif

@@ -1,0 +1,159 @@
+/* Make the output that a call lacks, also where only its messages tell how long that is. */
+#include "call.h"
+
+PyObject *new_output(PyArrayObject *like, size_t rows, bool keeps_shape)
+{
+    npy_intp shape[NPY_MAXDIMS];
+    int axes = PyArray_NDIM(like);
+    shape[0] = (npy_intp)rows;
+    for (int axis = 1; axis < axes; axis++)
+        shape[axis] = PyArray_DIM(like, axis);
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(like));
+    return PyArray_NewFromDescr(&PyArray_Type, dtype, axes || keeps_shape ? axes : 1, shape, NULL,
+                                NULL, 0, NULL);
+}
+
+/* The input and the output block of a step, if it copies one to the other. */
+static bool is_copy(const rd_program *program, const rd_step *step, int32_t *from, int32_t *into)
+{
+    rd_range source = step->operands[RD_LEFT], target = step->operands[RD_TARGET];
+    if (step->kind != RD_COPY || !source.count || !target.count)
+        return false;
+    *from = program->spans[source.first].block;
+    *into = program->spans[target.first].block;
+    return true;
+}
+
+void measure_copies(const rd_program *program, rd_piece *blocks)
+{
+    for (int32_t i = 0, from, into; i < program->step_count; i++)
+        if (is_copy(program, &program->steps[i], &from, &into))
+            blocks[into].bytes = blocks[from].bytes;
+}
+
+/* The input may be on its way already, so any overlap but with its own copy is staged here. */
+static bool overlaps_input(const rd_op *op)
+{
+    const rd_program *program = op->program;
+    int32_t from = -1, into = -1;
+    for (int32_t i = 0; i < program->step_count && from < 0; i++)
+        is_copy(program, &program->steps[i], &from, &into);
+    for (int32_t input = 0; input < program->inputs; input++)
+        for (int32_t output = program->inputs; output < op->block_count; output++) {
+            const rd_piece *a = &op->blocks[input], *b = &op->blocks[output];
+            if (!rd_pieces_apart(a, b) && !(input == from && output == into && rd_same_piece(a, b)))
+                return true;
+        }
+    return false;
+}
+
+static bool give_room_for_values(Request *request, rd_piece *blocks, int32_t count)
+{
+    Py_SETREF(request->target, PyTuple_New(count));
+    for (int32_t i = 0; request->target && i < count; i++) {
+        PyObject *room = room_for_value(blocks[i].bytes, &blocks[i]);
+        if (!room)
+            return false;
+        PyTuple_SET_ITEM(request->target, i, room);
+    }
+    return request->target;
+}
+
+/* An array with the rows of the result: the input, or what the sender's signature describes. */
+static PyObject *sample_for(Request *request, const char *description)
+{
+    if (!request->recipe->form)
+        return Py_XNewRef(request->held[0]);
+    PyObject *sample, *after;
+    Py_ssize_t length = description ? (Py_ssize_t)strnlen(description, RD_TEXT) : 0;
+    PyObject *text = PyBytes_FromStringAndSize(description, length);
+    PyObject *found = text ? PyObject_CallOneArg(request->recipe->form, text) : NULL;
+    if (found && PyArg_ParseTuple(found, "OO", &sample, &after)) {
+        Py_INCREF(sample);
+        request->after = after == Py_None ? NULL : Py_NewRef(after);
+    } else {
+        sample = NULL;
+    }
+    Py_XDECREF(text);
+    Py_XDECREF(found);
+    return sample;
+}
+
+static size_t row_bytes_of(PyObject *array)
+{
+    if (!PyArray_CheckExact(array))
+        return 0;
+    size_t bytes = (size_t)PyArray_ITEMSIZE((PyArrayObject *)array);
+    for (int axis = 1; axis < PyArray_NDIM((PyArrayObject *)array); axis++)
+        bytes *= (size_t)PyArray_DIM((PyArrayObject *)array, axis);
+    return bytes;
+}
+
+/* An `out` that is too short is an error, which waits until the other ranks have been served. */
+static bool choose_target(Request *request, PyObject *sample, size_t rows)
+{
+    PyArrayObject *out = request->target == Py_None ? NULL : (PyArrayObject *)request->target;
+    size_t room = out ? (PyArray_NDIM(out) ? (size_t)PyArray_DIM(out, 0) : 1) : 0;
+    if (out && room >= rows)
+        return true;
+    if (out && !(request->error = refusal(SHORT_OUTPUT, room, rows)))
+        return false;
+    Py_SETREF(request->target, new_output((PyArrayObject *)sample, rows, false));
+    return request->target;
+}
+
+/* The target becomes a list of views of itself, one for each block. */
+static bool list_blocks(Request *request, const rd_piece *blocks, int32_t count, size_t unit)
+{
+    PyObject *views = PyList_New(count);
+    for (Py_ssize_t i = 0, start = 0; views && i < count; i++) {
+        Py_ssize_t stop = start + (Py_ssize_t)(blocks[i].bytes / unit);
+        PyObject *view = PySequence_GetSlice(request->target, start, stop);
+        if (view)
+            PyList_SET_ITEM(views, i, view);
+        else
+            Py_CLEAR(views);
+        start = stop;
+    }
+    Py_SETREF(request->target, views);
+    return views;
+}
+
+static bool give_rows(Request *request, PyObject *sample, rd_piece *blocks, int32_t count)
+{
+    size_t unit = row_bytes_of(sample), rows = 0;
+    bool valid = unit && (request->target == Py_None || row_bytes_of(request->target) == unit);
+    for (int32_t i = 0; valid && i < count; i++) {
+        valid = blocks[i].bytes % unit == 0;
+        rows += blocks[i].bytes / unit;
+    }
+    if (!valid)
+        return raise_status(RD_BAD_BLOCKS);
+    if (!choose_target(request, sample, rows))
+        return false;
+    buffer output;
+    read_array(request->target, &output, NULL);
+    uintptr_t address = (uintptr_t)output.address;
+    for (int32_t i = 0; i < count; i++, address += rows * (uintptr_t)output.extent) {
+        rows = blocks[i].bytes / unit;
+        blocks[i] = piece_at(output.layout, (char *)address, rows, unit);
+    }
+    bool fine = output.kind == ROWS;
+    hold_buffer(request, 1, &output);
+    release_buffer(&output);
+    if (!fine || (overlaps_input(request->op) && !stage(request, blocks, count, true)))
+        return PyErr_NoMemory();
+    return request->recipe->result != GIVES_BLOCKS || list_blocks(request, blocks, count, unit);
+}
+
+bool give_memory(Request *request, const char *description)
+{
+    const rd_op *op = request->op;
+    rd_piece *blocks = op->blocks + op->program->inputs;
+    if (request->recipe->codec)
+        return give_room_for_values(request, blocks, op->outputs);
+    PyObject *sample = sample_for(request, description);
+    bool fine = sample && give_rows(request, sample, blocks, op->outputs);
+    Py_XDECREF(sample);
+    return fine || (!PyErr_Occurred() && raise_status(RD_BAD_BLOCKS));
+}

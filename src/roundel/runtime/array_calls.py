@@ -1,0 +1,161 @@
+"""Describe a collective on arrays, as Roundel's own interface takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, native
+from .calls import Arguments, Call, Gives, Mode
+from .operands import NO_TABLE, Operand, ShapeRule, Table, check_alike
+from .operators import OpLike, resolve
+from .part import KEEP_SHAPE
+from .plans import Choice, check_algorithm
+
+Step = Callable[[Any], object]
+
+
+class ArrayCall(ShapeRule):
+    """`x` and `out` are ignored on a rank that has no such side."""
+
+    def call(
+        self,
+        x: object,
+        out: object,
+        algorithm: Choice,
+        op: OpLike | None = None,
+        sent: Table = NO_TABLE,
+        received: Table = NO_TABLE,
+    ) -> Call:
+        source = self.input(x, sent) if self.source else None
+        target = self.output(x, out, source, received) if self.target else None
+        sample = source or target
+        if sample is None:
+            exchange = self.exchange(algorithm=algorithm, described=self.is_scatter)
+            return Call(exchange, Arguments(), self.mode, repeats=self.repeats)
+
+        dtype, row_shape = sample.array.dtype, sample.array.shape[1:]
+        operator = resolve(op, dtype) if self.definition.reduces else None
+        if operator and operator.function is np.matmul:
+            row_shape = self._matrices(sample.array)
+        exchange = self.exchange(dtype, row_shape, operator, algorithm, described=self.is_scatter)
+        gives = Gives.TARGET if target else Gives.NOTHING
+        if target and out is None and not target.array.ndim:
+            gives = Gives.SCALAR
+
+        before: list[Callable[[], object]] = []
+        after: list[Step] = []
+        if sample.origin is not None and self.mode is Mode.PERSISTENT:
+            before.append(partial(_refill, sample.array, sample.origin))
+        if operator and dtype != native(dtype):
+            _swap_bytes(source, target, before, after)
+        if target and out is not None and type(out) is not np.ndarray:
+            after.append(lambda _: out)
+        repeats = self.repeats and not (before or after) and (not operator or operator.elementwise)
+        if operator and operator.mean and target:
+            after.insert(
+                0, _divider(dtype, self.definition.delivers(self.setting, self.group.index, 0)[0])
+            )
+        if before and self.mode is not Mode.PERSISTENT:
+            _run(before)
+        arguments = Arguments(*_given(source), *_given(target))
+        steps = partial(_run, before) if before else None
+        return Call(exchange, arguments, self.mode, gives, repeats, None, steps, tuple(after))
+
+    def call_unsized(
+        self,
+        x: object,
+        out: object,
+        sent: Table,
+        algorithm: Choice,
+        ask_counts: Callable[[Array], Array] | None = None,
+    ) -> Call:
+        """A call that learns the rows from each rank: from `ask_counts`, or from its messages."""
+        source = self.input(x, sent)
+        array = self.precheck(source, out, algorithm)
+        form = source.array.dtype, source.array.shape[1:]
+        if ask_counts:
+            exchange = self.exchange(*form, None, algorithm)._replace(ask_counts=ask_counts)
+        else:  # with a root, the other ranks don't know of it, and needn't
+            exchange = self.exchange(*form, is_open=not self.definition.rooted)
+            exchange = exchange._replace(shifts=(), twins=None, open=True)
+        after = () if array is out else (lambda _: out,)
+        arguments, repeats = Arguments(*_given(source), array), self.repeats and not after
+        return Call(exchange, arguments, self.mode, Gives.TARGET, repeats, after=after)
+
+    def precheck(self, source: Operand | None, out: object, algorithm: Choice) -> Array | None:
+        """Check what can be checked while the sizes to receive are unknown. Gives `out`'s array."""
+        array = self.as_output(out) if out is not None and self.target else None
+        if array is not None and source:
+            check_alike(array, source.array)
+        if algorithm is not None:
+            check_algorithm(self.name, self.setting, algorithm, True)
+        return array
+
+    @property
+    def is_scatter(self) -> bool:
+        return self.name in ("scatter", "scatterv")
+
+    def _matrices(self, array: Array) -> tuple[int, ...]:
+        """The shape of what `np.matmul` takes as one item: a row, or else a lone matrix."""
+        shape = array.shape if array.ndim == 2 and self.name in KEEP_SHAPE else array.shape[1:]
+        if len(shape) < 2 or shape[-1] != shape[-2]:
+            raise ValueError(
+                f"op=matmul needs rows that are square matrices, but x has the shape {array.shape}"
+            )
+        return shape
+
+
+def _given(operand: Operand | None) -> tuple[Any, Any, Any]:
+    if operand is None:
+        return None, None, None
+    cut = operand.cut
+    return (operand.array, cut.counts, cut.displs) if cut else (operand.array, None, None)
+
+
+def _swap_bytes(
+    source: Operand | None,
+    target: Operand | None,
+    before: list[Callable[[], object]],
+    after: list[Step],
+) -> None:
+    """NumPy's loops take only this machine's byte order, so they work on copies."""
+    if source:
+        copy = np.empty(source.array.shape, native(source.array.dtype))
+        before.append(partial(np.copyto, copy, source.array))
+        source.array = copy
+    if target:
+        after.append(partial(_copy_into, target.array))
+        target.array = np.empty(target.array.shape, native(target.array.dtype))
+
+
+def _copy_into(array: Array, result: Array) -> Array:
+    array[...] = result
+    return array
+
+
+def _divider(dtype: np.dtype[Any], operands: Any) -> Step:
+    count = len(operands)
+    if dtype.kind in "fc":
+        return methodcaller("__itruediv__", count)
+    return lambda total: np.divide(total, count, out=total, casting="unsafe")
+
+
+def _run(steps: list[Callable[[], object]]) -> None:
+    for step in steps:
+        step()
+
+
+def _refill(copy: Array, origin: object) -> None:
+    array = np.asarray(origin)
+    if array.shape != copy.shape:
+        raise ValueError(
+            f"x had the shape {copy.shape} when the request was made, not {array.shape}"
+        )
+    if not np.can_cast(array.dtype, copy.dtype):
+        raise TypeError(f"x held {copy.dtype} when the request was made, not {array.dtype}")
+    copy[...] = array

@@ -1,0 +1,94 @@
+"""The facts about a job and about a group that errors and waits need, and that need neither."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..engine.native import Context, Engine, allow_readers, limit_cache
+from ..engine.segment import Notice, Segment
+from ..schedule import Setting
+from .settings import Settings
+
+
+class Cluster(NamedTuple):
+    """Where the ranks of a job on several machines are."""
+
+    places: Sequence[int]
+    """Each rank's place in this machine's segment, or -1 if the route leads to it."""
+    hosts: Sequence[int]
+    """A number for each rank's machine."""
+    crowding: float
+    """Ranks per core on the fullest machine."""
+    crowded: bool
+    """Whether this machine has more ranks than cores."""
+
+
+class Attachment:
+    """Attaches to the segment `fd` as `rank`, and takes over the descriptor.
+
+    A record lock on it shows that the rank lives. Closing any descriptor of the same file would
+    drop that lock. Without `background`, the job never gets a thread of its own.
+    """
+
+    def __init__(self, fd: int, rank: int, cluster: Cluster | None, background: bool) -> None:
+        self.segment = Segment(fd)
+        self.settings = settings = Settings.parse(self.segment.settings)
+        here = self.segment.layout.ranks
+        self.cluster = cluster or Cluster(
+            range(here), [0] * here, here / settings.cores, here > settings.cores
+        )
+        self.rank, self.size = rank, len(self.cluster.places)
+        self.spans_hosts = len(set(self.cluster.hosts)) > 1
+        self.background = background
+        self.ended = self.failed = False
+        if settings.ancestor != os.getpid():
+            allow_readers(settings.ancestor)
+        limit_cache(settings.cache_bytes)
+        self.engine = Engine(
+            fd,
+            self.segment.layout.for_engine(),
+            rank,
+            array("i", self.cluster.places).tobytes(),
+            self.cluster.crowded,
+            int.from_bytes(os.urandom(8)),
+        )
+
+    def post(self, notice: Notice, content: bytes, rank: int | None = None) -> bool:
+        """Write on the board of a rank on this machine, which by default is this one."""
+        place = self.cluster.places[self.rank if rank is None else rank]
+        return self.segment.post(place, notice, content)
+
+    def read(self, rank: int, notice: Notice) -> bytes:
+        """A notice on a rank's board. A rank on another machine has none."""
+        place = self.cluster.places[rank]
+        return self.segment.read(place, notice) if place >= 0 else b""
+
+
+jobs: weakref.WeakSet[Attachment] = weakref.WeakSet()
+"""All that this process is in."""
+
+
+class Roster(Context):
+    """Who is in a group. `members` are ranks of the world, and an *index* is a position among them.
+
+    In an inter-communicator the members below the index `first_group` are the first group.
+    """
+
+    job: Attachment
+    identity: int
+    name: str
+    members: Sequence[int]
+    setting: Setting
+    partners: range
+    timeout: float | None
+
+    def rank_name(self, world_rank: int) -> str:
+        """How a message names a member."""
+        if self.setting.first_group or world_rank not in self.members:
+            return f"world rank {world_rank}"
+        rank = self.members.index(world_rank)
+        return f"rank {rank}" + (f" (world rank {world_rank})" if rank != world_rank else "")
