@@ -8,6 +8,11 @@ numpy_headers = run_command(
 compiler = meson.get_compiler('c')
 # The engine's files call each other once per message, so they are optimised as one.
 link_time = compiler.has_link_argument('-flto=auto') ? ['-flto=auto'] : []
+# Clearing a request with `rep stos` would take as long as the rest of a short call's binding.
+short_calls = compiler.get_supported_arguments(
+  '-fno-plt', '-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign',
+  '-mmemcpy-strategy=vector_loop:512:noalign,libcall:-1:noalign',
+)
 
 engine = 'src/roundel/engine'
 python.extension_module(
@@ -78,8 +83,8 @@ python.extension_module(
     engine / 'routes/shm/route.c',
     engine / 'routes/shm/trials.c',
   ],
-  c_args: ['-isystem', numpy_headers, link_time],
-  link_args: link_time,
+  c_args: ['-isystem', numpy_headers, link_time, short_calls],
+  link_args: [link_time, short_calls],
   dependencies: dependency('threads'),
   subdir: 'roundel/engine',
   install: true,

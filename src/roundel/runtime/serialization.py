@@ -61,9 +61,9 @@ class Codec:
         data = (message.packed() if isinstance(message, Buffer) else message).data
         if self.loads is not pickle.loads:  # others, such as json's, take only bytes
             return self.loads(bytes(data))
-        zero, count = _START.unpack_from(data)
-        if zero:
+        if data[0]:
             return pickle.loads(data)
+        _, count = _START.unpack_from(data)
         parts, end = [], _START.size + 8 * count
         for length in struct.unpack_from(f"{count}Q", data, _START.size):
             start = end + -end % _ALIGNMENT

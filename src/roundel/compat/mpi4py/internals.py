@@ -29,7 +29,7 @@ def comm_lock_table(comm: Comm) -> dict[Hashable, threading.Lock]:
 
 
 def comm_lock(comm: Comm, key: Hashable | None = None) -> threading.Lock:
-    return comm._impl.locks.setdefault(key, threading.Lock())
+    return comm._impl.lock(key)
 
 
 def handleof(arg: Any) -> int:

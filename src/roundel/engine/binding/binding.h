@@ -53,7 +53,8 @@ typedef struct {
     rd_reducer reducer;
     PyObject *operator; /* the ufunc that owns the loop, or the callback */
     size_t grain;
-    rd_op *spare; /* from the last call, and still bound to its blocks */
+    rd_op *spare;     /* from the last call, and still bound to its blocks */
+    uint64_t binding; /* names those, if a recipe can find them again without cutting; else 0 */
     rd_experience experience[RD_SIZE_CLASSES][2];
 } Plan;
 
@@ -71,7 +72,8 @@ extern PyTypeObject *call_type;
 /* The attributes that are looked up in each call. */
 #define EACH_NAME(X)                                                                               \
     X(_impl)                                                                                       \
-    X(_null) X(_words) X(layout) X(dumps) X(loads) X(protocol) X(out_of_band) X(is_neg) X(is_conj) \
+    X(_null)                                                                                       \
+    X(_words) X(layout) X(dumps) X(loads) X(protocol) X(out_of_band) X(is_neg) X(is_conj)          \
         X(storage_offset) X(__dlpack_c_exchange_api__)
 #define DECLARE_NAME(name) PyObject *name;
 extern struct names {

@@ -87,13 +87,19 @@ static inline rd_piece piece_at(const Layout *layout, char *address, size_t coun
     return (rd_piece){address, count * unit, core, 0};
 }
 
+static inline bool has_index(PyObject *object)
+{
+    return Py_TYPE(object)->tp_as_number && Py_TYPE(object)->tp_as_number->nb_index;
+}
+
 /* A whole number of Python's or of NumPy's. */
 static inline bool read_integer(PyObject *object, int64_t *value)
 {
     int overflow = 0;
     if (PyLong_CheckExact(object))
         *value = PyLong_AsLongLongAndOverflow(object, &overflow);
-    else if (PyArray_IsScalar(object, SignedInteger) && !PyArray_IsScalar(object, Timedelta))
+    else if (has_index(object) && PyArray_IsScalar(object, SignedInteger) &&
+             !PyArray_IsScalar(object, Timedelta))
         *value = PyArray_PyIntAsIntp(object);
     else
         return false;

@@ -48,8 +48,9 @@ enum {
 
 #define EACH_PART(X)                                                                               \
     X(planner)                                                                                     \
-    X(form) X(ask_counts) X(sends) X(receives) X(any_source) X(any_tag) X(nobody) X(codec)         \
-        X(before) X(after) X(wrap) X(errors) X(request_type) X(options)
+    X(form)                                                                                        \
+    X(ask_counts) X(sends) X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before)       \
+        X(after) X(wrap) X(errors) X(request_type) X(options)
 #define DECLARE_PART(name) PyObject *name;
 
 typedef struct {
@@ -61,6 +62,12 @@ typedef struct {
     int lead, twins[2], shift_count, shifts[MOST_SHIFTS], keeps_shape, open;
     Py_ssize_t alignment;
     Plan *plans[RD_SIZE_CLASSES + 1][1 + MOST_SHIFTS];
+    struct {
+        Plan *plan; /* one of `plans` */
+        uint64_t binding;
+        char *addresses[2];
+        size_t lengths[2];
+    } last; /* see collective.c */
     /* A message. */
     int flags, first_partner, partners;
 } Recipe;
@@ -87,6 +94,7 @@ typedef struct Request {
     staging *staged;
     char *allocated; /* taken over from the operation */
     size_t received;
+    uint64_t binding; /* for `Plan.binding` */
     int32_t source, tag;
     int waiters;
     bool active;      /* it was started, and its end has not been dealt with */

@@ -218,19 +218,33 @@ static enum rd_status bind_op(const binding *self, Request *request, bool is_spa
     return self->given->checked && !has_whole_grains(op) ? RD_BAD_BLOCKS : rd_op_bind(op);
 }
 
-static Request *make_request(const binding *self, Context *context, Plan *plan, int staged_side)
+static Request *new_request(const binding *self, Context *context, Plan *plan, rd_op *op)
 {
-    Recipe *recipe = self->recipe;
+    Request *request = request_new(context, self->recipe, plan, op);
+    if (request) {
+        hold_buffer(request, 0, &self->given->buffers[0]);
+        hold_buffer(request, 1, &self->given->buffers[1]);
+        request->target = Py_NewRef(target_of(self));
+    }
+    return request;
+}
+
+static rd_op *take_spare(const Recipe *recipe, Plan *plan)
+{
     rd_op *spare = recipe->mode == PERSISTENT ? NULL : plan->spare;
     if (spare)
         plan->spare = NULL;
+    return spare;
+}
+
+static Request *make_request(const binding *self, Context *context, Plan *plan, int staged_side)
+{
+    Recipe *recipe = self->recipe;
+    rd_op *spare = take_spare(recipe, plan);
     Request *request =
-        request_new(context, recipe, plan, spare ? spare : rd_op_new(&plan->program->core));
+        new_request(self, context, plan, spare ? spare : rd_op_new(&plan->program->core));
     if (!request)
         return NULL;
-    hold_buffer(request, 0, &self->given->buffers[0]);
-    hold_buffer(request, 1, &self->given->buffers[1]);
-    request->target = Py_NewRef(target_of(self));
     bool staged = staged_side == STAGES_NEITHER ||
                   stage(request, self->blocks + (staged_side ? self->inputs : 0),
                         recipe->sides[staged_side].block_count, staged_side);
@@ -239,6 +253,52 @@ static Request *make_request(const binding *self, Context *context, Plan *plan, 
         return request;
     Py_DECREF(request);
     return PyErr_Occurred() ? NULL : refuse(self->given, status);
+}
+
+/* ---- A loop mostly passes the same arrays again. Where their addresses and lengths say all about
+ * the blocks, the last call's operation serves as it is. */
+
+static bool is_whole(const buffer *data, const side_rule *rule)
+{
+    return !rule->cuts ||
+           ((data->kind == ROWS || data->kind == ELEMENTS) && rule->cutting <= FLAT &&
+            !data->layout && !data->field_count && (data->writable || !rule->writes));
+}
+
+static size_t bytes_of(const buffer *data)
+{
+    return data->kind == ROWS ? data->length * data->unit : data->length;
+}
+
+static void note_binding(const binding *self, Request *request)
+{
+    static uint64_t bindings;
+    Recipe *recipe = self->recipe;
+    for (int side = 0; side < 2; side++) {
+        const buffer *data = &self->given->buffers[recipe->sides[side].origin];
+        if (!is_whole(data, &recipe->sides[side]) || recipe->codec || recipe->open)
+            return;
+        recipe->last.addresses[side] = recipe->sides[side].cuts ? data->address : NULL;
+        recipe->last.lengths[side] = recipe->sides[side].cuts ? bytes_of(data) : 0;
+        recipe->last.plan = NULL;
+    }
+    recipe->last.plan = request->plan;
+    recipe->last.binding = request->binding = ++bindings;
+}
+
+static bool is_as_last_time(const Recipe *recipe, const arguments *given)
+{
+    const Plan *plan = recipe->last.plan;
+    if (!plan || !plan->spare || plan->binding != recipe->last.binding)
+        return false;
+    for (int side = 0; side < 2; side++) {
+        const side_rule *rule = &recipe->sides[side];
+        const buffer *data = &given->buffers[rule->origin];
+        if (rule->cuts && !(is_whole(data, rule) && data->address == recipe->last.addresses[side] &&
+                            bytes_of(data) == recipe->last.lengths[side]))
+            return false;
+    }
+    return true;
 }
 
 /* Some algorithms pass an output block on, so even outputs must not share memory. */
@@ -267,10 +327,13 @@ static Request *bind(binding *self, Context *context)
     Request *request = plan ? make_request(self, context, plan, staged_side) : NULL;
     if (request)
         request->op->extent = extent;
+    if (request && !request->staged && recipe->mode != PERSISTENT)
+        note_binding(self, request);
     return request;
 }
 
-Request *bind_collective(Context *context, Recipe *recipe, arguments *given)
+__attribute__((noinline)) static Request *bind_anew(Context *context, Recipe *recipe,
+                                                    arguments *given)
 {
     rd_piece on_stack[BLOCKS_ON_STACK];
     const side_rule *sides = recipe->sides;
@@ -284,5 +347,18 @@ Request *bind_collective(Context *context, Recipe *recipe, arguments *given)
     Py_XDECREF(self.counts);
     if (self.blocks != on_stack)
         PyMem_Free(self.blocks);
+    return request;
+}
+
+Request *bind_collective(Context *context, Recipe *recipe, arguments *given)
+{
+    if (!is_as_last_time(recipe, given))
+        return bind_anew(context, recipe, given);
+    Plan *plan = recipe->last.plan;
+    uint64_t name = plan->binding;
+    Request *request = new_request(&(binding){.recipe = recipe, .given = given}, context, plan,
+                                   take_spare(recipe, plan));
+    if (request)
+        request->binding = name;
     return request;
 }

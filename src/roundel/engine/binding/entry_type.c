@@ -24,8 +24,11 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *describe, *names, *defaults, *read_options, *attributes;
     int positional, count, dialect, handles, typed;
-    uint8_t parameters[ROLES]; /* by role */
-    bool has_role[MOST_PARAMETERS];
+    int required, role_count, fixed_count;
+    struct {
+        uint8_t role, parameter;
+    } roles[ROLES];
+    uint8_t fixed[MOST_PARAMETERS]; /* the parameters that have no role */
 } Entry;
 
 /* ---- Keys */
@@ -46,7 +49,7 @@ static bool sort_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t
             return false;
         sorted[at] = args[count + i];
     }
-    for (Py_ssize_t i = count; i < entry->count; i++)
+    for (Py_ssize_t i = count; i < entry->required; i++)
         if (sorted[i] == Py_Ellipsis) /* it has no default */
             return false;
     return true;
@@ -88,10 +91,11 @@ static bool read_arguments(const Entry *entry, PyObject *const *sorted, argument
                            call_key *key)
 {
     uintptr_t present = 0;
-    for (int role = 0; role < ROLES; role++) {
-        int at = entry->parameters[role];
-        given->roles[role] = at == NONE ? Py_None : sorted[at];
-        present = present << 1 | (given->roles[role] != Py_None);
+    for (int role = 0; role < ROLES; role++)
+        given->roles[role] = Py_None;
+    for (int i = 0; i < entry->role_count; i++) {
+        PyObject *argument = given->roles[entry->roles[i].role] = sorted[entry->roles[i].parameter];
+        present = present << 1 | (argument != Py_None);
     }
     key->words = key->objects = 0;
     key_word(key, (uintptr_t)entry);
@@ -109,8 +113,8 @@ static bool read_arguments(const Entry *entry, PyObject *const *sorted, argument
     for (int role = STATUS; role < ROLES; role++)
         if (given->roles[role] != Py_None)
             key_object(key, Py_TYPE(given->roles[role]));
-    for (int i = 0; i < entry->count; i++)
-        if (!entry->has_role[i] && !add_fixed(key, sorted[i], entry->handles >> i & 1))
+    for (const uint8_t *at = entry->fixed; at < entry->fixed + entry->fixed_count; at++)
+        if (!add_fixed(key, sorted[*at], entry->handles >> *at & 1))
             return false;
     return true;
 }
@@ -291,14 +295,24 @@ static PyObject *caller_run(PyObject *Py_UNUSED(module), PyObject *const *args, 
     return run_described(NULL, (Caller *)args[0], NULL, args[1]);
 }
 
+/* A class that derives from it has it among its first bases, which are quick to walk. */
+static bool is_caller(PyObject *object)
+{
+    PyTypeObject *type = Py_TYPE(object);
+    while (type && type != &CallerType)
+        type = type->tp_base;
+    return type;
+}
+
 /* The method's `self`, or else its `_impl`. NULL with no exception if neither is a Caller. */
 static Caller *caller_of(PyObject *self)
 {
-    PyObject *found = PyObject_TypeCheck(self, &CallerType) ? Py_NewRef(self)
-                                                            : PyObject_GetAttr(self, names._impl);
+    if (is_caller(self))
+        return (Caller *)Py_NewRef(self);
+    PyObject *found = PyObject_GetAttr(self, names._impl);
     if (!found)
         PyErr_Clear();
-    else if (!PyObject_TypeCheck(found, &CallerType))
+    else if (!is_caller(found))
         Py_CLEAR(found);
     return (Caller *)found;
 }
@@ -326,12 +340,19 @@ static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged,
 
 static bool take_roles(Entry *self, const char *roles)
 {
-    for (int role = 0; role < ROLES; role++) {
-        uint8_t at = self->parameters[role] = (uint8_t)roles[role];
+    for (uint8_t role = 0; role < ROLES; role++) {
+        uint8_t at = (uint8_t)roles[role];
         if (at != NONE && at >= self->count)
             return false;
-        if (at != NONE)
-            self->has_role[at] = true;
+        self->roles[self->role_count].role = role;
+        self->roles[self->role_count].parameter = at;
+        self->role_count += at != NONE;
+    }
+    for (uint8_t at = 0; at < self->count; at++) {
+        if (!memchr(roles, at, ROLES))
+            self->fixed[self->fixed_count++] = at;
+        if (PyTuple_GET_ITEM(self->defaults, at) == Py_Ellipsis)
+            self->required = at + 1;
     }
     return true;
 }

@@ -83,6 +83,16 @@ static bool start_in_background(Request *self)
     return true;
 }
 
+/* Whether it has gone well, and nothing is left but to return its target. */
+static bool needs_no_conclusion(const Request *self)
+{
+    const Recipe *recipe = self->recipe;
+    const Request *partner = self->partner;
+    bool plain = recipe->result <= GIVES_TARGET && !PyTuple_GET_SIZE(recipe->after) && !self->after;
+    return plain && !self->op && !(partner && partner->op) && !self->staged && !self->error &&
+           !engine_of(self)->watched;
+}
+
 static PyObject *run_blocking(Request *self)
 {
     if (!start(self))
@@ -90,6 +100,10 @@ static PyObject *run_blocking(Request *self)
     if (!hurry(self, true))
         return give_up(&self, 1), NULL;
     rd_unlock(engine_of(self)->core);
+    if (needs_no_conclusion(self)) {
+        (self->partner ? self->partner : self)->active = self->active = false;
+        return Py_NewRef(self->recipe->result == GIVES_NOTHING ? Py_None : self->target);
+    }
     return is_running(self) && await_any(&self, 1, Py_None) < 0 ? NULL : outcome_of(self);
 }
 

@@ -28,18 +28,22 @@ void request_recycle(Request *self)
         Py_DECREF(self);
         return;
     }
-    Request old = *self;
+    Request *partner = self->partner;
+    PyObject *held[] = {self->held[0],
+                        self->held[1],
+                        self->held[2],
+                        self->held[3],
+                        self->target,
+                        self->result,
+                        (PyObject *)self->plan,
+                        (PyObject *)self->recipe,
+                        (PyObject *)self->context};
     *self = (Request){.ob_base = self->ob_base};
     reserves[reserve_count++] = self;
-    if (old.partner)
-        request_recycle(old.partner);
-    for (int i = 0; i < 4; i++)
-        Py_XDECREF(old.held[i]);
-    Py_XDECREF(old.target);
-    Py_XDECREF(old.result);
-    Py_DECREF(old.plan);
-    Py_DECREF(old.recipe);
-    Py_DECREF(old.context);
+    for (size_t i = 0; i < sizeof held / sizeof *held; i++)
+        Py_XDECREF(held[i]);
+    if (partner)
+        request_recycle(partner);
 }
 
 Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op)
@@ -89,6 +93,7 @@ void retire_op(Request *self)
     }
     rd_op_leave(op);
     plan->spare = op;
+    plan->binding = self->binding;
 }
 
 void drop_op(Request *self)

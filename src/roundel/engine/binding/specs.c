@@ -50,7 +50,7 @@ static bool read_memory(PyObject *object, buffer *into, call_key *key)
 static bool is_count(PyObject *field)
 {
     return field == Py_None || PyLong_CheckExact(field) || is_sequence(field) ||
-           PyArray_CheckExact(field) || PyArray_IsScalar(field, Integer);
+           PyArray_CheckExact(field) || has_index(field);
 }
 
 void read_spec(PyObject *object, buffer *into, call_key *key, bool typed)

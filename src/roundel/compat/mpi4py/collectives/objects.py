@@ -88,4 +88,5 @@ def _describe(
     root: int = 0,
     fold: values.Fold = values.NO_FOLD,
 ) -> Any:
-    return values.describe(impl, collective, f"Comm.{name}", obj, impl.root(root), MANNER, fold)
+    with impl.lock(name):  # among many ranks, it may make two calls itself
+        return values.describe(impl, collective, f"Comm.{name}", obj, impl.root(root), MANNER, fold)

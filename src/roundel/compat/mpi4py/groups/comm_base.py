@@ -78,7 +78,6 @@ class CommImpl(Labelled, Caller):
 
     @cached_property
     def locks(self) -> dict[Hashable, threading.Lock]:
-        """For libraries that make one collective of several."""
         return {}
 
     @cached_property
@@ -90,6 +89,10 @@ class CommImpl(Labelled, Caller):
         """For partitioned messages, which never match others."""
         group = self.group
         return CommImpl(group.derive("partitioned", group.members, group.setting.first_group, ""))
+
+    def lock(self, key: Hashable) -> threading.Lock:
+        """Keeps threads from interleaving the calls that make up one collective."""
+        return self.locks.get(key) or self.locks.setdefault(key, threading.Lock())
 
     def members(self, remote: bool = False) -> list[int]:
         indices = self.group.partners if remote else self.group.local
