@@ -41,6 +41,7 @@ python.extension_module(
     engine / 'binding/route_type.c',
     engine / 'binding/specs.c',
     engine / 'binding/tensors.c',
+    engine / 'binding/typemap_type.c',
     engine / 'binding/values.c',
     engine / 'binding/waiting.c',
     engine / 'core/background.c',

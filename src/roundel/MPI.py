@@ -68,6 +68,7 @@ from .compat.mpi4py.datatypes.buffers import (
     Get_address,
     buffer,
 )
+from .compat.mpi4py.datatypes.datatype import BY_CODE as _BY_CODE
 from .compat.mpi4py.datatypes.datatype import DATATYPE_NULL, Datatype
 from .compat.mpi4py.datatypes.datatype import create as _datatype_create
 from .compat.mpi4py.datatypes.memory import (
@@ -120,7 +121,7 @@ from .compat.mpi4py.messages.status import Status
 Exception = _Error
 memory = buffer
 
-_typedict = _named.BY_CODE
+_typedict = _BY_CODE
 _typedict_c = _named.BY_C_CODE
 _typedict_f = _named.BY_FORTRAN_CODE
 _typecode = _internals.typecode

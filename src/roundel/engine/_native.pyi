@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -71,6 +71,33 @@ class Layout:
     def __new__(
         cls, extent: int, loops: tuple[tuple[int, int], ...], runs: NDArray[np.int64] | bytes, /
     ) -> Self: ...
+
+class TypeMap:
+    """Where a datatype's bytes lie. It never changes. A new one is a single run."""
+
+    layout: Layout
+    size: int
+    lb: int
+    extent: int
+    true_lb: int
+    true_extent: int
+    alignment: int
+    dense: bool
+    """Whether any number of elements are a single run."""
+    def __new__(cls, size: int, alignment: int, /) -> Self: ...
+    def repeated(self, count: int, stride: int = ..., offset: int = 0, /) -> TypeMap:
+        """`count` of these, `stride` bytes or one extent apart, from `offset` bytes on."""
+
+    def resized(self, lb: int, extent: int, /) -> TypeMap: ...
+
+def placed(maps: list[TypeMap], counts: list[int], offsets: list[int], unit: int, /) -> TypeMap:
+    """`counts[i]` of `maps[i]` at `offsets[i] * unit` bytes.
+
+    As in MPICH, it is padded to the strictest alignment only if the maps are not all the same.
+    """
+
+def word_type_refusals(function: Callable[[list[int] | int | None], Exception], /) -> None: ...
+def whole_numbers(values: Iterable[Any], /) -> list[int]: ...
 
 class Buffer:
     def __new__(cls, owner: object, address: int, count: int, layout: Layout, /) -> Self: ...

@@ -60,9 +60,9 @@ typedef struct {
 
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, LayoutType,
     BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType, RepeatableType,
-    RequestHandleType, PersistentHandleType;
+    RequestHandleType, PersistentHandleType, TypeMapType;
 extern PyMethodDef raw_memory_functions[], request_functions[], caller_functions[],
-    mpi4py_functions[];
+    mpi4py_functions[], typemap_functions[];
 
 /* ---- module.c */
 

@@ -112,7 +112,8 @@ static bool fill_module(PyObject *module)
     PyTypeObject *types[] = {
         &EngineType, &ContextType,  &ProgramType,    &PlanType,          &LayoutType,
         &BufferType, &ExporterType, &RecipeType,     &CallerType,        &EntryType,
-        &RouteType,  &RequestType,  &RepeatableType, &RequestHandleType, &PersistentHandleType};
+        &RouteType,  &RequestType,  &RepeatableType, &RequestHandleType, &PersistentHandleType,
+        &TypeMapType};
     RequestHandleType.tp_new = PyBaseObject_Type.tp_new;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
@@ -121,6 +122,7 @@ static bool fill_module(PyObject *module)
     return !PyModule_AddFunctions(module, raw_memory_functions) &&
            !PyModule_AddFunctions(module, request_functions) &&
            !PyModule_AddFunctions(module, mpi4py_functions) &&
+           !PyModule_AddFunctions(module, typemap_functions) &&
            !PyModule_AddFunctions(module, caller_functions) EACH_NAME(INTERN);
 }
 

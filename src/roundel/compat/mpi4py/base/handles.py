@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
+from ....engine.native import whole_numbers
 from .constants import ERR_ARG, ERR_KEYVAL, KEYVAL_INVALID, MAX_OBJECT_NAME
 from .errors import call_back, error
 
@@ -172,7 +173,7 @@ def original(handle: H) -> H:
 
 
 def integers(values: Iterable[Any], length: int | None = None, what: str = "") -> list[int]:
-    numbers = list(map(operator.index, values))
+    numbers = whole_numbers(values)
     if length is not None and len(numbers) != length:
         raise ValueError(f"{what} has {len(numbers)} entries, but needs {length}")
     return numbers
@@ -194,12 +195,10 @@ _next_keyval = itertools.count(100)
 
 
 class Labelled:
-    """A impl with a name and attributes."""
+    """An impl with a name and attributes."""
 
     name = ""
-
-    def __init__(self) -> None:
-        self.attributes: dict[int, tuple[Keyval, Any]] = {}
+    attributes: dict[int, tuple[Keyval, Any]]
 
 
 L = TypeVar("L", bound=Labelled)
@@ -214,6 +213,13 @@ class LabelledHandle(Handle[L]):
         self._impl.name = text(name)[: MAX_OBJECT_NAME - 1]
 
     name = property(Get_name, Set_name)
+
+    def Free(self) -> None:
+        if _numbers or id(self._impl) in _predefined or self._impl.attributes:
+            self._check_freeable()
+            self._delete_attributes()
+            self._forget()
+        self._impl = self._null
 
     @classmethod
     def Create_keyval(

@@ -15,8 +15,9 @@ from ..base.constants import ERR_OP
 from ..base.errors import error
 from ..base.handles import Handle, original
 from ..datatypes.buffers import buffer
-from ..datatypes.datatype import Datatype, TypeImpl
+from ..datatypes.datatype import Datatype
 from ..datatypes.specs import Block, Spec, block_of
+from ..datatypes.typemaps import TypeImpl
 
 _NUMBERS, _ORDERED, _BITS = "biufc", "biuf", "biu"
 
@@ -33,7 +34,7 @@ class OpImpl(NamedTuple):
 
     def bound(self, kind: TypeImpl) -> tuple[operators.OpLike, np.dtype[Any]]:
         """This as an operator of the runtime, and the dtype of the packed items that it takes."""
-        item = kind.typemap.item
+        item = kind.item
         if self.on_buffers:
             function = _OnBuffers(self.on_buffers, kind)
             return operators.Op(function, self.commutative), np.dtype(f"V{kind.typemap.size or 1}")
@@ -73,7 +74,7 @@ class _OnBuffers:
             self.func(buffer(left.view(np.uint8)), buffer(result.view(np.uint8)), datatype)
             return result
         length = max(count * typemap.extent, 0)
-        low, high = typemap.reach(count)
+        low, high = self._kind.reach(count)
         before = -min(low, 0) + min(low, 0) % typemap.alignment
         operands = []
         for packed in (left, right):

@@ -4,42 +4,28 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 from operator import index
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ....engine.native import Layout
+from ....engine.native import TypeMap, placed
 from ..base import constants
-from ..base.constants import ERR_TYPE, ORDER_C
+from ..base.constants import ERR_ARG, ERR_TYPE, ORDER_C
 from ..base.errors import error
-from ..base.handles import Labelled, LabelledHandle, integers, original
-from . import constructors
-from .typemaps import TypeMap
+from ..base.handles import LabelledHandle, integers, original
+from . import packing
+from .constructors import darray, indexed, subarray, vector
+from .typemaps import TypeImpl, predefine
 
+# The predefined types that can be looked up. named.py enters them as it makes them.
+BY_CODE: dict[str, Datatype] = {}
+BY_CLASS: dict[int, list[Datatype]] = {}
+PAIRS: dict[tuple[TypeMap, TypeMap], Datatype] = {}
 
-class TypeImpl(Labelled):
-    """A type map, and the call that made it."""
-
-    of_array = False
-    """Whether it stands for a dtype that MPI has no name for."""
-
-    def __init__(
-        self, typemap: TypeMap, combiner: str, old: TypeImpl | None, arguments: dict[str, Any]
-    ) -> None:
-        super().__init__()
-        self.typemap, self.combiner, self.old, self.arguments = typemap, combiner, old, arguments
-        self.predefined = self.committed = combiner == "NAMED" or combiner.startswith("F90")
-        self.dtype: np.dtype[Any] | None = None
-        """NumPy's name for a basic type."""
-
-    @cached_property
-    def layout(self) -> Layout:
-        """engine/binding/specs.c reads this."""
-        if not self.committed:
-            raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
-        return self.typemap.layout
+D = TypeVar("D", bound="Datatype")
+_new = object.__new__
 
 
 class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE):
@@ -53,8 +39,7 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         return self._impl.typemap.lb, self._impl.typemap.extent
 
     def Get_true_extent(self) -> tuple[int, int]:
-        typemap = self._impl.typemap
-        return (typemap.true_lb, typemap.true_extent) if typemap.size else (0, 0)
+        return self._impl.typemap.true_lb, self._impl.typemap.true_extent
 
     size = property(Get_size)
     lb = property(lambda self: self.Get_extent()[0])
@@ -65,37 +50,43 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
     true_ub = property(lambda self: sum(self.Get_true_extent()))
 
     def Dup(self) -> Self:
-        made = self._derive("DUP")
+        made = _derive(type(self), self._impl.typemap, "DUP", self._impl, ())
         made._impl.committed, made._impl.dtype = self._impl.committed, self._impl.dtype
         self._copy_attributes(made._impl)
         return made
 
     def Create_contiguous(self, count: int) -> Self:
-        return self._derive("CONTIGUOUS", count=count)
+        old, count = self._impl, index(count)
+        return _derive(type(self), old.typemap.repeated(count), "CONTIGUOUS", old, (count,))
 
     def Create_vector(self, count: int, blocklength: int, stride: int) -> Self:
-        return self._derive("VECTOR", count=count, blocklength=blocklength, stride=stride)
+        given = count, blocklength, stride = index(count), index(blocklength), index(stride)
+        old = self._impl
+        typemap = vector(old.typemap, count, blocklength, stride * old.typemap.extent)
+        return _derive(type(self), typemap, "VECTOR", old, given)
 
     def Create_hvector(self, count: int, blocklength: int, stride: int) -> Self:
-        return self._derive("HVECTOR", count=count, blocklength=blocklength, stride=stride)
+        old, given = self._impl, (index(count), index(blocklength), index(stride))
+        return _derive(type(self), vector(old.typemap, *given), "HVECTOR", old, given)
 
     def Create_indexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        return self._derive(
-            "INDEXED", _tables(blocklengths=blocklengths, displacements=displacements)
-        )
+        return self._indexed("INDEXED", integers(blocklengths), displacements)
 
     def Create_hindexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        return self._derive(
-            "HINDEXED", _tables(blocklengths=blocklengths, displacements=displacements)
-        )
+        return self._indexed("HINDEXED", integers(blocklengths), displacements)
 
     def Create_indexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        tables = {"blocklength": index(blocklength), **_tables(displacements=displacements)}
-        return self._derive("INDEXED_BLOCK", tables)
+        return self._indexed("INDEXED_BLOCK", index(blocklength), displacements)
 
     def Create_hindexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        tables = {"blocklength": index(blocklength), **_tables(displacements=displacements)}
-        return self._derive("HINDEXED_BLOCK", tables)
+        return self._indexed("HINDEXED_BLOCK", index(blocklength), displacements)
+
+    def _indexed(self, combiner: str, lengths: list[int] | int, places: Sequence[int]) -> Self:
+        blocks = len(lengths) if isinstance(lengths, list) else None
+        old, places = self._impl, integers(places, blocks, "displacements")
+        unit = 1 if combiner[0] == "H" else old.typemap.extent
+        typemap = indexed(old.typemap, lengths, places, unit)
+        return _derive(type(self), typemap, combiner, old, (lengths, places))
 
     def Create_subarray(
         self,
@@ -104,8 +95,10 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         starts: Sequence[int],
         order: int = ORDER_C,
     ) -> Self:
-        tables = _tables(sizes=sizes, subsizes=subsizes, starts=starts)
-        return self._derive("SUBARRAY", tables, order=order)
+        old, sizes = self._impl, integers(sizes)
+        subsizes = integers(subsizes, len(sizes), "subsizes")
+        given = sizes, subsizes, integers(starts, len(sizes), "starts"), index(order)
+        return _derive(type(self), subarray(old.typemap, *given), "SUBARRAY", old, given)
 
     def Create_darray(
         self,
@@ -117,12 +110,16 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         psizes: Sequence[int],
         order: int = ORDER_C,
     ) -> Self:
-        tables = _tables(gsizes=gsizes, distribs=distribs, dargs=dargs, psizes=psizes)
-        place = {"size": index(size), "rank": index(rank)}
-        return self._derive("DARRAY", place | tables, order=order)
+        old, gsizes = self._impl, integers(gsizes)
+        distribs = integers(distribs, len(gsizes), "distribs")
+        dargs = integers(dargs, len(gsizes), "dargs")
+        psizes = integers(psizes, len(gsizes), "psizes")
+        given = index(size), index(rank), gsizes, distribs, dargs, psizes, index(order)
+        return _derive(type(self), darray(old.typemap, *given), "DARRAY", old, given)
 
     def Create_resized(self, lb: int, extent: int) -> Self:
-        return self._derive("RESIZED", lb=lb, extent=extent)
+        old, lb, extent = self._impl, index(lb), index(extent)
+        return _derive(type(self), old.typemap.resized(lb, extent), "RESIZED", old, (lb, extent))
 
     Create_dup = Dup
     Resized = Create_resized
@@ -134,52 +131,48 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         displacements: Sequence[int],
         datatypes: Sequence[Datatype],
     ) -> Self:
-        tables = _tables(blocklengths=blocklengths, displacements=displacements)
-        impls = list(map(cls._impl_of, datatypes))
-        integers(range(len(impls)), len(tables["blocklengths"]), "datatypes")
-        typemap = constructors.struct(**tables, typemaps=[impl.typemap for impl in impls])
-        return cls._of(TypeImpl(typemap, "STRUCT", None, tables | {"datatypes": impls}))
-
-    def _derive(self, combiner: str, tables: dict[str, Any] | None = None, **numbers: int) -> Self:
-        arguments = (tables or {}) | {name: index(number) for name, number in numbers.items()}
-        typemap = constructors.FROM_ONE_TYPE[combiner](self._impl.typemap, **arguments)
-        return self._of(TypeImpl(typemap, combiner, self._impl, arguments))
+        counts = integers(blocklengths)
+        offsets = integers(displacements, len(counts), "displacements")
+        impls = [each._impl if type(each) is cls else cls._impl_of(each) for each in datatypes]
+        if len(impls) != len(counts):
+            raise ValueError(f"datatypes has {len(impls)} entries, but needs {len(counts)}")
+        typemap = placed([impl.typemap for impl in impls], counts, offsets, 1)
+        return _derive(cls, typemap, "STRUCT", None, (counts, offsets, impls))
 
     def Commit(self) -> Self:
-        if not self._impl.committed:
-            self._impl.committed = True
+        impl = self._impl
+        impl.layout, impl.committed = impl.typemap.layout, True
         return self
 
-    def Free(self) -> None:
-        self._check_freeable()
-        self._delete_attributes()
-        self._forget()
-
-    # What needs the predefined types, which need this class.
+    # Finding predefined types.
 
     @classmethod
     def Get_value_index(cls, value: Datatype, index: Datatype) -> Self:
-        return cls._of(_named().pair_of(value, index)._impl)
+        members = cls._impl_of(value).typemap, cls._impl_of(index).typemap
+        return cls._of(PAIRS.get(members, DATATYPE_NULL)._impl)
 
     @classmethod
     def Match_size(cls, typeclass: int, size: int) -> Self:
-        return cls._of(_named().of_size(typeclass, size)._impl)
+        for member in BY_CLASS.get(typeclass, ()):
+            if member.size == size:
+                return cls._of(member._impl)
+        raise error(ERR_ARG, f"no datatype of that class has {size} bytes")
 
     @classmethod
     def Create_f90_integer(cls, r: int) -> Self:
-        return cls._of(_named().of_precision("INTEGER", r=r))
+        return cls._of(_of_precision("INTEGER", r=r))
 
     @classmethod
     def Create_f90_real(cls, p: int, r: int) -> Self:
-        return cls._of(_named().of_precision("REAL", p=p, r=r))
+        return cls._of(_of_precision("REAL", p=p, r=r))
 
     @classmethod
     def Create_f90_complex(cls, p: int, r: int) -> Self:
-        return cls._of(_named().of_precision("COMPLEX", p=p, r=r))
+        return cls._of(_of_precision("COMPLEX", p=p, r=r))
 
     @classmethod
     def fromcode(cls, code: str) -> Datatype:
-        found: Datatype | None = _named().BY_CODE.get(code)
+        found = BY_CODE.get(code)
         if found is None:
             raise ValueError(f"no MPI datatype has the code {code!r}")
         return found
@@ -194,9 +187,7 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
     def typechar(self) -> str:
         if not self or (dtype := self._impl.dtype) is None:
             return "V" if self else ""
-        if self._impl.typemap in _named().ADDRESS_SIZED:
-            return "p"
-        return "c" if dtype.char == "S" else dtype.char
+        return self._impl.root.code or ("c" if dtype.char == "S" else dtype.char)
 
     @property
     def typestr(self) -> str:
@@ -224,7 +215,8 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         impl = self._impl
         if self.is_named:
             return self, "NAMED", {}
-        arguments = {name: copy.copy(value) for name, value in impl.arguments.items()}
+        names = getattr(Datatype, f"Create_{impl.combiner.lower()}").__code__.co_varnames[1:]
+        arguments = dict(zip(names, map(copy.copy, impl.arguments), strict=False))
         if "datatypes" in arguments:
             arguments["datatypes"] = list(map(_lend, arguments["datatypes"]))
         return _lend(impl.old), impl.combiner, arguments
@@ -261,25 +253,52 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
     # Packing by hand.
 
     def Pack(self, inbuf: Any, outbuf: Any, position: int, comm: Any) -> int:
-        return _packing().pack(self, inbuf, outbuf, position)  # type: ignore[no-any-return]
+        return packing.pack(self._impl, inbuf, outbuf, position)
 
     def Unpack(self, inbuf: Any, position: int, outbuf: Any, comm: Any) -> int:
-        return _packing().unpack(self, inbuf, position, outbuf)  # type: ignore[no-any-return]
+        return packing.unpack(self._impl, inbuf, position, outbuf)
 
     def Pack_size(self, count: int, comm: Any) -> int:
         return self.Get_size() * index(count)
 
     def Pack_external(self, datarep: str, inbuf: Any, outbuf: Any, position: int) -> int:
-        return _packing().pack(self, inbuf, outbuf, position, datarep)  # type: ignore[no-any-return]
+        return packing.pack(self._impl, inbuf, outbuf, position, datarep)
 
     def Unpack_external(self, datarep: str, inbuf: Any, position: int, outbuf: Any) -> int:
-        return _packing().unpack(self, inbuf, position, outbuf, datarep)  # type: ignore[no-any-return]
+        return packing.unpack(self._impl, inbuf, position, outbuf, datarep)
 
     def Pack_external_size(self, datarep: str, count: int) -> int:
-        return int(_packing().records(self, datarep)[1].itemsize) * index(count)
+        return packing.records(self._impl, datarep)[1].itemsize * index(count)
 
 
 DATATYPE_NULL = Datatype._predefine("DATATYPE_NULL")
+
+
+def _derive(
+    kind: type[D], typemap: TypeMap, combiner: str, old: TypeImpl | None, arguments: tuple[Any, ...]
+) -> D:
+    """It calls no `__init__` or `__new__` of ours, which would cost more than all the rest."""
+    impl = TypeImpl()
+    impl.typemap, impl.combiner, impl.old = typemap, combiner, old
+    impl.arguments, impl.attributes = arguments, {}
+    made = _new(kind) if kind is Datatype else kind.__new__(kind)
+    made._impl = impl
+    return made
+
+
+@cache
+def _of_precision(typeclass: str, **digits: int) -> TypeImpl:
+    """The smallest type with `p` decimal digits and a decimal exponent range of `r`."""
+    for member in BY_CLASS[getattr(constants, f"TYPECLASS_{typeclass}")]:
+        dtype = np.dtype(member.typestr)
+        limits = np.iinfo(dtype) if dtype.kind == "i" else np.finfo(dtype)
+        reach = (
+            np.log10(float(limits.max)) if dtype.kind == "i" else -np.log10(np.finfo(dtype).tiny)
+        )
+        if digits["r"] <= reach and digits.get("p", 0) <= getattr(limits, "precision", 0):
+            impl = predefine(dtype, f"F90_{typeclass}", *digits.values())
+            return Datatype._predefine(impl.combiner, impl)._impl
+    raise error(ERR_ARG, f"no {typeclass} datatype has {digits}")
 
 
 def create(
@@ -307,27 +326,5 @@ def _lend(impl: TypeImpl | None) -> Datatype:
     return Datatype._of(twin)
 
 
-def _tables(**tables: Sequence[int]) -> dict[str, Any]:
-    """Lists of whole numbers, all as long as the first."""
-    checked: dict[str, list[int]] = {}
-    length = None
-    for name, table in tables.items():
-        checked[name] = integers(table, length, name)
-        length = len(checked[name])
-    return checked
-
-
 def _flat(lists: list[list[int]]) -> list[int]:
     return [number for numbers in lists for number in numbers]
-
-
-def _named() -> Any:
-    from . import named
-
-    return named
-
-
-def _packing() -> Any:
-    from . import packing
-
-    return packing

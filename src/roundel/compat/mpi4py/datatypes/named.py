@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..base import constants
-from ..base.errors import error
-from . import typemaps
-from .datatype import DATATYPE_NULL, Datatype, TypeImpl
+from ....engine.native import placed
+from ..base.constants import TYPECLASS_COMPLEX, TYPECLASS_INTEGER, TYPECLASS_LOGICAL, TYPECLASS_REAL
+from .datatype import BY_CLASS, BY_CODE, DATATYPE_NULL, PAIRS, Datatype
+from .typemaps import TypeImpl, predefine
 
 
-def _define(name: str, shape: typemaps.TypeMap) -> Datatype:
-    impl = TypeImpl(shape, "NAMED", None, {})
+def _define(name: str, impl: TypeImpl) -> Datatype:
     impl.name = {"LONG_LONG": "MPI_LONG_LONG_INT", "INT_INT": "MPI_2INT"}.get(name, f"MPI_{name}")
     return Datatype._predefine(name, impl)
 
 
-def _basic(name: str, code: str, reduced_as: str = "") -> Datatype:
-    made = _define(name, typemaps.basic(np.dtype(reduced_as or code)))
-    made._impl.dtype = np.dtype(code)
-    return made
+def _basic(name: str, code: str, reduced_as: str = "", external: str = "") -> Datatype:
+    impl = predefine(np.dtype(reduced_as or code))
+    impl.dtype, impl.code, impl.external = np.dtype(code), "p" if code == "p" else "", external
+    return _define(name, impl)
 
 
 def _pair(name: str, value: Datatype) -> Datatype:
-    first, second = value._impl.typemap, INT._impl.typemap
-    shape = typemaps.record([first, second.shifted(max(first.size, second.alignment))])
-    item = np.dtype([("value", first.item), ("index", second.item)])
-    return _define(name, replace(shape, item=item, by_address=False))
+    first, second = maps = value._impl.typemap, INT._impl.typemap
+    impl = predefine(np.dtype([("value", value._impl.item), ("index", INT._impl.item)]))
+    impl.typemap = placed([*maps], [1, 1], [0, max(first.size, second.alignment)], 1)
+    impl.dtype, impl.parts = None, [(value._impl, 1), (INT._impl, 1)]
+    return PAIRS.setdefault(maps, _define(name, impl))
 
 
 PACKED = _basic("PACKED", "B")
@@ -39,16 +37,16 @@ AINT = _basic("AINT", "p")
 OFFSET = _basic("OFFSET", "p")
 COUNT = _basic("COUNT", "p")
 CHAR = _basic("CHAR", "S1", "b")
-WCHAR = _basic("WCHAR", "U1", "i")
+WCHAR = _basic("WCHAR", "U1", "i", external="u2")
 SIGNED_CHAR = _basic("SIGNED_CHAR", "b")
 SHORT = SIGNED_SHORT = _basic("SHORT", "h")
 INT = SIGNED_INT = _basic("INT", "i")
-LONG = SIGNED_LONG = _basic("LONG", "l")
+LONG = SIGNED_LONG = _basic("LONG", "l", external="i4")
 LONG_LONG = SIGNED_LONG_LONG = _basic("LONG_LONG", "q")
 UNSIGNED_CHAR = _basic("UNSIGNED_CHAR", "B")
 UNSIGNED_SHORT = _basic("UNSIGNED_SHORT", "H")
 UNSIGNED = UNSIGNED_INT = _basic("UNSIGNED", "I")
-UNSIGNED_LONG = _basic("UNSIGNED_LONG", "L")
+UNSIGNED_LONG = _basic("UNSIGNED_LONG", "L", external="u4")
 UNSIGNED_LONG_LONG = _basic("UNSIGNED_LONG_LONG", "Q")
 FLOAT = FLOAT32_T = _basic("FLOAT", "f")
 DOUBLE = FLOAT64_T = _basic("DOUBLE", "d")
@@ -114,7 +112,7 @@ BY_C_CODE = {
     **_codes("u1 u2 u4 u8", UINT8_T, UINT16_T, UINT32_T, UINT64_T),
     **_codes("f16 c8 c16 c32", LONG_DOUBLE, C_COMPLEX, C_DOUBLE_COMPLEX, C_LONG_DOUBLE_COMPLEX),
 }
-BY_CODE = {
+BY_CODE |= {
     **BY_C_CODE,
     **_codes("e Zf Zd Zg", FLOAT16_T, C_COMPLEX, C_DOUBLE_COMPLEX, C_LONG_DOUBLE_COMPLEX),
     **_codes("n N p P u 1u", COUNT, UNSIGNED_LONG, AINT, UNSIGNED_LONG, UINT16_T, UINT16_T),
@@ -129,44 +127,9 @@ BY_FORTRAN_CODE = {
     **_codes("i1 i2 i4 i8", INTEGER1, INTEGER2, INTEGER4, INTEGER8),
     **_codes("r4 r8 c8 c16", REAL4, REAL8, COMPLEX8, COMPLEX16),
 }
-ADDRESS_SIZED = [datatype._impl.typemap for datatype in (AINT, OFFSET, COUNT)]
-
-_PAIRS = [SHORT_INT, INT_INT, LONG_INT, FLOAT_INT, DOUBLE_INT, LONG_DOUBLE_INT]
-_CLASSES = {
-    "INTEGER": [INTEGER1, INTEGER2, INTEGER4, INTEGER8],
-    "REAL": [REAL4, REAL8],
-    "COMPLEX": [COMPLEX8, COMPLEX16],
-    "LOGICAL": [LOGICAL],
+BY_CLASS |= {
+    TYPECLASS_INTEGER: [INTEGER1, INTEGER2, INTEGER4, INTEGER8],
+    TYPECLASS_REAL: [REAL4, REAL8],
+    TYPECLASS_COMPLEX: [COMPLEX8, COMPLEX16],
+    TYPECLASS_LOGICAL: [LOGICAL],
 }
-
-
-def pair_of(value: Datatype, index: Datatype) -> Datatype:
-    first, second = (Datatype._impl_of(datatype).typemap for datatype in (value, index))
-    if second is not INT._impl.typemap:
-        return DATATYPE_NULL
-    pairs = (pair for pair in _PAIRS if pair._impl.typemap.parts[0][0] is first)
-    return next(pairs, DATATYPE_NULL)
-
-
-def of_size(typeclass: int, size: int) -> Datatype:
-    for name, members in _CLASSES.items():
-        for member in members:
-            if (getattr(constants, f"TYPECLASS_{name}"), member.size) == (typeclass, size):
-                return member
-    raise error(constants.ERR_ARG, f"no datatype of that class has {size} bytes")
-
-
-@cache
-def of_precision(typeclass: str, **digits: int) -> TypeImpl:
-    """The smallest type with `p` decimal digits and a decimal exponent range of `r`."""
-    for member in _CLASSES[typeclass]:
-        dtype = np.dtype(member.typestr)
-        limits = np.iinfo(dtype) if dtype.kind == "i" else np.finfo(dtype)
-        reach = (
-            np.log10(float(limits.max)) if dtype.kind == "i" else -np.log10(np.finfo(dtype).tiny)
-        )
-        if digits["r"] <= reach and digits.get("p", 0) <= getattr(limits, "precision", 0):
-            impl = TypeImpl(member._impl.typemap, f"F90_{typeclass}", None, digits)
-            impl.dtype = dtype
-            return Datatype._predefine(f"F90_{typeclass}", impl)._impl
-    raise error(constants.ERR_ARG, f"no {typeclass} datatype has {digits}")

@@ -10,25 +10,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from ....engine.native import Buffer
 from ....runtime.arrays import Array, Cut
-from ..base.constants import ERR_BUFFER, ERR_COUNT
-from ..base.errors import Error, error
+from ..base.constants import ERR_COUNT
+from ..base.errors import error
 from ..base.handles import integers
-from . import buffers
-from .datatype import Datatype, TypeImpl
-from .memory import address, allocation_of, memory_of, native_code
-from .named import BY_CODE
-from .typemaps import basic
+from .datatype import BY_CODE, Datatype
+from .memory import memory_of, native_code
+from .typemaps import TypeImpl, predefine
 
 Spec: TypeAlias = Any
 _TYPES = (Datatype, str)
 _LISTS = (list, tuple)
-_LOWEST_ADDRESS = 4096
-
-
-class TooShort(Error, ValueError):
-    """mpi4py would touch the memory past the buffer."""
 
 
 class Block:
@@ -39,30 +31,10 @@ class Block:
     def __init__(self, memory: Array, start: int, count: int, kind: TypeImpl) -> None:
         self.memory, self.start, self.count, self.kind = memory, start, count, kind
         self.nbytes = count * kind.typemap.size
-        layout = kind.layout
-        if self.nbytes:
-            self._check_reach()
-        self.buffer = Buffer(memory, address(memory) + start, count, layout)
+        self.buffer = kind.buffer(memory, start, count)
 
     def part(self, first: int, count: int) -> Block:
         return Block(self.memory, self.start + first * self.kind.typemap.extent, count, self.kind)
-
-    def _check_reach(self) -> None:
-        """MPI takes a buffer as an address, so a slice may stand for more of the array under it."""
-        typemap = self.kind.typemap
-        low, high = (self.start + end for end in typemap.reach(self.count))
-        if low >= 0 and high <= len(self.memory):
-            return
-        base, span = address(self.memory), allocation_of(self.memory)
-        if span is None or (typemap.by_address and buffers.addresses_taken):
-            span = _LOWEST_ADDRESS, 2**63
-        if base + low < span[0] or base + high > span[1]:
-            raise error(
-                ERR_BUFFER,
-                f"{self.count} of this datatype span the bytes {low} to {high}, "
-                f"but the buffer has {len(self.memory)}",
-                TooShort,
-            )
 
 
 def block_of(spec: Spec, writable: bool, blocks: int = 1, any_array: bool = False) -> Block:
@@ -200,8 +172,8 @@ def _lacks_name(array: Array) -> bool:
 
 @lru_cache(maxsize=256)
 def _type_of(dtype: np.dtype[Any]) -> Datatype:
-    impl = TypeImpl(basic(dtype), "NAMED", None, {})
-    impl.name, impl.dtype, impl.of_array = str(dtype), dtype, True
+    impl = predefine(dtype)
+    impl.name, impl.of_array = str(dtype), True
     return Datatype._of(impl)
 
 

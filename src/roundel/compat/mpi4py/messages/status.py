@@ -66,11 +66,11 @@ class Status:
         return UNDEFINED if rest else count
 
     def Get_elements(self, datatype: Datatype) -> int:
-        elements = Datatype._impl_of(datatype).typemap.measure(self.Get_count(), in_bytes=True)
+        elements = Datatype._impl_of(datatype).measure(self.Get_count(), in_bytes=True)
         return UNDEFINED if elements is None else elements
 
     def Set_elements(self, datatype: Datatype, count: int) -> None:
-        nbytes = Datatype._impl_of(datatype).typemap.measure(index(count), in_bytes=False)
+        nbytes = Datatype._impl_of(datatype).measure(index(count), in_bytes=False)
         self._words[_HIGH], self._words[_LOW] = divmod(nbytes or 0, _HALF)
 
     source = property(Get_source, Set_source)

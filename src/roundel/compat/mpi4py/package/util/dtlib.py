@@ -42,7 +42,7 @@ def to_numpy_dtype(datatype: Datatype) -> np.dtype[Any]:
     if datatype._impl.dtype is not None:
         return datatype._impl.dtype
     if datatype.is_named:
-        item = datatype._impl.typemap.item
+        item = datatype._impl.item
         assert item is not None
         return np.dtype([("", item["value"]), ("", item["index"])], align=True)
     old, combiner, given = datatype.decode()
