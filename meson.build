@@ -22,6 +22,7 @@ python.extension_module(
     engine / 'binding/collective.c',
     engine / 'binding/context_type.c',
     engine / 'binding/cuts.c',
+    engine / 'binding/datatype_type.c',
     engine / 'binding/dlpack.c',
     engine / 'binding/engine_type.c',
     engine / 'binding/entry_type.c',

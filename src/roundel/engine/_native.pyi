@@ -1,9 +1,10 @@
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+_T = TypeVar("_T")
 _Bytes = NDArray[np.uint8]
 _Axes = tuple[int, ...] | None
 _Fault = tuple[int, tuple[int, int], int, tuple[int, int], tuple[int, int], tuple[bytes, bytes]]
@@ -98,6 +99,34 @@ def placed(maps: list[TypeMap], counts: list[int], offsets: list[int], unit: int
 
 def word_type_refusals(function: Callable[[list[int] | int | None], Exception], /) -> None: ...
 def whole_numbers(values: Iterable[Any], /) -> list[int]: ...
+
+class TypeRecord:
+    typemap: TypeMap
+    combiner: str
+    old: Self | None
+    arguments: tuple[Any, ...]
+    """The constructor's, in order."""
+    committed: bool
+    predefined: bool
+    numbered: bool
+    """Whether `toint` has given it a number, which `Free` must take back."""
+    @property
+    def layout(self) -> Layout: ...
+
+class TypeHandle:
+    def Commit(self) -> Self: ...
+    def Free(self) -> None: ...
+
+def use_datatype_classes(record: type[TypeRecord], handle: type[TypeHandle], /) -> None: ...
+def derive(
+    kind: type[_T],
+    typemap: TypeMap,
+    combiner: str,
+    old: TypeRecord | None,
+    arguments: tuple[Any, ...],
+    /,
+) -> _T:
+    """A handle of this class on a new record."""
 
 class Buffer:
     def __new__(cls, owner: object, address: int, count: int, layout: Layout, /) -> Self: ...

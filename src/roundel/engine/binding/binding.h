@@ -60,9 +60,9 @@ typedef struct {
 
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, LayoutType,
     BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType, RepeatableType,
-    RequestHandleType, PersistentHandleType, TypeMapType;
+    RequestHandleType, PersistentHandleType, TypeMapType, TypeRecordType, TypeHandleType;
 extern PyMethodDef raw_memory_functions[], request_functions[], caller_functions[],
-    mpi4py_functions[], typemap_functions[];
+    mpi4py_functions[], typemap_functions[], datatype_functions[];
 
 /* ---- module.c */
 
@@ -73,8 +73,9 @@ extern PyTypeObject *call_type;
 #define EACH_NAME(X)                                                                               \
     X(_impl)                                                                                       \
     X(_null)                                                                                       \
-    X(_words) X(layout) X(dumps) X(loads) X(protocol) X(out_of_band) X(is_neg) X(is_conj)          \
-        X(storage_offset) X(__dlpack_c_exchange_api__)
+    X(_words)                                                                                      \
+    X(layout) X(dumps) X(loads) X(protocol) X(out_of_band) X(is_neg) X(is_conj) X(storage_offset)  \
+        X(__dlpack_c_exchange_api__)
 #define DECLARE_NAME(name) PyObject *name;
 extern struct names {
     EACH_NAME(DECLARE_NAME)

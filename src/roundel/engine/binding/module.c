@@ -110,11 +110,11 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "roundel.engin
 static bool fill_module(PyObject *module)
 {
     PyTypeObject *types[] = {
-        &EngineType, &ContextType,  &ProgramType,    &PlanType,          &LayoutType,
-        &BufferType, &ExporterType, &RecipeType,     &CallerType,        &EntryType,
-        &RouteType,  &RequestType,  &RepeatableType, &RequestHandleType, &PersistentHandleType,
-        &TypeMapType};
-    RequestHandleType.tp_new = PyBaseObject_Type.tp_new;
+        &EngineType,  &ContextType,    &ProgramType,    &PlanType,          &LayoutType,
+        &BufferType,  &ExporterType,   &RecipeType,     &CallerType,        &EntryType,
+        &RouteType,   &RequestType,    &RepeatableType, &RequestHandleType, &PersistentHandleType,
+        &TypeMapType, &TypeRecordType, &TypeHandleType};
+    RequestHandleType.tp_new = TypeHandleType.tp_new = PyBaseObject_Type.tp_new;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
             return false;
@@ -123,6 +123,7 @@ static bool fill_module(PyObject *module)
            !PyModule_AddFunctions(module, request_functions) &&
            !PyModule_AddFunctions(module, mpi4py_functions) &&
            !PyModule_AddFunctions(module, typemap_functions) &&
+           !PyModule_AddFunctions(module, datatype_functions) &&
            !PyModule_AddFunctions(module, caller_functions) EACH_NAME(INTERN);
 }
 

@@ -214,13 +214,6 @@ class LabelledHandle(Handle[L]):
 
     name = property(Get_name, Set_name)
 
-    def Free(self) -> None:
-        if _numbers or id(self._impl) in _predefined or self._impl.attributes:
-            self._check_freeable()
-            self._delete_attributes()
-            self._forget()
-        self._impl = self._null
-
     @classmethod
     def Create_keyval(
         cls,

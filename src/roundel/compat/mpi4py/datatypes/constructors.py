@@ -58,22 +58,24 @@ def darray(
 ) -> TypeMap:
     if not 0 <= rank < size or math.prod(psizes) != size or (psizes and min(psizes) < 1):
         raise error(ERR_ARG, f"rank {rank} of {size} is not in a grid of {psizes}")
-    made, stride = old, old.extent
+    made, stride, seen = old, old.extent, 1
     for axis in _fastest_first(len(gsizes), order):
         length, ranks = gsizes[axis], psizes[axis]
         block = _block_length(length, ranks, distribs[axis], dargs[axis])
-        first, step = rank // math.prod(psizes[axis + 1 :]) % ranks * block, ranks * block
+        # The grid is in C's order, whatever the array's.
+        apart = seen if order == ORDER_C else size // (seen * ranks)
+        first, step = rank // apart % ranks * block, ranks * block
         left = length - first if length > first else 0
-        cycles, rest = divmod(left, step)
         if ranks == 1 or left <= block:
             made = made.repeated(left, stride, first * stride)
-        elif not 0 < rest < block:
+        elif not 0 < left % step < block:
             made = made.repeated(block, stride)
-            made = made.repeated(cycles + (rest > 0), step * stride, first * stride)
+            made = made.repeated(-(-left // step), step * stride, first * stride)
         else:  # the last block is short, which no axis of a layout can say
             starts = [*range(first, length, step)]
-            made = indexed(made.resized(0, stride), [block] * cycles + [rest], starts, stride)
-        stride *= length
+            lengths = [block] * (left // step) + [left % step]
+            made = indexed(made.resized(0, stride), lengths, starts, stride)
+        stride, seen = stride * length, seen * ranks
     return made.resized(0, stride) if gsizes else old
 
 

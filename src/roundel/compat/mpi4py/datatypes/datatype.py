@@ -6,11 +6,18 @@ import copy
 from collections.abc import Sequence
 from functools import cache
 from operator import index
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from ....engine.native import TypeMap, placed
+from ....engine.native import (
+    TypeHandle,
+    TypeMap,
+    derive,
+    placed,
+    use_datatype_classes,
+    whole_numbers,
+)
 from ..base import constants
 from ..base.constants import ERR_ARG, ERR_TYPE, ORDER_C
 from ..base.errors import error
@@ -24,13 +31,10 @@ BY_CODE: dict[str, Datatype] = {}
 BY_CLASS: dict[int, list[Datatype]] = {}
 PAIRS: dict[tuple[TypeMap, TypeMap], Datatype] = {}
 
-D = TypeVar("D", bound="Datatype")
-_new = object.__new__
 
-
-class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE):
+class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE):
     def __new__(cls, datatype: Datatype | None = None) -> Self:
-        return super().__new__(cls, datatype)
+        return LabelledHandle.__new__(cls, datatype)
 
     def Get_size(self) -> int:
         return self._impl.typemap.size
@@ -50,30 +54,30 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
     true_ub = property(lambda self: sum(self.Get_true_extent()))
 
     def Dup(self) -> Self:
-        made = _derive(type(self), self._impl.typemap, "DUP", self._impl, ())
+        made = derive(type(self), self._impl.typemap, "DUP", self._impl, ())
         made._impl.committed, made._impl.dtype = self._impl.committed, self._impl.dtype
         self._copy_attributes(made._impl)
         return made
 
     def Create_contiguous(self, count: int) -> Self:
         old, count = self._impl, index(count)
-        return _derive(type(self), old.typemap.repeated(count), "CONTIGUOUS", old, (count,))
+        return derive(type(self), old.typemap.repeated(count), "CONTIGUOUS", old, (count,))
 
     def Create_vector(self, count: int, blocklength: int, stride: int) -> Self:
-        given = count, blocklength, stride = index(count), index(blocklength), index(stride)
         old = self._impl
+        count, blocklength, stride = index(count), index(blocklength), index(stride)
         typemap = vector(old.typemap, count, blocklength, stride * old.typemap.extent)
-        return _derive(type(self), typemap, "VECTOR", old, given)
+        return derive(type(self), typemap, "VECTOR", old, (count, blocklength, stride))
 
     def Create_hvector(self, count: int, blocklength: int, stride: int) -> Self:
         old, given = self._impl, (index(count), index(blocklength), index(stride))
-        return _derive(type(self), vector(old.typemap, *given), "HVECTOR", old, given)
+        return derive(type(self), vector(old.typemap, *given), "HVECTOR", old, given)
 
     def Create_indexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        return self._indexed("INDEXED", integers(blocklengths), displacements)
+        return self._indexed("INDEXED", whole_numbers(blocklengths), displacements)
 
     def Create_hindexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
-        return self._indexed("HINDEXED", integers(blocklengths), displacements)
+        return self._indexed("HINDEXED", whole_numbers(blocklengths), displacements)
 
     def Create_indexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
         return self._indexed("INDEXED_BLOCK", index(blocklength), displacements)
@@ -86,7 +90,7 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         old, places = self._impl, integers(places, blocks, "displacements")
         unit = 1 if combiner[0] == "H" else old.typemap.extent
         typemap = indexed(old.typemap, lengths, places, unit)
-        return _derive(type(self), typemap, combiner, old, (lengths, places))
+        return derive(type(self), typemap, combiner, old, (lengths, places))
 
     def Create_subarray(
         self,
@@ -95,10 +99,11 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         starts: Sequence[int],
         order: int = ORDER_C,
     ) -> Self:
-        old, sizes = self._impl, integers(sizes)
+        old, sizes = self._impl, whole_numbers(sizes)
         subsizes = integers(subsizes, len(sizes), "subsizes")
-        given = sizes, subsizes, integers(starts, len(sizes), "starts"), index(order)
-        return _derive(type(self), subarray(old.typemap, *given), "SUBARRAY", old, given)
+        starts, order = integers(starts, len(sizes), "starts"), index(order)
+        typemap = subarray(old.typemap, sizes, subsizes, starts, order)
+        return derive(type(self), typemap, "SUBARRAY", old, (sizes, subsizes, starts, order))
 
     def Create_darray(
         self,
@@ -110,16 +115,18 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         psizes: Sequence[int],
         order: int = ORDER_C,
     ) -> Self:
-        old, gsizes = self._impl, integers(gsizes)
+        old, gsizes = self._impl, whole_numbers(gsizes)
         distribs = integers(distribs, len(gsizes), "distribs")
         dargs = integers(dargs, len(gsizes), "dargs")
         psizes = integers(psizes, len(gsizes), "psizes")
-        given = index(size), index(rank), gsizes, distribs, dargs, psizes, index(order)
-        return _derive(type(self), darray(old.typemap, *given), "DARRAY", old, given)
+        size, rank, order = index(size), index(rank), index(order)
+        given = size, rank, gsizes, distribs, dargs, psizes, order
+        typemap = darray(old.typemap, size, rank, gsizes, distribs, dargs, psizes, order)
+        return derive(type(self), typemap, "DARRAY", old, given)
 
     def Create_resized(self, lb: int, extent: int) -> Self:
         old, lb, extent = self._impl, index(lb), index(extent)
-        return _derive(type(self), old.typemap.resized(lb, extent), "RESIZED", old, (lb, extent))
+        return derive(type(self), old.typemap.resized(lb, extent), "RESIZED", old, (lb, extent))
 
     Create_dup = Dup
     Resized = Create_resized
@@ -131,18 +138,24 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         displacements: Sequence[int],
         datatypes: Sequence[Datatype],
     ) -> Self:
-        counts = integers(blocklengths)
+        counts = whole_numbers(blocklengths)
         offsets = integers(displacements, len(counts), "displacements")
         impls = [each._impl if type(each) is cls else cls._impl_of(each) for each in datatypes]
         if len(impls) != len(counts):
             raise ValueError(f"datatypes has {len(impls)} entries, but needs {len(counts)}")
         typemap = placed([impl.typemap for impl in impls], counts, offsets, 1)
-        return _derive(cls, typemap, "STRUCT", None, (counts, offsets, impls))
+        return derive(cls, typemap, "STRUCT", None, (counts, offsets, impls))
 
-    def Commit(self) -> Self:
-        impl = self._impl
-        impl.layout, impl.committed = impl.typemap.layout, True
-        return self
+    def _free(self) -> None:
+        """`Free`, for a type that is null or predefined, or has attributes or a number."""
+        self._check_freeable()
+        self._delete_attributes()
+        self._forget()
+
+    def toint(self) -> int:
+        if self:
+            self._impl.numbered = True
+        return super().toint()
 
     # Finding predefined types.
 
@@ -271,19 +284,8 @@ class Datatype(LabelledHandle[TypeImpl], null="DATATYPE_NULL", invalid=ERR_TYPE)
         return packing.records(self._impl, datarep)[1].itemsize * index(count)
 
 
+use_datatype_classes(TypeImpl, Datatype)
 DATATYPE_NULL = Datatype._predefine("DATATYPE_NULL")
-
-
-def _derive(
-    kind: type[D], typemap: TypeMap, combiner: str, old: TypeImpl | None, arguments: tuple[Any, ...]
-) -> D:
-    """It calls no `__init__` or `__new__` of ours, which would cost more than all the rest."""
-    impl = TypeImpl()
-    impl.typemap, impl.combiner, impl.old = typemap, combiner, old
-    impl.arguments, impl.attributes = arguments, {}
-    made = _new(kind) if kind is Datatype else kind.__new__(kind)
-    made._impl = impl
-    return made
 
 
 @cache
@@ -321,9 +323,9 @@ def _lend(impl: TypeImpl | None) -> Datatype:
     """A handle that its receiver may free."""
     if impl is None or impl.predefined:
         return original(Datatype._of(impl or Datatype._null))
-    twin = copy.copy(impl)
-    twin.attributes = {}
-    return Datatype._of(twin)
+    twin = derive(Datatype, impl.typemap, impl.combiner, impl.old, impl.arguments)
+    vars(twin._impl).update(vars(impl))
+    return twin.Commit() if impl.committed else twin
 
 
 def _flat(lists: list[list[int]]) -> list[int]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ....engine.native import Buffer, Layout, TypeMap, word_type_refusals
+from ....engine.native import Buffer, TypeMap, TypeRecord, word_type_refusals
 from ....runtime.arrays import Array
 from ..base.constants import ERR_ARG, ERR_BUFFER, ERR_COUNT, ERR_TYPE
 from ..base.errors import Error, error
@@ -34,15 +34,9 @@ def refusal(counts: list[int] | int | None) -> Exception:
 word_type_refusals(refusal)
 
 
-class TypeImpl(Labelled):
-    """A type map, and the call that made it. `predefine` or a constructor fills it in."""
+class TypeImpl(TypeRecord, Labelled):
+    """A type map, and the call that made it."""
 
-    typemap: TypeMap
-    combiner: str
-    old: TypeImpl | None
-    arguments: tuple[Any, ...]
-    """The constructor's, in order."""
-    predefined = committed = False
     dtype: np.dtype[Any] | None = None
     """NumPy's name for a basic type."""
     code = external = ""
@@ -50,12 +44,8 @@ class TypeImpl(Labelled):
     of_array = False
     """Whether it stands for a dtype that MPI has no name for."""
 
-    @cached_property
-    def layout(self) -> Layout:
-        """engine/binding/specs.c reads this."""
-        if not self.committed:
-            raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
-        return self.typemap.layout
+    def _refuse_use(self) -> NoReturn:
+        raise error(ERR_TYPE, "this datatype needs Commit() before it is used")
 
     def reach(self, count: int) -> tuple[int, int]:
         """The first byte that `count` elements touch, and the end of the last."""
@@ -146,7 +136,7 @@ def predefine(item: np.dtype[Any], combiner: str = "NAMED", *arguments: int) -> 
     """A basic type."""
     impl = TypeImpl()
     impl.typemap, impl.combiner = TypeMap(item.itemsize, item.alignment), combiner
-    impl.old, impl.arguments, impl.attributes = None, arguments, {}
+    impl.arguments, impl.attributes = arguments, {}
     impl.predefined = impl.committed = True
     impl.item = impl.dtype = item
     return impl
