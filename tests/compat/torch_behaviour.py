@@ -13,6 +13,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from compat.torch_calls import LARGE, data, same
+from repeats import python_in_repeats, python_run_by
 from scenarios import is_stopped
 from torch.distributed import ReduceOp
 
@@ -35,6 +36,48 @@ def eventually(condition):
 def meet():
     """A barrier outside PyTorch."""
     roundel.world().barrier()
+
+
+def blocking(options, **fields):
+    for name, value in {"asyncOp": False, **fields}.items():
+        setattr(options, name, value)
+    return options
+
+
+def check_a_repeated_call_runs_no_python(rank, size):
+    """These are the calls that `dist.all_reduce` and its like make, before they wait."""
+    group, ones, c10d = dist.group.WORLD, torch.ones, torch._C._distributed_c10d
+
+    def all_reduce(x, **fields):
+        group.allreduce([x], blocking(c10d.AllreduceOptions(), **fields))
+
+    def all_to_all(splits):
+        group.all_to_all_single(
+            ones(2 * size), ones(2 * size), splits, splits, blocking(c10d.AllToAllOptions())
+        )
+
+    assert python_run_by(lambda: all_reduce(ones(3))), "the first call does"
+    calls = {
+        "all_reduce": lambda: all_reduce(ones(3)),
+        "maximum": lambda: all_reduce(ones(2, 3, dtype=torch.int64), reduceOp=ReduceOp.MAX),
+        "bfloat16": lambda: all_reduce(ones(LARGE, dtype=torch.bfloat16)),
+        "transposed": lambda: all_reduce(ones(2, 3).T),
+        "reduce": lambda: group.reduce([ones(3)], blocking(c10d.ReduceOptions(), rootRank=1)),
+        "broadcast": lambda: group.broadcast([ones(3)], blocking(c10d.BroadcastOptions())),
+        "all_gather": lambda: group.allgather(
+            [[ones(3) for _ in range(size)]], [ones(3)], blocking(c10d.AllgatherOptions())
+        ),
+        "all_gather_into_tensor": lambda: group.all_gather_single(
+            ones(3 * size), ones(3), blocking(c10d.AllgatherOptions())
+        ),
+        "reduce_scatter_tensor": lambda: group.reduce_scatter_single(
+            ones(3), ones(3 * size), blocking(c10d.ReduceScatterOptions())
+        ),
+        "all_to_all_single": lambda: all_to_all([]),
+        "all_to_all_single with splits": lambda: all_to_all([2] * size),
+    }
+    found = python_in_repeats(calls)
+    assert not found, found
 
 
 def check_work_advances_with_no_wait(rank, size):
