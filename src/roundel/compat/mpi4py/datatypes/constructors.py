@@ -26,12 +26,6 @@ def vector(old: TypeMap, count: int, blocklength: int, stride: int) -> TypeMap:
     return block.repeated(count if blocklength else 0, stride)
 
 
-def indexed(old: TypeMap, lengths: list[int] | int, displacements: list[int], unit: int) -> TypeMap:
-    blocks = len(displacements)
-    counts = lengths if isinstance(lengths, list) else [lengths] * blocks
-    return placed([old] * blocks, counts, displacements, unit)
-
-
 def subarray(
     old: TypeMap, sizes: list[int], subsizes: list[int], starts: list[int], order: int
 ) -> TypeMap:
@@ -74,7 +68,7 @@ def darray(
         else:  # the last block is short, which no axis of a layout can say
             starts = [*range(first, length, step)]
             lengths = [block] * (left // step) + [left % step]
-            made = indexed(made.resized(0, stride), lengths, starts, stride)
+            made = placed([made.resized(0, stride)] * len(starts), lengths, starts, stride)
         stride, seen = stride * length, seen * ranks
     return made.resized(0, stride) if gsizes else old
 

@@ -23,7 +23,7 @@ from ..base.constants import ERR_ARG, ERR_TYPE, ORDER_C
 from ..base.errors import error
 from ..base.handles import LabelledHandle, integers, original
 from . import packing
-from .constructors import darray, indexed, subarray, vector
+from .constructors import darray, subarray, vector
 from .typemaps import TypeImpl, predefine
 
 # The predefined types that can be looked up. named.py enters them as it makes them.
@@ -54,9 +54,11 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
     true_ub = property(lambda self: sum(self.Get_true_extent()))
 
     def Dup(self) -> Self:
-        made = derive(type(self), self._impl.typemap, "DUP", self._impl, ())
-        made._impl.committed, made._impl.dtype = self._impl.committed, self._impl.dtype
-        self._copy_attributes(made._impl)
+        old = self._impl
+        made = derive(type(self), old.typemap, "DUP", old, ())
+        made._impl.committed = old.committed
+        if old.attributes:
+            self._copy_attributes(made._impl)
         return made
 
     def Create_contiguous(self, count: int) -> Self:
@@ -70,8 +72,10 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return derive(type(self), typemap, "VECTOR", old, (count, blocklength, stride))
 
     def Create_hvector(self, count: int, blocklength: int, stride: int) -> Self:
-        old, given = self._impl, (index(count), index(blocklength), index(stride))
-        return derive(type(self), vector(old.typemap, *given), "HVECTOR", old, given)
+        old = self._impl
+        count, blocklength, stride = index(count), index(blocklength), index(stride)
+        typemap = vector(old.typemap, count, blocklength, stride)
+        return derive(type(self), typemap, "HVECTOR", old, (count, blocklength, stride))
 
     def Create_indexed(self, blocklengths: Sequence[int], displacements: Sequence[int]) -> Self:
         return self._indexed("INDEXED", whole_numbers(blocklengths), displacements)
@@ -86,10 +90,12 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return self._indexed("HINDEXED_BLOCK", index(blocklength), displacements)
 
     def _indexed(self, combiner: str, lengths: list[int] | int, places: Sequence[int]) -> Self:
-        blocks = len(lengths) if isinstance(lengths, list) else None
-        old, places = self._impl, integers(places, blocks, "displacements")
+        old, places = self._impl, whole_numbers(places)
+        counts = lengths if isinstance(lengths, list) else [lengths] * len(places)
+        if len(places) != len(counts):
+            raise ValueError(f"displacements has {len(places)} entries, but needs {len(counts)}")
         unit = 1 if combiner[0] == "H" else old.typemap.extent
-        typemap = indexed(old.typemap, lengths, places, unit)
+        typemap = placed([old.typemap] * len(places), counts, places, unit)
         return derive(type(self), typemap, combiner, old, (lengths, places))
 
     def Create_subarray(

@@ -37,8 +37,6 @@ word_type_refusals(refusal)
 class TypeImpl(TypeRecord, Labelled):
     """A type map, and the call that made it."""
 
-    dtype: np.dtype[Any] | None = None
-    """NumPy's name for a basic type."""
     code = external = ""
     """A basic type's code, and its dtype in "external32", where `dtype` doesn't give them."""
     of_array = False
@@ -95,6 +93,12 @@ class TypeImpl(TypeRecord, Labelled):
             return [(part, count) for part, count in fields if count and part.typemap.size]
         root, size = self.root, self.typemap.size
         return [(root, size // root.typemap.size)] if self.old and size else []
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any] | None:
+        """NumPy's name for a basic type, or for a duplicate of one."""
+        original = next(impl for impl in self._lineage() if impl.combiner != "DUP")
+        return None if original is self else original.dtype
 
     @cached_property
     def item(self) -> np.dtype[Any] | None:
