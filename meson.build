@@ -19,6 +19,7 @@ python.extension_module(
   '_native',
   [
     engine / 'binding/arrays.c',
+    engine / 'binding/bare_arrays.c',
     engine / 'binding/collective.c',
     engine / 'binding/context_type.c',
     engine / 'binding/cuts.c',

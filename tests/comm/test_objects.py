@@ -1,6 +1,7 @@
 """`comm.objects`."""
 
 import operator
+import pickle
 import threading
 import tracemalloc
 
@@ -145,3 +146,48 @@ def bad_arguments(comm):
 
 def test_bad_arguments_send_nothing(ranks):
     assert ranks(2, bad_arguments) == [[0, 1]] * 2
+
+
+def arrays_as_values(comm):
+    rng = np.random.default_rng(5)
+    frozen = np.arange(5.0)
+    frozen.flags.writeable = False
+    values = [
+        *(rng.integers(0, 9, shape).astype(dtype) for dtype, shape in NUMBERS),
+        np.arange(12.0).reshape(3, 4).T,
+        np.arange(12)[::3],
+        np.arange(4, dtype=">i4"),
+        np.zeros(3, np.dtype("f4", metadata={"unit": "m"})),
+        np.ma.masked_less(np.arange(4), 2),
+        frozen,
+    ]
+    for value in values:
+        expected = pickle.loads(pickle.dumps(value, 5))
+        found = comm.objects.allgather(value)
+        if comm.rank:
+            found.append(comm.objects.recv(0))
+        else:
+            comm.objects.send(value, 1)
+        for copy in found:
+            assert type(copy) is type(expected)
+            assert (copy.dtype, copy.dtype.metadata) == (expected.dtype, expected.dtype.metadata)
+            assert (copy.shape, copy.strides) == (expected.shape, expected.strides) or not copy.size
+            assert copy.flags.writeable == expected.flags.writeable
+            assert copy.flags.aligned and not np.shares_memory(copy, value)
+            assert np.array_equal(copy, expected)
+
+
+NUMBERS = [
+    ("?", ()),
+    ("u1", 65535),
+    ("u1", 65536),
+    ("f2", (3, 0, 2)),
+    ("c16", (2,) * 12),
+    ("f4", (1,) * 13),
+    ("g", 5000),
+    ("q", (7, 3)),
+]
+
+
+def test_an_array_arrives_as_its_pickle_would(ranks):
+    ranks(2, arrays_as_values)

@@ -141,7 +141,7 @@ def _copy_into(array: Array, result: Array) -> Array:
 def _divider(dtype: np.dtype[Any], operands: Any) -> Step:
     count = len(operands)
     if dtype.kind in "fc":
-        return methodcaller("__itruediv__", count)
+        return methodcaller("__itruediv__", np.array(count, dtype))
     return lambda total: np.divide(total, count, out=total, casting="unsafe")
 
 

@@ -6,7 +6,10 @@ of the pickle, and travel from where they lie. The message is then a *frame*:
     zero, the number of parts, and the length of each    as 64-bit numbers
     the pickle, and then each buffer                     each from a multiple of 64 bytes on
 
-engine/binding/values.c deals with plain pickles that are short, and calls a codec for the rest.
+A value that is one contiguous, writable array of numbers needs no pickle. Its message is a frame of
+no parts, followed by NumPy's type number, the shape and the items.
+
+engine/binding/values.c deals with those and with short pickles, and calls a codec for the rest.
 """
 
 from __future__ import annotations
@@ -57,8 +60,8 @@ class Codec:
         runs = [(address_of(piece), len(piece)) for piece in pieces if len(piece)]
         return Buffer(pieces, 0, 1, Layout(0, (), np.array(runs, np.int64)))
 
-    def load(self, message: Array | Buffer) -> Any:
-        data = (message.packed() if isinstance(message, Buffer) else message).data
+    def load(self, message: Array) -> Any:
+        data = message.data
         if self.loads is not pickle.loads:  # others, such as json's, take only bytes
             return self.loads(bytes(data))
         if data[0]:

@@ -161,7 +161,15 @@ bool cut_spec(buffer *self, const side_rule *rule, tables apart, rd_piece *block
 bool spec_piece(const buffer *self, const Layout *layout, int64_t start, int64_t count,
                 rd_piece *piece);
 
-/* ---- values.c. These raise. */
+/* ---- bare_arrays.c and values.c. These raise. */
+
+enum { LARGE_VALUE = 64 << 10 }; /* as in serialization.py */
+
+bool is_bare_array(PyObject *value);
+PyObject *dump_bare_array(PyObject *value);
+bool holds_bare_array(const char *message, size_t bytes);
+/* A large array is a view of the message, and keeps its owner alive. */
+PyObject *load_bare_array(PyObject *owner, char *message, size_t length);
 
 /* Pickles one value, or with UNEVEN each of a list's. True but unreadable for any other list. */
 bool read_values(PyObject *codec, PyObject *object, const side_rule *rule, buffer *into);

@@ -1,16 +1,14 @@
 /* Turn Python values into blocks, and back. runtime/serialization.py has the format, and deals
- * with all but a plain, short pickle. */
+ * with frames and long pickles. */
 #include "buffer.h"
-
-enum { LARGE = 64 << 10 }; /* as in serialization.py */
 
 /* pickle's `buffer_callback`, which returns whether a buffer stays in the pickle. */
 static PyObject *keep_inside(PyObject *large, PyObject *found)
 {
     const Py_buffer *view = PyPickleBuffer_GetBuffer(found);
-    if (!view || (view->len >= LARGE && PyList_Append(large, found) < 0))
+    if (!view || (view->len >= LARGE_VALUE && PyList_Append(large, found) < 0))
         return NULL;
-    return PyBool_FromLong(view->len < LARGE);
+    return PyBool_FromLong(view->len < LARGE_VALUE);
 }
 
 static PyObject *dump_out_of_band(PyObject *codec, PyObject *dumps, PyObject *value,
@@ -42,7 +40,8 @@ static PyObject *dump(PyObject *codec, PyObject *value)
     PyObject *protocol = dumps ? PyObject_GetAttr(codec, names.protocol) : NULL;
     PyObject *out_of_band = protocol ? PyObject_GetAttr(codec, names.out_of_band) : NULL;
     if (out_of_band == Py_True) {
-        data = dump_out_of_band(codec, dumps, value, protocol);
+        data = is_bare_array(value) ? dump_bare_array(value)
+                                    : dump_out_of_band(codec, dumps, value, protocol);
     } else if (out_of_band) {
         data = PyObject_Vectorcall(dumps, (PyObject *[]){value, protocol},
                                    1 + (protocol != Py_None), NULL);
@@ -84,23 +83,49 @@ bool read_values(PyObject *codec, PyObject *object, const side_rule *rule, buffe
 
 PyObject *room_for_value(size_t bytes, rd_piece *piece)
 {
-    PyObject *room = bytes < LARGE ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes)
-                                   : PyArray_SimpleNew(1, &(npy_intp){(npy_intp)bytes}, NPY_UINT8);
+    PyObject *room = bytes < LARGE_VALUE
+                         ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes)
+                         : PyArray_SimpleNew(1, &(npy_intp){(npy_intp)bytes}, NPY_UINT8);
     if (room)
-        *piece = rd_contiguous(
-            bytes < LARGE ? PyBytes_AS_STRING(room) : PyArray_DATA((PyArrayObject *)room), bytes);
+        *piece = rd_contiguous(bytes < LARGE_VALUE ? PyBytes_AS_STRING(room)
+                                                   : PyArray_DATA((PyArrayObject *)room),
+                               bytes);
     return room;
+}
+
+/* A program's own codec may make any bytes at all. */
+static bool is_ours(PyObject *codec)
+{
+    PyObject *out_of_band = PyObject_GetAttr(codec, names.out_of_band);
+    Py_XDECREF(out_of_band);
+    return out_of_band == Py_True;
+}
+
+/* `data` is bytes or an array of them. */
+static PyObject *load_packed(PyObject *codec, PyObject *data)
+{
+    bool is_bytes = PyBytes_CheckExact(data);
+    char *message = is_bytes ? PyBytes_AS_STRING(data) : PyArray_DATA((PyArrayObject *)data);
+    Py_ssize_t bytes = is_bytes ? PyBytes_GET_SIZE(data) : PyArray_NBYTES((PyArrayObject *)data);
+    if (!bytes)
+        Py_RETURN_NONE;
+    if (holds_bare_array(message, (size_t)bytes) && is_ours(codec))
+        return load_bare_array(data, message, (size_t)bytes);
+    if (!is_bytes)
+        return PyObject_CallMethod(codec, "load", "O", data);
+    PyObject *loads = PyObject_GetAttr(codec, names.loads);
+    PyObject *value = loads ? PyObject_CallOneArg(loads, data) : NULL;
+    Py_XDECREF(loads);
+    return value;
 }
 
 PyObject *load_value(PyObject *codec, PyObject *data)
 {
-    if (!PyBytes_CheckExact(data))
-        return PyObject_CallMethod(codec, "load", "O", data);
-    if (!PyBytes_GET_SIZE(data))
-        Py_RETURN_NONE;
-    PyObject *loads = PyObject_GetAttr(codec, names.loads);
-    PyObject *value = loads ? PyObject_CallOneArg(loads, data) : NULL;
-    Py_XDECREF(loads);
+    if (!Py_IS_TYPE(data, &BufferType))
+        return load_packed(codec, data);
+    PyObject *value = PyObject_CallMethod(data, "packed", NULL);
+    if (value)
+        Py_SETREF(value, load_packed(codec, value));
     return value;
 }
 
@@ -125,8 +150,9 @@ PyObject *load_message(PyObject *codec, char **message, size_t bytes)
 {
     if (!*message)
         Py_RETURN_NONE;
-    PyObject *data = codec && bytes < LARGE ? PyBytes_FromStringAndSize(*message, (Py_ssize_t)bytes)
-                                            : take_memory(message, bytes);
+    PyObject *data = codec && bytes < LARGE_VALUE
+                         ? PyBytes_FromStringAndSize(*message, (Py_ssize_t)bytes)
+                         : take_memory(message, bytes);
     free(*message);
     *message = NULL;
     if (data && codec)

@@ -29,6 +29,7 @@ class Topology:
     """A distributed graph, where a rank knows only its own edges."""
 
     kind = DIST_GRAPH
+    weights: Weights = None
 
     def __init__(
         self, sources: list[int], destinations: list[int], weights: Weights = None
@@ -68,10 +69,19 @@ class Grid(Topology):
     kind = CART
 
     def __init__(self, dims: list[int], periods: list[int], rank: int) -> None:
-        self.dims, self.periods = dims, periods
-        self.coords = self.coords_of(rank)
-        around = [peer for axis in range(len(dims)) for peer in self.shift(axis, 1)]
-        super().__init__(around, around)
+        self.dims, self.periods, self._rank = dims, periods, rank
+
+    @cached_property
+    def coords(self) -> list[int]:
+        return self.coords_of(self._rank)
+
+    @cached_property
+    def sources(self) -> list[int]:  # type: ignore[override]
+        return [peer for axis in range(len(self.dims)) for peer in self.shift(axis, 1)]
+
+    @cached_property
+    def destinations(self) -> list[int]:  # type: ignore[override]
+        return self.sources
 
     @cached_property
     def arriving(self) -> tuple[int, ...]:

@@ -10,11 +10,25 @@ enum {
     /* One trial may be wrong, and two ranks that choose differently get the worst of both ways. */
     ENOUGH_WINS = 2,
 };
-static const float CLEARLY = 0.9f;
+static const float CLEARLY = 0.9f, BEYOND_DOUBT = 0.6f;
 
 static rd_experience *experience_of(const rd_op *op)
 {
     return &op->experience[63 - __builtin_clzll(op->bytes | 1)][op->pull.reads_heap];
+}
+
+static void judge(rd_experience *experience)
+{
+    float usual = experience->best[false], other = experience->best[true];
+    if (other && other < BEYOND_DOUBT * usual)
+        experience->wins = ENOUGH_WINS + (experience->wins >= ENOUGH_WINS);
+    else if (other && other < CLEARLY * usual)
+        experience->wins += experience->wins <= ENOUGH_WINS;
+    else if (usual && usual < BEYOND_DOUBT * other)
+        experience->wins = 0;
+    else
+        experience->wins -= experience->wins > 0;
+    experience->best[false] = experience->best[true] = 0;
 }
 
 /* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
@@ -25,14 +39,8 @@ static void choose(rd_op *op)
     rd_experience *experience = experience_of(op);
     uint32_t count = experience->count++;
     uint32_t turn = count % (count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY : TRIALS_EVERY);
-    if (turn == 2 * TRIAL) {
-        const float *best = experience->best;
-        if (best[true] && best[true] < CLEARLY * best[false])
-            experience->wins += experience->wins <= ENOUGH_WINS;
-        else
-            experience->wins -= experience->wins > 0;
-        experience->best[false] = experience->best[true] = 0;
-    }
+    if (turn == 2 * TRIAL)
+        judge(experience);
     bool trial = turn < 2 * TRIAL;
     op->pull.unusual = trial ? turn >= TRIAL : experience->wins >= ENOUGH_WINS;
     /* After a change of way, the first call pays for fresh pages and cold lines. */
