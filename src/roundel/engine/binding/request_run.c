@@ -149,6 +149,9 @@ PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
     }
     Py_CLEAR(self->error);
     self->let_go = self->cancelled = false;
+    self->source = self->source == NOBODY ? NOBODY : NO_SOURCE;
+    self->tag = RD_ANY;
+    self->received = 0;
     return start_in_background(self) ? Py_NewRef(self) : NULL;
 }
 
