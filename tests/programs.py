@@ -6,6 +6,7 @@ draw the same numbers from `common`, and each draws its own from `own`.
 
 import math
 from functools import reduce
+from random import Random
 
 import ml_dtypes
 import numpy as np
@@ -75,8 +76,25 @@ def fold(op, arrays):
 LAYOUTS = "plain", "strided", "reversed", "fortran", "column", "unaligned", "shared"
 
 
+def random_view(shape, seed):
+    """The shape of a larger array, and what gives its view with random steps and order of axes."""
+    random = Random(seed)
+    order, outer, cuts = random.sample(range(len(shape)), len(shape)), [], []
+    order = order if random.random() < 0.5 else sorted(order)
+    for axis in order:
+        step, margin = random.choice([1, 1, 1, 1, 2, -1, -2]), random.choice([0, 0, 1])
+        end = margin + shape[axis] * abs(step)
+        outer.append(end + margin)
+        cuts.append((slice(margin, end), slice(None, None, step)))
+    inside, steps = zip(*cuts, strict=True)
+    return tuple(outer), lambda whole: whole[inside][steps].transpose(np.argsort(order))
+
+
 class Memory:
-    """An array in one of the `LAYOUTS`, as a `view` of a `whole` that has other values too."""
+    """An array in one of the `LAYOUTS`, as a `view` of a `whole` that has other values too.
+
+    A layout may also be a seed for `random_view`. Every fourth of those is in shared memory.
+    """
 
     def __init__(self, comm, layout, shape, dtype):
         rows, rest = shape[0], shape[1:]
@@ -86,6 +104,9 @@ class Memory:
             "fortran": (shape[::-1], lambda whole: whole.T),
             "column": ((*shape, 2), lambda whole: whole[..., 1]),
         }.get(layout, ((rows + 4, *rest), lambda whole: whole[2:-2]))
+        if isinstance(layout, int):
+            outer, self.view = random_view(shape, layout)
+            layout = "plain" if layout % 4 else "shared"
         if layout == "unaligned":
             raw = np.empty(math.prod(outer) * dtype.itemsize + 1, np.uint8)
             self.whole = np.ndarray(outer, dtype, raw, offset=1)
@@ -199,8 +220,8 @@ class Case:
             source.memory = target.memory = self._memory(x_layout, rows)
         else:
             for part in parts:
-                layout = out_layout if part is target and out_layout in LAYOUTS else x_layout
-                part.memory = self._memory(layout, part.rows)
+                has_own = part is target and out_layout not in (None, "overlap")
+                part.memory = self._memory(out_layout if has_own else x_layout, part.rows)
         self.source, self.target, self.memories = source, target, {p.memory for p in parts}
         self.x, self.out = (
             part.within(part.memory.whole) if part in parts else None for part in (source, target)

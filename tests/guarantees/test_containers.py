@@ -4,11 +4,13 @@ import platform
 import struct
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
 from jobs import ROUNDEL_RUN
-from scenarios import MODES, call, run_each
+from programs import COLLECTIVES, Case
+from scenarios import MODES, call, run, run_each
 
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
 
@@ -59,6 +61,18 @@ def test_process_vm_readv_is_refused(capfd):
     ]
     run_each(main, 3, cases)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.skipif(not PROCESS_VM_READV, reason="the call's number is unknown on this processor")
+def test_views_when_nothing_can_be_pulled():
+    def main(comm):
+        refuse_process_vm_readv(errno.EPERM)
+        own, form = Random(comm.rank), (np.dtype("f8"), (12_001, 3))
+        for seed, name in enumerate(COLLECTIVES):
+            layouts = [own.choice(["plain", own.randrange(1, 2**30)]) for _ in range(2)]
+            Case(comm, name, *form, MODES[seed % 3], layouts, Random(seed), own).start().finish()
+
+    run(main, 2)
 
 
 @pytest.mark.skipif(not PROCESS_VM_READV, reason="the call's number is unknown on this processor")

@@ -56,6 +56,8 @@ class ArrayCall(ShapeRule):
         if target and out is not None and type(out) is not np.ndarray:
             after.append(lambda _: out)
         repeats = self.repeats and not (before or after) and (not operator or operator.elementwise)
+        # The engine compares lengths in bytes, which tell nothing of empty rows.
+        repeats &= dtype.itemsize > 0 and all(row_shape)
         if operator and operator.mean and target:
             after.insert(
                 0, _divider(dtype, self.definition.delivers(self.setting, self.group.index, 0)[0])
