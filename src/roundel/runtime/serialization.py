@@ -17,6 +17,7 @@ from __future__ import annotations
 import pickle
 import struct
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,23 @@ class _AnyValue(Codec):
 
         text: bytes = cloudpickle.dumps(value, 5, buffer_callback=keep_inside)
         return self.frame(text, large) if large else text
+
+
+class Deferring(Codec):
+    """It sends as another codec does. For each value that comes, it gives a function to load it."""
+
+    __slots__ = ("_codec",)
+
+    def __init__(self, codec: Codec) -> None:
+        loads = partial(partial, codec.loads)
+        super().__init__(codec.dumps, loads, codec.protocol, codec.out_of_band)
+        self._codec = codec
+
+    def dump_again(self, value: object, error: Exception) -> bytes | Buffer:
+        return self._codec.dump_again(value, error)
+
+    def load(self, message: Array | Buffer) -> Any:
+        return partial(self._codec.load, message)
 
 
 CODEC = _AnyValue()

@@ -9,7 +9,7 @@ from ..engine.native import Caller, Request, group_of, run
 from .calls import SOURCE, Arguments, Call, Cutting, Gives, Mode, Side
 from .group import ROOT, Root
 from .part import Part
-from .serialization import CODEC, Codec
+from .serialization import CODEC, Codec, Deferring
 
 Steps = tuple[Callable[[Any], Any], ...]
 
@@ -98,9 +98,10 @@ def exchange(
 def _through_rank_0(caller: Caller, label: str, value: Any, manner: Manner, fold: Fold) -> Any:
     if not fold.same_for_all:
         return _apply(fold, _through_rank_0(caller, label, value, manner, NO_FOLD))
-    outcome, failure = exchange(caller, "gather", label, value, 0, manner), None
+    deferring = manner._replace(codec=Deferring(manner.codec))
+    loaders, failure = exchange(caller, "gather", label, value, 0, deferring), None
     try:
-        outcome = outcome and _apply(fold, outcome)
+        outcome = loaders and _apply(fold, [load and load() for load in loaders])
     except Exception as error:  # the other ranks would have met it too
         outcome, failure = None, error
     outcome, failure = exchange(caller, "bcast", label, (outcome, failure), 0, manner)
