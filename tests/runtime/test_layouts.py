@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from oracle import MODES
 from programs import COLLECTIVES, PADDED, Case, Memory, values
+from scenarios import raises, run
 
 import roundel
 from roundel import MPI
@@ -287,16 +288,13 @@ def test_a_view_that_timed_out_is_filled_at_the_next_wait_and_no_sooner(ranks):
     ranks(2, timed_out_receives)
 
 
-def deadlocked_receives(comm):
-    """Each rank's receive fails, and only then does its message come."""
-    other, whole = 1 - comm.rank, np.zeros((LONG, 2))
-    with pytest.raises(roundel.DeadlockError):
-        comm.recv(whole[:, 1], other)
-    whole[:] = -7
-    later = comm.sendrecv(np.arange(LONG, dtype=float), other, np.empty(LONG), other)
-    assert_array_equal(later, np.arange(LONG))
-    assert (whole == -7).all()
+def test_a_view_whose_receive_failed_is_left_alone():
+    def main(comm):
+        other, whole = 1 - comm.rank, np.zeros((LONG, 2))
+        with raises(roundel.DeadlockError):
+            comm.recv(whole[:, 1], other)
+        whole[:] = -7
+        later = comm.sendrecv(np.arange(LONG, dtype=float), other, np.empty(LONG), other)
+        return np.array_equal(later, np.arange(LONG)), (whole == -7).all()
 
-
-def test_a_view_whose_receive_failed_is_left_alone(ranks):
-    ranks(2, deadlocked_receives)
+    assert run(main, 2) == [(True, True)] * 2
