@@ -182,6 +182,31 @@ def test_values_with_any_mix_of_large_buffers(ranks):
     ranks(3, large_buffers)
 
 
+def bare_arrays(comm):
+    """Most of these travel without a pickle."""
+    objects, rank, world = comm.objects, comm.rank, roundel.MPI.COMM_WORLD
+    shapes = (), (0,), (2, 0), (3, 2), (1,) * 12, (1,) * 13, (2**16 - 1,), (2**16,)
+    forms = [*itertools.product(DTYPES, [(3,)]), *itertools.product(["u1", "?", "c16"], shapes)]
+    for turn, (dtype, shape) in enumerate(forms):
+        both = [np.array(values(dtype, shape, turn, each)) for each in range(2)]
+        x = both[rank]
+        message = objects.recv(0) if rank else objects.send(x, 1) or x.copy()
+        results = [
+            message,
+            world.bcast(x, root=1),
+            *objects.allgather(x),
+            *objects.alltoall([x, x]),
+        ]
+        for result, expected in zip(results, both * 3, strict=True):
+            assert result.shape == shape and np.array_equal(result, expected)
+            assert result.dtype.newbyteorder("=") == expected.dtype.newbyteorder("=")
+            assert result.flags.carray and not np.may_share_memory(result, x)
+
+
+def test_a_value_that_is_one_array(ranks):
+    ranks(2, bare_arrays)
+
+
 class Unloadable:
     def __reduce__(self):
         return int, ("not a number",)
@@ -205,6 +230,8 @@ def among_many(comm):
     for turn in range(3):
         every = [[rank, np.full(9000 * ((rank + turn) % 3), rank)] for rank in ranks]
         assert_equal(objects.allgather(every[rank]), every)
+        assert_equal(objects.allgather(every[rank][1]), [array for _, array in every])
+        assert_equal(objects.allreduce(np.arange(3)), comm.size * np.arange(3))
         assert objects.allgather(None) == [None] * comm.size
         assert objects.allreduce([rank]) == [*ranks]
         assert objects.allreduce(0) == 0

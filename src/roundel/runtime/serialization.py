@@ -97,7 +97,7 @@ class _AnyValue(Codec):
 
 
 class Deferring(Codec):
-    """It sends as another codec does. For each value that comes, it gives a function to load it."""
+    """It sends as another codec does. What comes is unpickled only by `finish`."""
 
     __slots__ = ("_codec",)
 
@@ -109,8 +109,13 @@ class Deferring(Codec):
     def dump_again(self, value: object, error: Exception) -> bytes | Buffer:
         return self._codec.dump_again(value, error)
 
-    def load(self, message: Array | Buffer) -> Any:
+    def load(self, message: Array) -> Any:
         return partial(self._codec.load, message)
+
+    @staticmethod
+    def finish(received: object) -> Any:
+        """The engine has already loaded a value that needs no pickle."""
+        return received() if isinstance(received, partial) else received
 
 
 CODEC = _AnyValue()

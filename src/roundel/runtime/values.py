@@ -99,9 +99,9 @@ def _through_rank_0(caller: Caller, label: str, value: Any, manner: Manner, fold
     if not fold.same_for_all:
         return _apply(fold, _through_rank_0(caller, label, value, manner, NO_FOLD))
     deferring = manner._replace(codec=Deferring(manner.codec))
-    loaders, failure = exchange(caller, "gather", label, value, 0, deferring), None
+    received, failure = exchange(caller, "gather", label, value, 0, deferring), None
     try:
-        outcome = loaders and _apply(fold, [load and load() for load in loaders])
+        outcome = received and _apply(fold, [*map(Deferring.finish, received)])
     except Exception as error:  # the other ranks would have met it too
         outcome, failure = None, error
     outcome, failure = exchange(caller, "bcast", label, (outcome, failure), 0, manner)
