@@ -215,3 +215,36 @@ def test_a_struct_of_one_resized_type_is_not_padded():
 def test_offsets_too_large_for_64_bits_are_refused(how, arguments):
     with pytest.raises(MPI.Exception, match="beyond any address"):
         getattr(MPI.DOUBLE, f"Create_{how}")(*arguments)
+
+
+def test_a_root_that_changes_in_place_is_read_each_time(ranks):
+    def program(_):
+        world, root, seen = MPI.COMM_WORLD, np.array(0), []
+        for _ in range(world.size):
+            x = np.full(1, world.rank)
+            world.Bcast(x, root)
+            seen.append((x[0], world.bcast(world.rank, root)))
+            root += 1
+        return seen
+
+    assert ranks(2, program) == [[(0, 0), (1, 1)]] * 2
+
+
+def test_a_send_to_the_null_rank_excuses_no_later_buffer(ranks):
+    def program(_):
+        swapped = np.arange(2, dtype=">i4")
+        for _ in range(2):
+            MPI.COMM_WORLD.Send(swapped, MPI.PROC_NULL)
+            MPI.COMM_WORLD.Recv(swapped, MPI.PROC_NULL)
+        for call in MPI.COMM_WORLD.Isend, MPI.COMM_WORLD.Send, MPI.COMM_WORLD.Recv:
+            with pytest.raises(BufferError):
+                call(swapped, 0)
+
+    ranks(1, program)
+
+
+def test_a_wait_names_its_arguments():
+    with pytest.raises(TypeError, match=r"\(status=None\)"):
+        MPI.Request().Wait(timeout=5)
+    with pytest.raises(TypeError, match=r"\(requests, statuses=None\)"):
+        MPI.Request.Waitall()

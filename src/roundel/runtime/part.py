@@ -40,9 +40,7 @@ class Part:
             cutting = Cutting.UNEVEN if received.stride else Cutting.EVEN
             writes = not (definition.one_buffer and self.is_root)
             self.target = Side(TARGET, received.blocks, cutting, writes)
-        # A repeat knows any other root by its identity, and that might change its value.
-        self.root_lasts = isinstance(root, int | np.integer)
-        self.repeats = self.root_lasts and not self.inter
+        self.repeats = not self.inter
 
     def exchange(
         self,

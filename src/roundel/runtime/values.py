@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..engine.native import Caller, Request, group_of, run
 from .calls import SOURCE, Arguments, Call, Cutting, Gives, Mode, Side
-from .group import ROOT, Root
+from .group import Root
 from .part import Part
 from .serialization import CODEC, Codec, Deferring
 
@@ -67,14 +67,13 @@ def describe(
     elif not part.target:
         action, gives = action._replace(open=False), Gives.NOTHING
     after = fold.steps if part.target else ()
-    repeats = fold.lasts and (part.root_lasts or root is None or root is ROOT)
     arguments = Arguments(value)
     return Call(
         action,
         arguments,
         part.mode,
         gives,
-        repeats,
+        fold.lasts,
         manner.codec,
         None,
         after,

@@ -50,8 +50,9 @@ enum {
     X(planner)                                                                                     \
     X(form)                                                                                        \
     X(ask_counts)                                                                                  \
-    X(sends) X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap)    \
-        X(errors) X(request_type) X(options)
+    X(sends)                                                                                       \
+    X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)   \
+        X(request_type) X(options)
 #define DECLARE_PART(name) PyObject *name;
 
 typedef struct {

@@ -2,7 +2,7 @@
  *
  * An Entry wraps a method that checks its arguments and describes the call. The Caller remembers
  * the recipe under a key made from the arguments: of data its type and the shape of its rows, of
- * counts only that they are there, of a peer or a tag nothing, and of the rest the value or the
+ * counts only that they are there, of a rank or a tag nothing, and of the rest the value or the
  * identity. So lengths, counts, layouts and addresses may all change within one recipe. */
 #include "call.h"
 
@@ -72,8 +72,19 @@ static bool add_fixed(call_key *key, PyObject *argument, bool is_handle)
         Py_DECREF(impl); /* the handle keeps it, and a key is made anew before it is kept */
     } else {
         key_object(key, argument);
+        /* Any other kind of number, such as an array with no axes, may change its value. */
+        return !has_index(argument) || PyLong_Check(argument) ||
+               PyArray_IsScalar(argument, Generic);
     }
     return true;
+}
+
+/* Python doesn't look at the data for MPI's null rank, so a negative peer has its own recipe. */
+static void add_peer(call_key *key, PyObject *peer)
+{
+    int64_t number;
+    if (peer != Py_None)
+        key_word(key, read_integer(peer, &number) && number < 0 ? (uintptr_t)number : 0);
 }
 
 static void read_data(const Entry *entry, PyObject *object, buffer *into, call_key *key)
@@ -110,6 +121,8 @@ static bool read_arguments(const Entry *entry, PyObject *const *sorted, argument
         if (given->roles[side * PER_SIDE] != Py_None)
             read_data(entry, given->roles[side * PER_SIDE], into, key);
     }
+    add_peer(key, given->roles[DEST]);
+    add_peer(key, given->roles[SENDER]);
     for (int role = STATUS; role < ROLES; role++)
         if (given->roles[role] != Py_None)
             key_object(key, Py_TYPE(given->roles[role]));

@@ -103,7 +103,12 @@ static bool parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
         if ((fine = at < known_count))
             into[at] = args[count + i];
     }
-    return (fine && into[0]) || PyErr_BadArgument();
+    if (fine && into[0])
+        return true;
+    PyErr_Format(PyExc_TypeError, "expected the arguments (%s%s%s=None)",
+                 known_count > 1 ? known[0] : "", known_count > 1 ? ", " : "",
+                 known[known_count - 1]);
+    return false;
 }
 
 static PyObject *wait_for_object(RequestHandle *self, PyObject *const *args, Py_ssize_t count,
