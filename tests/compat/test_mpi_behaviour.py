@@ -1,11 +1,13 @@
 """What the stand-in promises beyond the conformance programs, or where MPIs differ."""
 
+import copy
 import gc
 import json
 import mmap
 import pickle
 import random
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -248,3 +250,36 @@ def test_a_wait_names_its_arguments():
         MPI.Request().Wait(timeout=5)
     with pytest.raises(TypeError, match=r"\(requests, statuses=None\)"):
         MPI.Request.Waitall()
+
+
+def test_a_scatter_in_place_writes_nothing_to_overlapping_blocks(ranks):
+    def program(_):
+        world, own = MPI.COMM_WORLD, np.empty(6)
+        memory = mmap.mmap(-1, 80, prot=mmap.PROT_READ)
+        for _ in range(2):
+            if world.rank:
+                world.Scatterv(None, own)
+            else:
+                world.Scatterv([memory, [6, 6], [0, 4], MPI.DOUBLE], MPI.IN_PLACE)
+        return own.tolist()
+
+    assert ranks(2, program)[1] == [0] * 6
+
+
+def test_a_subclass_of_an_operator_is_called_after_its_base(ranks):
+    def program(_):
+        class Twice(MPI.Op):
+            def __call__(self, a, b):
+                return 2 * (a + b)
+
+        return [MPI.COMM_WORLD.allreduce(1, op) for op in (MPI.SUM, Twice(MPI.SUM), MPI.SUM)]
+
+    assert ranks(2, program) == [[2, 4, 2]] * 2
+
+
+def test_a_method_is_pickled_copied_and_blamed_like_a_function():
+    assert pickle.loads(pickle.dumps(MPI.Comm.bcast)) is MPI.Comm.bcast
+    assert copy.deepcopy(MPI.Comm.Bcast) is MPI.Comm.Bcast
+    assert weakref.ref(MPI.Comm.bcast)() is MPI.Comm.bcast
+    with pytest.raises(TypeError, match=r"^Bcast\(\): missing a required argument: 'buf'"):
+        MPI.COMM_NULL.Bcast()

@@ -177,7 +177,8 @@ def entry(
     names the parameter for each field of `Arguments`; those may change within a call that
     repeats. `handles` are parameters that count by their `_impl`, as datatypes do if `typed`.
     """
-    _, *parameters = inspect.signature(describe).parameters.values()
+    signature = inspect.signature(describe)
+    _, *parameters = signature.parameters.values()
     names = [sys.intern(parameter.name) for parameter in parameters]
     method: Any = Entry(
         describe,
@@ -190,4 +191,6 @@ def entry(
         typed,
         read_options,
     )
-    return functools.update_wrapper(method, describe)
+    functools.update_wrapper(method, describe)
+    method.__signature__ = signature.replace(return_annotation=signature.empty)
+    return method

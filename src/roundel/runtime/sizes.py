@@ -122,7 +122,8 @@ def at_remote_root(
 
 def _travel_with_data(call: ArrayCall, how: Choice, source: Operand | None = None) -> bool:
     """The same on all ranks."""
-    by_default = how is None or how == "direct" or how is catalog(call.name)["direct"]
+    by_default = how == "direct" if isinstance(how, str) else how is None
+    by_default = by_default or how is catalog(call.name)["direct"]
     plain = call.mode is Mode.BLOCKING and by_default and not call.inter
     return plain and (not source or _counts_rows(source)) and goes_straight(call.group, call.name)
 

@@ -76,8 +76,8 @@ extern PyTypeObject *call_type;
     X(_words)                                                                                      \
     X(layout)                                                                                      \
     X(dumps)                                                                                       \
-    X(loads) X(protocol) X(out_of_band) X(is_neg) X(is_conj) X(storage_offset)                     \
-        X(__dlpack_c_exchange_api__)
+    X(loads)                                                                                       \
+    X(protocol) X(out_of_band) X(is_neg) X(is_conj) X(storage_offset) X(__dlpack_c_exchange_api__)
 #define DECLARE_NAME(name) PyObject *name;
 extern struct names {
     EACH_NAME(DECLARE_NAME)

@@ -51,13 +51,14 @@ enum {
     X(form)                                                                                        \
     X(ask_counts)                                                                                  \
     X(sends)                                                                                       \
-    X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)   \
+    X(receives)                                                                                    \
+    X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)               \
         X(request_type) X(options)
 #define DECLARE_PART(name) PyObject *name;
 
 typedef struct {
     PyObject_HEAD
-    EACH_PART(DECLARE_PART) /* NULL for None, but for the three that are compared with arguments */
+    EACH_PART(DECLARE_PART) /* NULL for None, but for those that are compared with arguments */
     int mode, result, repeats;
     /* A collective, which has a planner. */
     side_rule sides[2];

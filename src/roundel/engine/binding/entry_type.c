@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *describe, *names, *defaults, *read_options, *attributes;
+    PyObject *describe, *names, *defaults, *read_options, *attributes, *weak_references;
     int positional, count, dialect, handles, typed;
     int required, role_count, fixed_count;
     struct {
@@ -69,6 +69,7 @@ static bool add_fixed(call_key *key, PyObject *argument, bool is_handle)
         if (!impl)
             return PyErr_Clear(), false;
         key_object(key, impl);
+        key_object(key, Py_TYPE(argument)); /* a subclass may behave differently */
         Py_DECREF(impl); /* the handle keeps it, and a key is made anew before it is kept */
     } else {
         key_object(key, argument);
@@ -209,7 +210,7 @@ static Recipe *recall(const Caller *caller, const call_key *key, PyObject *optio
 
 /* ---- Running a call */
 
-static Request *bind(Context *context, Recipe *recipe, arguments *given)
+static Request *bind_call(Context *context, Recipe *recipe, arguments *given)
 {
     return (recipe->planner ? bind_collective : bind_message)(context, recipe, given);
 }
@@ -244,7 +245,7 @@ static PyObject *run_checked(Caller *caller, Recipe *recipe, PyObject *call)
     for (int side = 0; side < 2 && !recipe->codec; side++)
         read_array(given.roles[side * PER_SIDE], &given.buffers[side], NULL);
     Request *request =
-        context_usable(caller->context) ? bind(caller->context, recipe, &given) : NULL;
+        context_usable(caller->context) ? bind_call(caller->context, recipe, &given) : NULL;
     release_arguments(&given);
     return launch(caller, recipe, request, given.roles[STATUS]);
 }
@@ -275,7 +276,7 @@ static PyObject *run_directly(const Entry *entry, Caller *caller, PyObject *cons
             PyErr_Clear();
         Py_XDECREF(options);
     }
-    Request *request = recipe ? bind(caller->context, recipe, &given) : NULL;
+    Request *request = recipe ? bind_call(caller->context, recipe, &given) : NULL;
     release_arguments(&given);
     if (new && request)
         remember(caller, new);
@@ -398,6 +399,8 @@ static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 
 static void entry_dealloc(Entry *self)
 {
+    if (self->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)self);
     Py_XDECREF(self->describe);
     Py_XDECREF(self->names);
     Py_XDECREF(self->defaults);
@@ -411,6 +414,14 @@ static PyObject *entry_get(PyObject *self, PyObject *instance, PyObject *Py_UNUS
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
+/* As a function is: pickled by its name, and never copied. */
+static PyObject *entry_reduce(PyObject *self, PyObject *Py_UNUSED(ignored))
+{
+    return PyObject_GetAttrString(self, "__qualname__");
+}
+
+static PyMethodDef entry_methods[] = {{"__reduce__", entry_reduce, METH_NOARGS, NULL}, {0}};
+
 static PyGetSetDef entry_attributes[] = {
     {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
     {0},
@@ -422,6 +433,8 @@ PyTypeObject EntryType = {
     .tp_flags = Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR,
     .tp_vectorcall_offset = offsetof(Entry, vectorcall),
     .tp_dictoffset = offsetof(Entry, attributes),
+    .tp_weaklistoffset = offsetof(Entry, weak_references),
+    .tp_methods = entry_methods,
     .tp_call = PyVectorcall_Call,
     .tp_descr_get = entry_get,
     .tp_getset = entry_attributes,

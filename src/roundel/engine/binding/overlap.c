@@ -31,13 +31,14 @@ static bool is_apart_from(const rd_piece *block, const side *outputs)
     return true;
 }
 
-/* Input block i is output block i + shift, if there is such a one, and else apart from them all. */
-static bool has_form(const side *inputs, const side *outputs, int64_t shift)
+/* Input block i is output block i + shift, if there is such a one, and else apart from all that is
+ * written. */
+static bool has_form(const side *inputs, const side *outputs, int64_t shift, bool writes)
 {
     for (int32_t i = 0; i < inputs->count; i++) {
         bool paired = i + shift >= 0 && i + shift < outputs->count;
         if (!(paired ? rd_same_piece(&inputs->blocks[i], &outputs->blocks[i + shift])
-                     : is_apart_from(&inputs->blocks[i], outputs)))
+                     : !writes || is_apart_from(&inputs->blocks[i], outputs)))
             return false;
     }
     return true;
@@ -51,9 +52,9 @@ int find_overlap(const Recipe *recipe, const rd_piece *blocks, int *staged_side)
     if (inputs.reach.high <= outputs.reach.low || outputs.reach.high <= inputs.reach.low)
         return 0;
     for (int form = 0; form < recipe->shift_count; form++)
-        if (has_form(&inputs, &outputs, recipe->shifts[form]))
+        if (has_form(&inputs, &outputs, recipe->shifts[form], recipe->sides[1].writes))
             return form + 1;
-    if (!has_form(&inputs, &outputs, outputs.count))
+    if (!has_form(&inputs, &outputs, outputs.count, true))
         *staged_side = outputs.bytes < inputs.bytes;
     return 0;
 }

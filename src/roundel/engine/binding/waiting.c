@@ -55,7 +55,7 @@ static void measure_messages(rd_op *op, char description[RD_TEXT])
 }
 
 /* An open schedule receives only whole blocks, and this holds it to that. */
-static bool bind_anew(rd_op *op)
+static bool rebind(rd_op *op)
 {
     bool fits = rd_op_bind(op) == RD_OK;
     for (const rd_task *task = op->tasks; fits && task < op->tasks + op->task_count; task++)
@@ -73,7 +73,7 @@ static void size_outputs(rd_engine *core, rd_op *op)
     rd_unlock(core);
     if (give_memory(request, description)) {
         rd_lock(core);
-        if (op->failed || bind_anew(op))
+        if (op->failed || rebind(op))
             return;
         rd_unlock(core);
         raise_status(RD_BAD_BLOCKS);

@@ -77,6 +77,13 @@ def moving(part: Part, sent: Data | None, received: Data | None) -> Call:
     return call_of(part.exchange(), part.mode, sent, received, part.repeats)
 
 
+def _check_arguments(title: str, signature: inspect.Signature, /, *args: Any, **named: Any) -> None:
+    try:
+        signature.bind(*args, **named)
+    except TypeError as wrong:
+        raise TypeError(f"{title}(): {wrong}") from None
+
+
 def modes(describe: Callable[..., Call]) -> tuple[Any, Any, Any]:
     """The blocking, non-blocking and persistent methods of `describe(impl, mode, ...)`."""
     _, _, *parameters = inspect.signature(describe).parameters.values()
@@ -84,7 +91,11 @@ def modes(describe: Callable[..., Call]) -> tuple[Any, Any, Any]:
     target = "buf" if name == "bcast" else "recvbuf"
 
     def method_for(mode: Mode, title: str, *more: inspect.Parameter) -> Any:
+        signature = inspect.Signature([inspect.Parameter("self", kind), *parameters, *more])
+
         def method(self: CommBase, /, *args: Any, **named: Any) -> Call:
+            if named or len(args) != len(parameters):
+                _check_arguments(title, signature, self, *args, **named)
             if more and len(args) > len(parameters):
                 args, named["info"] = args[:-1], args[-1]
             if more:
@@ -92,8 +103,7 @@ def modes(describe: Callable[..., Call]) -> tuple[Any, Any, Any]:
             return describe(self._impl, mode, *args, **named)
 
         method.__name__ = method.__qualname__ = title
-        shown = inspect.Parameter("self", kind), *parameters, *more
-        vars(method)["__signature__"] = inspect.Signature(shown)
+        vars(method)["__signature__"] = signature
         return entry(
             method,
             Dialect.SPECS,

@@ -62,7 +62,7 @@ class ObjectCollectives(CommBase):
 def scan(impl: CommImpl, name: str, obj: object, op: Fold, ranks: int) -> Any:
     """The values of the first `ranks` ranks, combined."""
     fold = _fold(op)
-    # An empty dict has nothing for any key.
+    # With no ranks the result is None, which these two give without running any Python.
     steps: values.Steps = (itemgetter(slice(ranks)), *fold.steps) if ranks else (len, {}.get)
     return _describe(impl, "allgather", name, obj, 0, values.Fold(steps, fold.lasts, False))
 
