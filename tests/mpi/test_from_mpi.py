@@ -21,7 +21,7 @@ def test_communicators_of_every_kind(mpiexec, route):
         assert not wildcard.Test()
         whole.barrier()
         world.send("ours", (world.rank + 1) % 3)
-        shared = sum(place >= 0 for place in whole._group.job.cluster.places)
+        shared = sum(place >= 0 for place in whole._group.job.cluster.local_ranks)
         say(world.rank, *results, wildcard.wait(), shared)
     """
     done, shared = mpiexec(3, source, route=route), {"auto": 3, "mpi": 1}[route]

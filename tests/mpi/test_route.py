@@ -28,7 +28,7 @@ def await_file(path):
 
 
 def places(comm):
-    return list(comm._group.job.cluster.places)
+    return list(comm._group.job.cluster.local_ranks)
 
 
 def test_the_setting_leaves_no_memory_shared(routed):

@@ -21,7 +21,7 @@ for turn, collective in enumerate(COLLECTIVES):
     for shift, rows in enumerate([3, {ROWS}], turn):
         op = compose if collective in REDUCING and turn % 2 else np.add
         Trial(comm, collective, rows, op=op, root=shift % comm.size).run(MODES[shift % 3])
-near = [rank for rank, place in enumerate(comm._group.job.cluster.places) if place >= 0]
+near = [rank for rank, place in enumerate(comm._group.job.cluster.local_ranks) if place >= 0]
 os.write(1, f"{{comm.rank}} {{near}}\\n".encode())
 """
 

@@ -17,8 +17,8 @@ from .settings import Settings
 class Cluster(NamedTuple):
     """Where the ranks of a job on several machines are."""
 
-    places: Sequence[int]
-    """Each rank's place in this machine's segment, or -1 if the route leads to it."""
+    local_ranks: Sequence[int]
+    """Each rank's number in this machine's segment, or -1 if the route leads to it."""
     hosts: Sequence[int]
     """A number for each rank's machine."""
     crowding: float
@@ -41,7 +41,7 @@ class Attachment:
         self.cluster = cluster or Cluster(
             range(here), [0] * here, here / settings.cores, here > settings.cores
         )
-        self.rank, self.size = rank, len(self.cluster.places)
+        self.rank, self.size = rank, len(self.cluster.local_ranks)
         self.spans_hosts = len(set(self.cluster.hosts)) > 1
         self.background = background
         self.ended = self.failed = False
@@ -52,20 +52,20 @@ class Attachment:
             fd,
             self.segment.layout.for_engine(),
             rank,
-            array("i", self.cluster.places).tobytes(),
+            array("i", self.cluster.local_ranks).tobytes(),
             self.cluster.crowded,
             int.from_bytes(os.urandom(8)),
         )
 
     def post(self, notice: Notice, content: bytes, rank: int | None = None) -> bool:
         """Write on the board of a rank on this machine, which by default is this one."""
-        place = self.cluster.places[self.rank if rank is None else rank]
-        return self.segment.post(place, notice, content)
+        local_rank = self.cluster.local_ranks[self.rank if rank is None else rank]
+        return self.segment.post(local_rank, notice, content)
 
     def read(self, rank: int, notice: Notice) -> bytes:
         """A notice on a rank's board. A rank on another machine has none."""
-        place = self.cluster.places[rank]
-        return self.segment.read(place, notice) if place >= 0 else b""
+        local_rank = self.cluster.local_ranks[rank]
+        return self.segment.read(local_rank, notice) if local_rank >= 0 else b""
 
 
 jobs: weakref.WeakSet[Attachment] = weakref.WeakSet()

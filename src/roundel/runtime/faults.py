@@ -109,8 +109,8 @@ def _deed(fault: Fault, group: Roster) -> str:
         case Code.OPERATOR_FAILED:
             return f"raised {fault.text} in its operator"
     life = job.engine.lives()[rank]
-    if life == Life.ALIVE and (place := job.cluster.places[rank]) >= 0:
-        life = job.segment.life(place) or life  # a third rank's word may outrun its goodbye
+    if life == Life.ALIVE and (local_rank := job.cluster.local_ranks[rank]) >= 0:
+        life = job.segment.life(local_rank) or life  # a third rank's word may outrun its goodbye
     if reason := job.read(rank, Notice.REASON):
         return reason.decode()
     if life == Life.FINISHED:
@@ -140,9 +140,9 @@ def disagreement(fault: Fault, group: Roster | None) -> MismatchError:
     """The two ranks' calls side by side. With no group, it was found as the job ended."""
     calls = [Signature.unpack(text) for text in fault.texts]
     names = [group.rank_name(rank) if group else f"rank {rank}" for rank in fault.ranks]
-    place = f" on {group.name}" if group else ", which no call reported"
+    where = f" on {group.name}" if group else ", which no call reported"
     if fault.number == _POINT_TO_POINT:
-        heading = f"a message doesn't fit its receive{place}"
+        heading = f"a message doesn't fit its receive{where}"
         calls = [
             call._replace(collective=f"{call.collective}{verb}")
             for call, verb in zip(calls, ("send", "recv"), strict=True)
@@ -151,7 +151,7 @@ def disagreement(fault: Fault, group: Roster | None) -> MismatchError:
         if not all(call.dtype for call in calls):
             advice = "Send and receive must be of the same kind and size."
     else:
-        heading = f"the ranks disagree in collective call {fault.number + 1}{place}"
+        heading = f"the ranks disagree in collective call {fault.number + 1}{where}"
         advice = _advice(calls, fault)
     lines = [
         f"  {name}: {call.show(extent, algorithm='same algorithm' in advice)}"

@@ -164,9 +164,9 @@ class Supervisor:
             return awaited
         late = set()
         for rank in group.members:
-            place = job.cluster.places[rank]
-            made = job.segment.calls_made(place, group.identity) if place >= 0 else None
-            unknown = made is None and (rank in awaited or (place >= 0 and call[2] == 0))
+            local_rank = job.cluster.local_ranks[rank]
+            made = job.segment.calls_made(local_rank, group.identity) if local_rank >= 0 else None
+            unknown = made is None and (rank in awaited or (local_rank >= 0 and call[2] == 0))
             if unknown or (made is not None and made <= call[2]):
                 late.add(rank)
         return late - {job.rank} or awaited

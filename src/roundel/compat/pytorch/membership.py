@@ -37,10 +37,10 @@ _made: Counter[tuple[str, tuple[int, ...]]] = Counter()
 
 
 class Membership:
-    def __init__(self, job: Job, places: dict[int, int], store: Store) -> None:
-        """`places` maps PyTorch's global ranks to the job's."""
+    def __init__(self, job: Job, job_ranks: dict[int, int], store: Store) -> None:
+        """`job_ranks` maps PyTorch's global ranks to the job's."""
         self.job = job
-        self.places = places
+        self.job_ranks = job_ranks
         self.watcher = Watcher()
         self.pending = Pending(self.watcher.watch)
         self._owns_job = job is not world.current_job()
@@ -57,7 +57,7 @@ class Membership:
 
     def open(self, name: str, ranks: Sequence[int], timeout: float) -> Group:
         """A group of some of the ranks. This needs no word from them."""
-        key = name, tuple(self.places[rank] for rank in ranks)
+        key = name, tuple(self.job_ranks[rank] for rank in ranks)
         self._made[key] += 1
         title = f"process group {name}" if dist.is_initialized() else "the default process group"
         group = Group(self.job, digest(repr(("torch", key, self._made[key]))), key[1], title)

@@ -89,14 +89,14 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
     def Create_hindexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
         return self._indexed("HINDEXED_BLOCK", index(blocklength), displacements)
 
-    def _indexed(self, combiner: str, lengths: list[int] | int, places: Sequence[int]) -> Self:
-        old, places = self._impl, whole_numbers(places)
-        counts = lengths if isinstance(lengths, list) else [lengths] * len(places)
-        if len(places) != len(counts):
-            raise ValueError(f"displacements has {len(places)} entries, but needs {len(counts)}")
+    def _indexed(self, combiner: str, lengths: list[int] | int, displs: Sequence[int]) -> Self:
+        old, displs = self._impl, whole_numbers(displs)
+        counts = lengths if isinstance(lengths, list) else [lengths] * len(displs)
+        if len(displs) != len(counts):
+            raise ValueError(f"displacements has {len(displs)} entries, but needs {len(counts)}")
         unit = 1 if combiner[0] == "H" else old.typemap.extent
-        typemap = placed([old.typemap] * len(places), counts, places, unit)
-        return derive(type(self), typemap, combiner, old, (lengths, places))
+        typemap = placed([old.typemap] * len(displs), counts, displs, unit)
+        return derive(type(self), typemap, combiner, old, (lengths, displs))
 
     def Create_subarray(
         self,

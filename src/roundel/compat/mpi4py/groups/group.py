@@ -17,7 +17,7 @@ Ranges = Sequence[tuple[int, int, int]]
 class Members:
     def __init__(self, ranks: Iterable[int]) -> None:
         self.ranks = list(ranks)
-        self.places = {rank: place for place, rank in enumerate(self.ranks)}
+        self.rank_of = {rank: at for at, rank in enumerate(self.ranks)}
 
 
 class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
@@ -33,7 +33,7 @@ class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
         return len(self._impl.ranks)
 
     def Get_rank(self) -> int:
-        return self._impl.places.get(world_job().rank, UNDEFINED)
+        return self._impl.rank_of.get(world_job().rank, UNDEFINED)
 
     size = property(Get_size)
     rank = property(Get_rank)
@@ -41,11 +41,11 @@ class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
     def Translate_ranks(
         self, ranks: Sequence[int] | None = None, group: Group | None = None
     ) -> list[int]:
-        places = (
+        rank_of = (
             Members(range(world_job().size)) if group is None else self._impl_of(group)
-        ).places
+        ).rank_of
         return [
-            rank if rank == PROC_NULL else places.get(self._member(rank), UNDEFINED)
+            rank if rank == PROC_NULL else rank_of.get(self._member(rank), UNDEFINED)
             for rank in (range(self.Get_size()) if ranks is None else integers(ranks))
         ]
 
@@ -57,18 +57,18 @@ class Group(Handle[Members], null="GROUP_NULL", invalid=constants.ERR_GROUP):
 
     @classmethod
     def Union(cls, group1: Group, group2: Group) -> Self:
-        return cls._with(cls._impl_of(group1).places | cls._impl_of(group2).places)
+        return cls._with(cls._impl_of(group1).rank_of | cls._impl_of(group2).rank_of)
 
     @classmethod
     def Intersection(cls, group1: Group, group2: Group) -> Self:
-        second = cls._impl_of(group2).places
+        second = cls._impl_of(group2).rank_of
         return cls._with(rank for rank in cls._impl_of(group1).ranks if rank in second)
 
     Intersect = Intersection
 
     @classmethod
     def Difference(cls, group1: Group, group2: Group) -> Self:
-        second = cls._impl_of(group2).places
+        second = cls._impl_of(group2).rank_of
         return cls._with(rank for rank in cls._impl_of(group1).ranks if rank not in second)
 
     def Incl(self, ranks: Sequence[int]) -> Self:

@@ -242,35 +242,35 @@ def _checked(requests: Sequence[Request]) -> list[Request]:
 
 
 def _active(requests: list[Request], wait: bool) -> list[int]:
-    places = [place for place, request in enumerate(requests) if native.is_outstanding(request)]
-    if wait and places:
-        native.wait_any(tuple(requests[place]._impl for place in places), None)
-    return places
+    indices = [at for at, request in enumerate(requests) if native.is_outstanding(request)]
+    if wait and indices:
+        native.wait_any(tuple(requests[at]._impl for at in indices), None)
+    return indices
 
 
 def _any(
     requests: Sequence[Request], status: Status | None, action: Action, wait: bool = False
 ) -> tuple[int, bool, Any]:
     requests = _checked(requests)
-    places = _active(requests, wait)
-    for place in places:
-        if requests[place]._ended():
-            return place, True, action(requests[place], status)
-    if not places:
+    indices = _active(requests, wait)
+    for at in indices:
+        if requests[at]._ended():
+            return at, True, action(requests[at], status)
+    if not indices:
         action(REQUEST_NULL, status)
-    return UNDEFINED, polled(not places), None
+    return UNDEFINED, polled(not indices), None
 
 
 def _some(
     requests: Sequence[Request], statuses: Statuses, action: Action, wait: bool = False
 ) -> Some:
     requests = _checked(requests)
-    places = _active(requests, wait)
-    if not places:
+    indices = _active(requests, wait)
+    if not indices:
         return None, None
-    places = [place for place in places if requests[place]._ended()]
-    polled(bool(places))
-    return places, _each([requests[place] for place in places], statuses, action)
+    indices = [at for at in indices if requests[at]._ended()]
+    polled(bool(indices))
+    return indices, _each([requests[at] for at in indices], statuses, action)
 
 
 def _all(requests: Sequence[Request], statuses: Statuses, action: Action) -> list[Any] | None:
@@ -284,8 +284,8 @@ def _each(requests: list[Request], statuses: Statuses, action: Action) -> list[A
         statuses = statuses if isinstance(statuses, list) else list(statuses)
         statuses += [Status() for _ in requests[len(statuses) :]]
     results, failure = [], None
-    for place, request in enumerate(requests):
-        status, code = None if statuses is None else statuses[place], SUCCESS
+    for at, request in enumerate(requests):
+        status, code = None if statuses is None else statuses[at], SUCCESS
         try:
             results.append(action(request, status))
         except Error as found:

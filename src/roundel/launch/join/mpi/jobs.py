@@ -186,4 +186,4 @@ def _precede_finalize(action: Callable[[], None]) -> None:
 
 
 def _needs_route(cluster: Cluster) -> bool:
-    return min(cluster.places) < 0
+    return min(cluster.local_ranks) < 0
