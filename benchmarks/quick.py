@@ -4,8 +4,8 @@
     python benchmarks/quick.py 'scatter*' sendrecv --rows own --sizes 8,32k
     python benchmarks/quick.py --rows apps --mpis openmpi intel
 
-Roundel comes from this checkout's src/, with its extension modules built there. `--mpis` takes the
-environments that compare_mpi.py or mpi_envs.py has made, and changes nothing in them.
+It times the Roundel that this Python imports. `--mpis` takes the environments that compare_mpi.py
+or mpi_envs.py has made, and changes nothing in them.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -24,6 +25,7 @@ from mpi_envs import CHECKOUT, WHEELS, Mpi
 from plan import ROWS, Task
 from scoreboard import Comparison, comparisons, format_ratio, of_row
 
+import roundel
 from roundel.cli.quantities import parse_sizes
 from roundel.measure.units import exact_size
 
@@ -65,9 +67,11 @@ def main() -> int:
     for mpi in mpis:
         if not (mpi.folder / "bin" / "mpiexec").exists():
             sys.exit(f"{mpi.folder} has no mpiexec. Run benchmarks/mpi_envs.py, and give --mpis.")
-    paths = [str(CHECKOUT / "src"), os.environ.get("PYTHONPATH")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    runs, failures, disturbed = measure(args.rows, mpis, args.seconds, wanted)
+    with tempfile.TemporaryDirectory() as folder:  # so that no other package comes along
+        Path(folder, "roundel").symlink_to(Path(roundel.__file__).parent)
+        paths = [folder, os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        runs, failures, disturbed = measure(args.rows, mpis, args.seconds, wanted)
     rows = {row: cells for row in args.rows if (cells := comparisons(of_row(runs, row)))}
     for row, cells in rows.items():
         print("\n".join(table(row, cells)), end="\n\n")

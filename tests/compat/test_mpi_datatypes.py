@@ -12,8 +12,9 @@ INT, BLOCK, CYCLIC = MPI.INT, MPI.DISTRIBUTE_BLOCK, MPI.DISTRIBUTE_CYCLIC
 struct = MPI.Datatype.Create_struct
 
 
-def test_random_datatypes_agree_with_a_plain_model(jobs):
-    done = jobs.run(*ROUNDEL_RUN, "-n", 2, Path(__file__).with_name("random_datatypes.py"), 400)
+@pytest.mark.parametrize("seeds", [60, pytest.param(400, marks=pytest.mark.slow)])
+def test_random_datatypes_agree_with_a_plain_model(jobs, seeds):
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, Path(__file__).with_name("random_datatypes.py"), seeds)
     assert done.returncode == 0, done.stderr
 
 
