@@ -149,7 +149,8 @@ class Intracomm(Comm, Spawning):
         if periods is None or isinstance(periods, bool):
             periods = [bool(periods)] * len(lengths)
         wraps = integers(map(int, map(bool, periods)), len(lengths), "periods")
-        made = TOPOLOGIES[constants.CART]._of(self._first_ranks(self.Cart_map(lengths)))
+        self.Cart_map(lengths)  # which checks them
+        made = TOPOLOGIES[constants.CART]._of(creation.first_ranks(self._impl, math.prod(lengths)))
         if made:
             made._impl.topology = graphs.Grid(lengths, wraps, made._impl.rank)
         return made
@@ -158,7 +159,8 @@ class Intracomm(Comm, Spawning):
         self, index: Sequence[int], edges: Sequence[int], reorder: bool = False
     ) -> Any:
         ends, targets = _graph(index, edges)
-        made = TOPOLOGIES[constants.GRAPH]._of(self._first_ranks(self._place_among(len(ends))))
+        self._rank_among(len(ends))
+        made = TOPOLOGIES[constants.GRAPH]._of(creation.first_ranks(self._impl, len(ends)))
         if made:
             made._impl.topology = graphs.Graph(ends, targets, made._impl.rank)
         return made
@@ -166,10 +168,10 @@ class Intracomm(Comm, Spawning):
     def Cart_map(self, dims: Sequence[int], periods: Sequence[bool] | None = None) -> int:
         if min(dims, default=1) < 1:
             raise error(constants.ERR_DIMS, f"a grid can't have the dims {list(dims)}")
-        return self._place_among(math.prod(dims))
+        return self._rank_among(math.prod(dims))
 
     def Graph_map(self, index: Sequence[int], edges: Sequence[int]) -> int:
-        return self._place_among(len(_graph(index, edges)[0]))
+        return self._rank_among(len(_graph(index, edges)[0]))
 
     def Create_dist_graph_adjacent(
         self,
@@ -202,15 +204,12 @@ class Intracomm(Comm, Spawning):
         made.topology = graph
         return TOPOLOGIES[constants.DIST_GRAPH]._of(made)
 
-    def _place_among(self, nodes: int) -> int:
+    def _rank_among(self, nodes: int) -> int:
         if nodes > self._impl.size:
             raise error(
                 ERR_ARG, f"the topology needs {nodes} ranks, but there are {self._impl.size}"
             )
         return self._impl.rank if self._impl.rank < nodes else UNDEFINED
-
-    def _first_ranks(self, place: int) -> CommImpl:
-        return creation.split(self._impl, min(place, 0))
 
 
 class Intercomm(Comm):

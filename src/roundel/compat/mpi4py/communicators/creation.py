@@ -44,6 +44,14 @@ def split(impl: CommImpl, color: Hashable, key: int = 0) -> CommImpl:
     return child(impl, impl.maker.split(None if color == UNDEFINED else color, key))
 
 
+def first_ranks(impl: CommImpl, count: int) -> CommImpl:
+    """For a topology of `count` nodes."""
+    if count < impl.size:
+        return split(impl, 0 if impl.rank < count else UNDEFINED)
+    impl.maker.meet("a topology of all ranks", Mode.BLOCKING)
+    return child(impl, impl.maker.twin("topology()"))
+
+
 def subset(impl: CommImpl, members: list[int]) -> CommImpl:
     """`Create`. The ranks may name different groups, so long as those don't overlap."""
     _check_within(impl, members)
