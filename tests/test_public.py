@@ -13,8 +13,8 @@ import roundel
 from roundel.cli import COMMANDS
 
 NAMES = """
-    Algorithm Communicator DeadlockError Machine MismatchError Op PersistentRequest ROOT
-    RankFailedError Request RoundelError VerificationError
+    Algorithm Communicator DeadlockError Machine MismatchError MismatchWarning Op PersistentRequest
+    ROOT RankFailedError Request RoundelError VerificationError
     algorithm catalog from_mpi run simulate verify wait_all wait_any world
 """
 

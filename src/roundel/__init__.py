@@ -5,7 +5,14 @@ from __future__ import annotations
 from importlib import import_module
 
 from . import display
-from .errors import DeadlockError, MismatchError, RankFailedError, RoundelError, VerificationError
+from .errors import (
+    DeadlockError,
+    MismatchError,
+    MismatchWarning,
+    RankFailedError,
+    RoundelError,
+    VerificationError,
+)
 from .version import __version__ as __version__
 
 TYPE_CHECKING = False  # a launcher starts its ranks before it needs `typing`
@@ -28,6 +35,7 @@ __all__ = [
     "DeadlockError",
     "Machine",
     "MismatchError",
+    "MismatchWarning",
     "Op",
     "PersistentRequest",
     "RankFailedError",

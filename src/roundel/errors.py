@@ -1,4 +1,4 @@
-"""The exceptions that Roundel raises. Every folder may import this file."""
+"""The exceptions and warnings that Roundel raises. Every folder may import this file."""
 
 from __future__ import annotations
 
@@ -36,6 +36,12 @@ class RankFailedError(RoundelError):
 
 class VerificationError(RoundelError):
     """An algorithm's schedules are wrong."""
+
+    __module__ = "roundel"
+
+
+class MismatchWarning(RuntimeWarning):
+    """Something that is legal, but almost surely a mistake."""
 
     __module__ = "roundel"
 
