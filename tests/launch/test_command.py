@@ -151,6 +151,7 @@ def test_ranks_share_the_cores_unless_the_user_has_chosen(jobs, given):
     ("words", "message"),
     [
         (["-n", "0", "app.py"], "at least 1"),
+        (["-n", "1000000000", "app.py"], "at most 1024 ranks"),
         (["-n", "2"], "name a script"),
         (["-n", "2", "absent.py"], "no file 'absent.py'"),
         (["-n", "2", "python", "app.py"], "without python"),

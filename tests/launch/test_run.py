@@ -273,7 +273,7 @@ def test_a_nested_job_is_its_own_and_so_is_its_failure():
     [
         ({"ranks": 0}, ValueError, "at least 1"),
         ({"ranks": 2.0}, TypeError, "whole number"),
-        ({"ranks": 100_000}, ValueError, "1024"),
+        ({"ranks": 10**9}, ValueError, "1024"),
         ({"timeout": -1}, ValueError, "positive"),
         ({"timeout": float("nan")}, ValueError, "positive"),
         ({"timeout": "3"}, TypeError, "seconds"),

@@ -1,19 +1,18 @@
 """roundel.world() under each launcher."""
 
-import os
-import shutil
 import sys
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from jobs import ROUNDEL_RUN, finish, read_until, sorted_lines
-
-MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1", "--standalone")
-needs_mpiexec = pytest.mark.skipif(MPIEXEC is None, reason="needs mpiexec")
-needs_mpi4py = pytest.mark.skipif(find_spec("mpi4py") is None, reason="needs mpi4py")
-needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="needs PyTorch")
+from launchers import (
+    MPIEXEC,
+    OPEN_MPI_SETTINGS,
+    TORCHRUN,
+    needs_mpi4py,
+    needs_mpiexec,
+    needs_torch,
+    srun,
+)
 
 SUM = """
 comm = roundel.world()
@@ -24,11 +23,7 @@ RANK = "rank = int(os.getenv('PMI_RANK') or os.getenv('OMPI_COMM_WORLD_RANK') or
 
 @pytest.fixture(autouse=True)
 def open_mpi_settings(jobs):
-    jobs.environment |= {
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    }
+    jobs.environment |= OPEN_MPI_SETTINGS
 
 
 def mpiexec(n):
@@ -38,19 +33,6 @@ def mpiexec(n):
 @pytest.fixture(params=["roundel", pytest.param("mpiexec", marks=needs_mpiexec)])
 def two_ranks(request):
     return (*ROUNDEL_RUN, "-n", 2) if request.param == "roundel" else mpiexec(2)
-
-
-def srun(jobs, rank, size, **changes):
-    """The variables that Slurm documents for a task."""
-    return {
-        "SLURM_JOB_ID": f"{os.getpid()}{jobs.folder.name}",
-        "SLURM_STEP_ID": "0",
-        "SLURM_PROCID": str(rank),
-        "SLURM_NTASKS": str(size),
-        "SLURM_STEP_NUM_TASKS": str(size),
-        "SLURM_STEP_NUM_NODES": "1",
-        **changes,
-    }
 
 
 def test_one_rank_without_a_launcher_and_in_a_batch_script(jobs):

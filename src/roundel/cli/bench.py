@@ -14,6 +14,7 @@ from typing import Any
 
 from ..algorithms.loading import load_algorithm
 from ..host import identity
+from ..launch.arguments import check_ranks
 from ..launch.join import environment
 from ..launch.join.world import current_assignment, world
 from ..measure import report
@@ -70,7 +71,7 @@ def main(args: Namespace) -> None:
     joined = bool(start or current_assignment())
     if joined and args.ranks not in (None, comm.size):
         raise ValueError(f"the launcher started {comm.size} ranks, so leave out -n {args.ranks}")
-    ranks = comm.size if joined else args.ranks or 2
+    ranks = comm.size if joined else check_ranks(args.ranks or 2)
     _check_algorithms(cells, ranks)
     if problem := comm.objects.bcast(_unwritable(args) if comm.rank == 0 else None):
         raise ValueError(problem)

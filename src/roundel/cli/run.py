@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from ..host import processes
+from ..launch.arguments import check_ranks
 from ..launch.start import outcome, spawn, wire
 from ..launch.start.launcher import Launcher, Terminated
 from ..launch.start.output import Lines
@@ -85,8 +86,7 @@ def _run(spec: wire.JobSpec, args: argparse.Namespace) -> int:
 
 
 def _spec(args: argparse.Namespace) -> wire.JobSpec:
-    if args.ranks < 1:
-        raise ValueError(f"-n must be at least 1, not {args.ranks}")
+    check_ranks(args.ranks, "-n")
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
         raise ValueError(f"--timeout must be a positive number of seconds, not {args.timeout}")
     is_module = args.module is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -75,12 +76,17 @@ def process(pid: int) -> Process | None:
     return Process(pid, name, state, parent, flags, started, user + system)
 
 
+def ancestors() -> Iterator[Process]:
+    """Those of this process, from its parent up."""
+    found = process(os.getppid())
+    while found:
+        yield found
+        found = process(found.parent)
+
+
 def ancestor(names: tuple[str, ...]) -> Process | None:
     """The nearest ancestor of this process that has one of these names."""
-    found = process(os.getppid())
-    while found and found.name not in names:
-        found = process(found.parent)
-    return found
+    return next((found for found in ancestors() if found.name in names), None)
 
 
 def children(pid: int) -> list[int]:
@@ -101,13 +107,15 @@ def is_fork(pid: int) -> bool:
     return bool(found and found.flags & _FORKED_WITHOUT_EXEC)
 
 
-def initial_variable(pid: int, name: str) -> str | None:
-    """An environment variable's value at the time when the process was started."""
-    prefix = os.fsencode(name) + b"="
-    for entry in _read(f"/proc/{pid}/environ").split(b"\0"):
-        if entry.startswith(prefix):
-            return os.fsdecode(entry[len(prefix) :])
-    return None
+def initial_variables(pid: int) -> dict[str, str]:
+    """The environment with which a process was started. It is empty if it can't be read."""
+    entries = os.fsdecode(_read(f"/proc/{pid}/environ")).split("\0")
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+
+
+def has_loaded(library: str) -> bool:
+    """Whether this process has a shared library whose file's name starts like this."""
+    return os.fsencode(f"/{library}") in _read("/proc/self/maps")
 
 
 def inherited_descriptors() -> list[int]:

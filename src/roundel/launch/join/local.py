@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import sys
 import time
+import warnings
 from collections.abc import Collection
 from functools import partial
 
@@ -15,6 +16,7 @@ from ...host import processes
 from ...runtime.faults import name_ranks
 from ...runtime.job import Job
 from ...runtime.settings import new_segment
+from ..arguments import check_ranks
 from . import environment, meeting
 from .environment import Start
 from .handover import POLL_INTERVAL
@@ -24,7 +26,15 @@ _LOOKS_TO_BE_SURE = 5
 _TICKS_TO_START_A_RANK = 2  # of 10 ms
 
 
-def alone() -> Job:
+def alone(start: Start | None) -> Job:
+    if doubt := environment.doubt_about_being_alone(start):
+        warnings.warn(
+            f"this process is a world of one rank, though it seems to be one of several: {doubt}. "
+            "Start the ranks with `roundel run`, mpiexec, srun or torchrun, or set "
+            "ROUNDEL_ROUTE=mpi for them to meet through MPI.",
+            RuntimeWarning,
+            stacklevel=5,  # the caller of world()
+        )
     return Job(new_segment(1), 0, timeout=environment.time_limit())
 
 
@@ -32,6 +42,7 @@ def on_this_machine(start: Start) -> Job:
     assert start.size is not None
     if not 0 <= start.rank < start.size:
         raise ValueError(f"{start.rank_variable} is {start.rank} in a job of {start.size} ranks")
+    check_ranks(start.size)
     ticket = meeting.ticket_named(f"{start.rank_variable} {start.job}", start.size)
     timeout = environment.time_limit()
     make, check = partial(Job, timeout=timeout), _Watch(start).check
@@ -79,7 +90,7 @@ class _Watch:
         settled = self._had_a_chance(launcher)
         for pid in set(processes.children(launcher)) - set(self._pids.values()):
             self._quiet_looks, settled = 0, False
-            text = processes.initial_variable(pid, self._start.rank_variable) or ""
+            text = processes.initial_variables(pid).get(self._start.rank_variable, "")
             # Until its exec, a new rank shows the launcher's own variables.
             if text.isdigit() and not processes.is_fork(pid):
                 self._pids[int(text)] = pid

@@ -108,7 +108,7 @@ def _join() -> Job:
     if environment.wants_mpi():
         job = _join_through_mpi(start, "ROUNDEL_ROUTE=mpi is set")
     elif start is None or start.size == 1:
-        job = local.alone()
+        job = local.alone(start)
     elif start.obstacle is None:
         job = local.on_this_machine(start)
     else:
@@ -128,10 +128,11 @@ def _join_through_mpi(start: environment.Start | None, why: str) -> Job:
     from . import mpi
 
     job = mpi.join_world()
-    if start and start.size not in (None, job.size):
+    if start and (start.size not in (None, job.size) or start.rank >= job.size):
         job.fail("found another number of ranks in MPI than the launcher had started")
+        started = start.size or f"at least {start.rank + 1}"
         raise RoundelError(
-            f"{start.launcher} started {start.size} ranks, but MPI sees {job.size}.\n"
+            f"{start.launcher} started {started} ranks, but MPI sees {job.size}.\n"
             "Use the launcher of the MPI library that mpi4py loads."
         )
     return job

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Sequence
-from numbers import Real
 
+from ..arguments import check_ranks, check_timeout
 from . import spawn
 
 TYPE_CHECKING = False  # `typing` can wait until the supervisor is starting
@@ -35,27 +34,9 @@ def run(
         raise TypeError(f"fn must be callable as fn(comm, *args), not {type(fn).__name__}")
     if not isinstance(args, tuple | list):  # an array or a string would be taken apart
         raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")
-    ranks, timeout = _checked_ranks(ranks), _checked_timeout(timeout)
+    ranks, timeout = check_ranks(ranks), check_timeout(timeout)
     with spawn.supervisor(ranks, for_call=True, title=sys.argv[:1]) as supervisor:
         from . import call, wire  # only now, while the supervisor is starting
 
         spec = wire.JobSpec(call.pack(fn, tuple(args)), ranks, timeout, bool(keep_going))
         return call.results(supervisor, spec)
-
-
-def _checked_ranks(ranks: int) -> int:
-    if isinstance(ranks, bool) or not hasattr(ranks, "__index__"):
-        raise TypeError(f"ranks must be a whole number, not {ranks!r}")
-    if ranks < 1:
-        raise ValueError(f"ranks must be at least 1, not {ranks}")
-    return operator.index(ranks)
-
-
-def _checked_timeout(timeout: object) -> float | None:
-    if timeout is None:
-        return None
-    if not isinstance(timeout, Real):
-        raise TypeError(f"timeout must be a number of seconds or None, not {timeout!r}")
-    if not float(timeout) > 0:
-        raise ValueError(f"timeout must be positive, not {timeout}")
-    return None if timeout == float("inf") else float(timeout)
