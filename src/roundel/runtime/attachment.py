@@ -8,9 +8,10 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..engine.native import Context, Engine, allow_readers, limit_cache
+from ..engine.native import Context, Engine, limit_cache
 from ..engine.segment import Notice, Segment
 from ..schedule import Setting
+from .readers import admit_readers
 from .settings import Settings
 
 
@@ -45,8 +46,7 @@ class Attachment:
         self.spans_hosts = len(set(self.cluster.hosts)) > 1
         self.background = background
         self.ended = self.failed = False
-        if settings.ancestor != os.getpid():
-            allow_readers(settings.ancestor)
+        admit_readers(settings.ancestor)
         limit_cache(settings.cache_bytes)
         self.engine = Engine(
             fd,

@@ -70,9 +70,24 @@ def describe(comm: MPI.Intracomm) -> bytes:
 
 @cache
 def functions() -> tuple[int | None, ...]:
-    """Their addresses. A look-up in mpi4py's module also searches the libraries that it needs."""
-    module = ctypes.CDLL(MPI.__file__)
-    return tuple(ctypes.cast(module[f"MPI_{name}"], ctypes.c_void_p).value for name in _FUNCTIONS)
+    """Their addresses, found in the order in which the dynamic linker found them for mpi4py.
+
+    The program's global symbols come first, among them those of a preloaded MPI or profiler. Then
+    come the libraries that mpi4py's module needs.
+    """
+    program, module = ctypes.CDLL(None), ctypes.CDLL(MPI.__file__)
+    scopes = [module] if _has_an_idle_mpi(program) else [program, module]
+    symbols = [f"MPI_{name}" for name in _FUNCTIONS]
+    found = [next(scope[name] for scope in scopes if hasattr(scope, name)) for name in symbols]
+    return tuple(ctypes.cast(function, ctypes.c_void_p).value for function in found)
+
+
+def _has_an_idle_mpi(scope: ctypes.CDLL) -> bool:
+    """One that is not initialised was loaded after mpi4py, by something else."""
+    initialised = ctypes.c_int(1)
+    if hasattr(scope, "MPI_Initialized"):
+        scope.MPI_Initialized(ctypes.byref(initialised))
+    return not initialised.value
 
 
 def _handle(thing: Any) -> int:
