@@ -61,3 +61,35 @@ def test_a_trace_without_its_name_does_not_replace_the_script(jobs):
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--trace", script, argument)
     assert done.returncode == 2 and "named like a Python script" in done.stderr
     assert "print('ran')" in (jobs.folder / script).read_text()
+
+
+OVERLAPPING = """
+    import threading
+    import numpy as np
+    comm = roundel.world()
+    parts = [comm.dup() for _ in range(3)]
+
+    def work(index):
+        time.sleep(0.03 * index + 0.1 * comm.rank)
+        for _ in range(50):
+            parts[index].allreduce(1)
+            roundel.wait_all([parts[index].nonblocking.allreduce(np.ones(n)) for n in (9000, 1)])
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(3)]
+    for thread in threads:
+        thread.start()
+"""
+
+
+def test_the_spans_of_a_track_nest(jobs):
+    done, events = traced(jobs, OVERLAPPING)
+    assert done.returncode == 0, done.stderr
+    spans = [event for event in events if event["ph"] == "X"]
+    assert sum(span["name"] == "allreduce" for span in spans) == 3 * 3 * 50
+    ends = {}
+    for span in sorted(spans, key=lambda span: (span["ts"], -span["dur"])):
+        around, end = ends.setdefault((span["pid"], span["tid"]), []), span["ts"] + span["dur"]
+        while around and around[-1] <= span["ts"]:
+            around.pop()
+        assert not around or end <= around[-1], span
+        around.append(end)

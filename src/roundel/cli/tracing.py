@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from ..host import syscalls
 from ..runtime.trace import Event, read
@@ -91,10 +91,7 @@ def _entries(events: Sequence[Event], ranks: int) -> Iterator[dict[str, Any]]:
         yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
     zero = min((event.began for event in events), default=0)
 
-    def span(event: Event, name: str, start: int, stop: int) -> dict[str, Any]:
-        times = {"ts": (start - zero) / 1e3, "dur": (stop - start) / 1e3}
-        return {"ph": "X", "name": name, "pid": event.rank, "tid": event.rank, **times}
-
+    spans: list[list[_Span]] = [[] for _ in range(ranks)]
     for index, (event, (culprit, delay)) in enumerate(zip(events, _delays(events), strict=True)):
         details = {"args": {"call": event.call}}
         blocking = event.waited_from == event.began
@@ -102,10 +99,40 @@ def _entries(events: Sequence[Event], ranks: int) -> Iterator[dict[str, Any]]:
             for phase, time in (("b", event.began), ("e", event.ended)):
                 track = {"cat": "request", "id": index, "pid": event.rank, "tid": event.rank}
                 yield {"ph": phase, "name": event.name, "ts": (time - zero) / 1e3} | track | details
-        if event.waited_from:
+        if start := event.waited_from:
             name = event.name if blocking else f"wait for {event.name}"
-            yield span(event, name, event.waited_from, event.ended) | details
+            spans[event.rank].append(_Span(start, max(event.ended, start), name, details))
         if delay:
-            yield span(
-                event, f"rank {culprit} is late", event.waited_from, event.waited_from + delay
-            )
+            spans[event.rank].append(_Span(start, start + delay, f"rank {culprit} is late", {}))
+    for rank, own in enumerate(spans):
+        for lane, span in _in_lanes(own):
+            times = {"ts": (span.start - zero) / 1e3, "dur": (span.stop - span.start) / 1e3}
+            thread = {"pid": rank, "tid": rank + lane * ranks}
+            yield {"ph": "X", "name": span.name} | thread | times | span.details
+
+
+class _Span(NamedTuple):
+    start: int
+    stop: int
+    name: str
+    details: dict[str, Any]
+
+
+def _in_lanes(spans: list[_Span]) -> Iterator[tuple[int, _Span]]:
+    """Give each span the first lane in which it nests. Perfetto drops one that only overlaps.
+
+    The waits of several threads overlap, and so do those for several requests. Spans with
+    different starts never share an end, since rounding could put either of them first.
+    """
+    lanes: list[list[_Span]] = []  # the spans that are open in each, the outermost first
+    for span in sorted(spans, key=lambda span: (span.start, -span.stop)):
+        for lane, around in enumerate(lanes):  # noqa: B007
+            while around and around[-1].stop < span.start:
+                around.pop()
+            if not around or around[-1].stop > span.stop or around[-1][:2] == span[:2]:
+                break
+        else:
+            lane = len(lanes)
+            lanes.append([])
+        lanes[lane].append(span)
+        yield lane, span
