@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from roundel import Machine
+from roundel import Machine, MismatchWarning
 from roundel.schedule import Setting
 from roundel.selection import tuning
 from roundel.selection.selector import Selector
@@ -132,3 +132,11 @@ def test_a_launcher_reads_it_without_numpy(path):
     code = "import sys, roundel.selection.tuning as t\n"
     code += "assert t.read_text() and 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_a_misspelt_collective_is_named_and_the_file_still_opens(path):
+    path.write_text(TEXT.replace('"allgather"', '"allgahter"'))
+    with pytest.warns(
+        MismatchWarning, match='"allgahter", which is no collective. Is it "allgather'
+    ):
+        assert tuning.load(path).winner("allreduce", Setting(4), 0, True) == "star"

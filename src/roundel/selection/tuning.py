@@ -10,9 +10,12 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from ..errors import MismatchWarning
 
 if TYPE_CHECKING:
     from ..analysis.simulator.machine import Machine
@@ -114,7 +117,23 @@ def load(path: Path) -> Tuning:
             f"can't use the tuning file {path}: {cause}. "
             f"Correct it, write it anew with `roundel tune`, or set {VARIABLE}=off."
         ) from None
+    _mention_unknown_collectives(tuning, path)
     return tuning
+
+
+def _mention_unknown_collectives(tuning: Tuning, path: Path) -> None:
+    """A later release may have more of them, so the file stays usable."""
+    if not tuning.winners:
+        return
+    from ..algorithms.collectives import COLLECTIVES
+
+    for name in sorted({name for table in tuning.winners.values() for name in table}):
+        if name not in COLLECTIVES:
+            from difflib import get_close_matches
+
+            guess = "".join(f' Is it "{each}"?' for each in get_close_matches(name, COLLECTIVES, 1))
+            text = f'the tuning file {path} has winners for "{name}", which is no collective.'
+            warnings.warn(text + guess, MismatchWarning, stacklevel=1)
 
 
 def save(tuning: Tuning, path: Path) -> None:
