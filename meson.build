@@ -27,6 +27,7 @@ python.extension_module(
     engine / 'binding/dlpack.c',
     engine / 'binding/engine_type.c',
     engine / 'binding/entry_type.c',
+    engine / 'binding/forms.c',
     engine / 'binding/layout_type.c',
     engine / 'binding/message.c',
     engine / 'binding/module.c',

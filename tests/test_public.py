@@ -53,6 +53,12 @@ algorithm=None)
     scatterv(x, counts=None, out=None, *, displs=None, root=0, algorithm=None)
 """
 
+MESSAGES = """
+    send(x, dest, *, tag=0)
+    recv(out=None, source=None, *, tag=None)
+    sendrecv(x, dest, out, source, *, tag=0)
+"""
+
 COMMUNICATOR = """
     rank
     size
@@ -60,9 +66,7 @@ COMMUNICATOR = """
     nonblocking
     persistent
     objects
-    send(x, dest, *, tag=0)
-    recv(out, source=None, *, tag=None)
-    sendrecv(x, dest, out, source, *, tag=0)
+    probe(source=None, *, tag=None, timeout=None)
     empty(shape, dtype=float)
     explain(collective, x=None, *, op=np.add)
     dup()
@@ -79,6 +83,7 @@ OBJECTS = """
     alltoall(values)
     bcast(value=None, *, root=0)
     gather(value, *, root=0)
+    probe(source=None, *, tag=None, timeout=None)
     recv(source=None, *, tag=None)
     reduce(value, *, op='sum', root=0)
     scatter(values=None, *, root=0)
@@ -86,6 +91,9 @@ OBJECTS = """
 """
 
 REQUEST = """
+    cancel()
+    source
+    tag
     test()
     wait(timeout=None)
 """
@@ -165,8 +173,8 @@ def surfaces_on_a_rank(comm):
 
 def test_communicators_and_requests(ranks):
     comm, nonblocking, persistent, objects, request, again = ranks(1, surfaces_on_a_rank)[0]
-    assert comm == lines(COLLECTIVES + COMMUNICATOR)
-    assert nonblocking == persistent == lines(COLLECTIVES)
+    assert comm == lines(COLLECTIVES + MESSAGES + COMMUNICATOR)
+    assert nonblocking == persistent == lines(COLLECTIVES + MESSAGES)
     assert objects == lines(OBJECTS)
     assert request == lines(REQUEST)
     assert again == lines(REQUEST) | {"start()", "close()"}
@@ -200,7 +208,8 @@ def test_the_errors():
 
 def test_the_reference_names_everything():
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
-    for line in lines(COLLECTIVES + COMMUNICATOR + OBJECTS + REQUEST) | set(NAMES.split()):
+    pinned = COLLECTIVES + MESSAGES + COMMUNICATOR + OBJECTS + REQUEST
+    for line in lines(pinned) | set(NAMES.split()):
         documented = re.sub(r"(, \*)?, algorithm=None|\*, algorithm=None", "", line)
         assert re.search(rf"[`.]{re.escape(documented.replace(chr(39), chr(34)))}[`.]", page), line
 

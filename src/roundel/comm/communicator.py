@@ -10,24 +10,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..algorithms.collectives import named
-from ..runtime.arrays import Array, as_input, as_output
-from ..runtime.calls import Arguments, Call, Gives, Mode
+from ..runtime import messages
+from ..runtime.arrays import Array, as_input
+from ..runtime.calls import Call, Mode
 from ..runtime.group import Group
 from ..runtime.making import Maker
-from ..runtime.messages import destination, message, origin, plan_of
 from ..runtime.operators import OpLike, resolve
 from ..runtime.plans import lead_side
 from ..runtime.shrink import survivors
 from ..runtime.values import Manner
-from .collectives import Collectives, collective
+from .collectives import collective
+from .messages import Calls
 from .objects import Objects
 from .requests import PersistentRequest, Request
 
-_RECV_HINT = "it is recv(out, source), and comm.objects.recv(source) needs no array"
 
-
-class Communicator(Collectives[Any]):
-    """A group of ranks. Its collectives block; `nonblocking` and `persistent` have the same ones.
+class Communicator(Calls[Any]):
+    """A group of ranks. Its calls block; `nonblocking` and `persistent` have the same ones.
 
     One thread at a time may start collectives on a communicator.
     """
@@ -40,14 +39,14 @@ class Communicator(Collectives[Any]):
         self.size: int = len(group.local)
 
     @cached_property
-    def nonblocking(self) -> Collectives[Request]:
-        """The collectives as calls that return a `Request` at once."""
-        return Collectives(self._group, Mode.NONBLOCKING)
+    def nonblocking(self) -> Calls[Request]:
+        """The collectives and messages as calls that return a `Request` at once."""
+        return Calls(self._group, Mode.NONBLOCKING)
 
     @cached_property
-    def persistent(self) -> Collectives[PersistentRequest]:
-        """The collectives as calls that return a `PersistentRequest`, to start again and again."""
-        return Collectives(self._group, Mode.PERSISTENT)
+    def persistent(self) -> Calls[PersistentRequest]:
+        """The same as calls that return a `PersistentRequest`, to start again and again."""
+        return Calls(self._group, Mode.PERSISTENT)
 
     @cached_property
     def objects(self) -> Objects:
@@ -61,26 +60,15 @@ class Communicator(Collectives[Any]):
             raise AttributeError("only an inter-communicator has a remote_size")
         return len(self._group.partners)
 
-    @collective(dest="dest", send_tag="tag")
-    def send(self, x: Any, dest: int, *, tag: int = 0) -> Call:
-        """Send an array. This may wait for its receive."""
-        array = as_input(x)
-        arguments = Arguments(array, **destination(self._group, dest, tag))
-        action = message(self._group, plan_of(array), None)
-        return Call(action, arguments, Mode.BLOCKING, repeats=True)
+    @collective(sender="source", recv_tag="tag", timeout="timeout")
+    def probe(
+        self, source: int | None = None, *, tag: int | None = None, timeout: float | None = None
+    ) -> Call:
+        """Wait for a message, and tell its `source`, `tag`, `dtype` and `shape`. It stays there.
 
-    @collective(sender="source", recv_tag="tag")
-    def recv(self, out: Any, source: int | None = None, *, tag: int | None = None) -> Call:
-        """Receive an array of the same dtype and shape into `out`. None stands for any."""
-        target = as_output(out, hint=_RECV_HINT)
-        return self._receiving(out, Arguments(target=target, **origin(self._group, source, tag)))
-
-    @collective(dest="dest", send_tag="tag", sender="source", recv_tag="tag")
-    def sendrecv(self, x: Any, dest: int, out: Any, source: int | None, *, tag: int = 0) -> Call:
-        """Send `x` and receive into `out` at once, so that a ring of ranks can't deadlock."""
-        array, target, group = as_input(x), as_output(out), self._group
-        envelopes = destination(group, dest, tag) | origin(group, source, tag)
-        return self._receiving(out, Arguments(array, target=target, **envelopes))
+        This gives None after `timeout` seconds, so with 0 it only looks.
+        """
+        return messages.probe(self._group, source, tag, timeout)
 
     def empty(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = float
@@ -155,9 +143,3 @@ class Communicator(Collectives[Any]):
     @cached_property
     def _maker(self) -> Maker:
         return Maker(self._group, Manner())
-
-    def _receiving(self, out: object, arguments: Arguments) -> Call:
-        sends = None if arguments.source is None else plan_of(arguments.source)
-        action = message(self._group, sends, plan_of(arguments.target))
-        after = () if out is arguments.target else (lambda _: out,)
-        return Call(action, arguments, Mode.BLOCKING, Gives.TARGET, not after, after=after)

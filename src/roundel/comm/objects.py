@@ -96,6 +96,13 @@ class Objects(Caller):
         action = messages.message(self._group, None, messages.OBJECT, messages.Flag.ALLOCATES)
         return Call(action, arguments, Mode.BLOCKING, Gives.VALUE, True, CODEC)
 
+    @_on_values(sender="source", recv_tag="tag", timeout="timeout")
+    def probe(
+        self, source: int | None = None, *, tag: int | None = None, timeout: float | None = None
+    ) -> Any:
+        """Wait for a message, and tell its `source` and `tag`. None after `timeout` seconds."""
+        return messages.probe(self._group, source, tag, timeout)
+
     def _reducing(self, collective: str, label: str, value: Any, op: OpLike, root: Root) -> Any:
         count, is_named = len(self._group.partners), isinstance(op, str | np.ufunc)
         steps: Steps = (partial(reduce, _function(op)),)

@@ -18,6 +18,27 @@ class Request(native.Request):
     __slots__ = ()
     __module__ = "roundel"
 
+    @property
+    def source(self) -> int | None:
+        """The sender of what a receive got, once `wait` or `test` has seen its end; else None."""
+        source = native.status_of(self)[0]
+        return None if source < 0 else source
+
+    @property
+    def tag(self) -> int | None:
+        """The tag of that message."""
+        source, tag, _, _ = native.status_of(self)
+        return None if source < 0 else tag
+
+    def cancel(self) -> bool:
+        """Withdraw a receive, whose result is then None. False if a message has met it already.
+
+        A send or a collective can't be withdrawn, and gives False too.
+        """
+        if native.cancel(self):
+            self.test()
+        return native.status_of(self)[3]
+
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 

@@ -176,6 +176,8 @@ class Entry:
 
 def run(caller: Caller, call: tuple[Any, ...], /) -> Any: ...
 def group_of(holder: Caller | Request, /) -> Any: ...
+def annexes(engine: Engine, /) -> list[bytes]:
+    """All that peers have sent along with their signatures."""
 
 # Requests
 

@@ -50,7 +50,7 @@ class ArrayCall(ShapeRule):
         before: list[Callable[[], object]] = []
         after: list[Step] = []
         if sample.origin is not None and self.mode is Mode.PERSISTENT:
-            before.append(partial(_refill, sample.array, sample.origin))
+            before.append(partial(refill, sample.array, sample.origin))
         if operator and dtype != native(dtype):
             _swap_bytes(source, target, before, after)
         if target and out is not None and type(out) is not np.ndarray:
@@ -152,7 +152,8 @@ def _run(steps: list[Callable[[], object]]) -> None:
         step()
 
 
-def _refill(copy: Array, origin: object) -> None:
+def refill(copy: Array, origin: object) -> None:
+    """Give the array that was made from a list what that holds now."""
     array = np.asarray(origin)
     if array.shape != copy.shape:
         raise ValueError(

@@ -63,6 +63,10 @@ class Gives(IntEnum):
     VALUES = 5
     BLOCKS = 6
     """Of an open call, a list with an array for each output block."""
+    ARRAY = 7
+    """A message, as an array of the form that it was sent in."""
+    ENVELOPE = 8
+    """A message's source, tag, dtype and shape. One that is no array has None for the last two."""
 
 
 SOURCE, TARGET = range(2)
@@ -116,6 +120,11 @@ class Message(NamedTuple):
     any_tag: object = None
     nobody: object = None
     """The front end's peer with which a transfer ends at once."""
+    form: Callable[[bytes], Any] | None = None
+    """For a receive with no target. It gets the text of the sender's signature, and gives an array
+    with the rows of the message."""
+    annex: bytes = b""
+    """What the receiver needs to read that text."""
 
 
 class Arguments(NamedTuple):
@@ -132,6 +141,8 @@ class Arguments(NamedTuple):
     sender: Any = None
     recv_tag: Any = None
     status: Any = None
+    timeout: Any = None
+    """The seconds after which a blocking probe gives None."""
 
 
 class Call(NamedTuple):

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import operator
+from collections.abc import Callable
 from enum import IntFlag
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ..engine.native import Caller, Plan, run
-from .arrays import Array, dtype_name
-from .calls import Arguments, Call, Message, Mode
+from . import forms
+from .array_calls import refill
+from .arrays import Array, as_input, as_output
+from .calls import Arguments, Call, Gives, Message, Mode
+from .forms import Envelope, plan_for
 from .group import Group
 from .signatures import Signature
 
 MAX_TAG = 2**31 - 1
+_RECV_HINT = "it is recv(out, source); for a new array, call recv(source=...)"
 
 
 class Flag(IntFlag):
@@ -50,7 +52,7 @@ def message(
     *special: object,
 ) -> Message:
     """`special` are the front end's own wildcards and its null peer, as in `Message`."""
-    return Message(sends, receives, flags, group.partners.start, len(group.partners), *special)
+    return Message(sends, receives, flags, group.partners.start, len(group.partners), *special)  # type: ignore[arg-type]
 
 
 def plan_of(array: Array) -> Plan:
@@ -69,25 +71,45 @@ def origin(group: Group, source: int | None, tag: int | None) -> dict[str, int |
     return {"sender": sender, "recv_tag": None if tag is None else _tag(tag)}
 
 
+def describe(group: Group, mode: Mode, x: object, out: object, envelopes: dict[str, Any]) -> Call:
+    """A send, a receive or both at once, by what `destination` and `origin` have given."""
+    action, gives = message(group, None, None), Gives.NOTHING
+    source = target = before = None
+    after: tuple[Callable[[Any], object], ...] = ()
+    if "dest" in envelopes:
+        source = as_input(x)
+        action = action._replace(sends=plan_of(source), annex=forms.annex_for(source.dtype))
+        if mode is Mode.PERSISTENT and isinstance(x, list | tuple):
+            before = partial(refill, source, x)
+    if "sender" in envelopes and out is None:
+        action, gives = _of_any_form(group, action, Flag.ALLOCATES), Gives.ARRAY
+    elif "sender" in envelopes:
+        target = as_output(out, hint="" if "dest" in envelopes else _RECV_HINT)
+        action, gives = action._replace(receives=plan_of(target)), Gives.TARGET
+        after = () if out is target else (lambda _: out,)
+    arguments = Arguments(source, target=target, **envelopes)
+    return Call(action, arguments, mode, gives, not (before or after), None, before, after)
+
+
+def probe(group: Group, source: int | None, tag: int | None, timeout: float | None) -> Call:
+    """Gives an `Envelope`, or None once the time is up."""
+    action = _of_any_form(group, message(group, None, None), Flag.PEEKS)
+    arguments = Arguments(**origin(group, source, tag), timeout=timeout)
+    after = (partial(tuple.__new__, Envelope),)
+    return Call(action, arguments, Mode.BLOCKING, Gives.ENVELOPE, repeats=True, after=after)
+
+
 def send(group: Group, mode: Mode, array: Array, dest: int, tag: int) -> Any:
-    arguments = Arguments(array, **destination(group, dest, tag))
-    return run(Caller(group), Call(message(group, plan_of(array), None), arguments, mode))
+    return run(Caller(group), describe(group, mode, array, None, destination(group, dest, tag)))
 
 
 def receive(group: Group, mode: Mode, array: Array, source: int | None, tag: int | None) -> Any:
-    arguments = Arguments(target=array, **origin(group, source, tag))
-    return run(Caller(group), Call(message(group, None, plan_of(array)), arguments, mode))
+    return run(Caller(group), describe(group, mode, None, array, origin(group, source, tag)))
 
 
-@lru_cache(maxsize=256)
-def plan_for(dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> Plan:
-    signature = Signature(
-        "",
-        scale=f"1/{dtype.itemsize * math.prod(row_shape)}",
-        row_shape="".join(f", {length}" for length in row_shape),
-        dtype=dtype_name(dtype),
-    )
-    return Plan(None, *signature.packed())
+def _of_any_form(group: Group, action: Message, flags: Flag) -> Message:
+    form = forms.reader(group.job.engine)
+    return action._replace(receives=forms.ANY_ARRAY, flags=flags, form=form)
 
 
 def _tag(tag: int) -> int:

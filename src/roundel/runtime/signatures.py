@@ -11,7 +11,9 @@ _SEPARATOR = "\x1f"
 _TEXT_BYTES = 248  # RD_TEXT
 _HASHED = 1 << 63
 """An extent with this bit is a hash of uneven counts. Any other is the bytes of a block."""
-_DESCRIBED = 1 << 63  # RD_DESCRIBED
+_NO_AXES = 1 << 62
+"""In the extent of a message, for an array with no axes."""
+DESCRIBED = 1 << 63  # RD_DESCRIBED
 _LONGEST_FORM = 100
 
 OPEN = "sizes with the data"
@@ -48,7 +50,7 @@ class Signature(NamedTuple):
         """As `packed`, for a call whose receivers may leave out the dtype and all that follows."""
         whole, text = self.packed()
         call = digest(repr((self.collective, self.mode, self.root, self.algorithm))) >> 32 << 32
-        return _DESCRIBED | call | (whole % 2**32 or 1) * bool(self.dtype), text
+        return DESCRIBED | call | (whole % 2**32 or 1) * bool(self.dtype), text
 
     @classmethod
     def unpack(cls, text: bytes) -> Signature:
@@ -59,7 +61,7 @@ class Signature(NamedTuple):
         blocks, _, row_bytes = self.scale.partition("/")
         if not row_bytes or extent & _HASHED or not int(blocks) * int(row_bytes):
             return ":"
-        return str(extent * int(blocks) // int(row_bytes))
+        return str(extent % _NO_AXES * int(blocks) // int(row_bytes))
 
     def show(self, extent: int, *, algorithm: bool = False) -> str:
         """The call as its caller might have written it."""

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from ...engine.native import Buffer
-from ...runtime import messages
+from ...runtime import forms, messages
 from ...runtime.calls import SOURCE, TARGET, Arguments, Call, Cutting, Gives, Mode, Side
 from ...runtime.group import Group
 from ...runtime.operators import resolve
@@ -82,16 +82,12 @@ class Transfer:
         )
 
     def send(self, tensor: Tensor, dest: int, tag: int) -> None:
-        action = messages.message(
-            self.group, messages.plan_for(numpy_dtype(tensor.dtype), ()), None
-        )
+        action = messages.message(self.group, forms.plan_for(numpy_dtype(tensor.dtype), ()), None)
         envelope = messages.destination(self.group, dest, tag)
         self._add(action, Arguments(self._data(tensor, Side(SOURCE)), **envelope))
 
     def receive(self, tensor: Tensor, source: int | None, tag: int) -> None:
-        action = messages.message(
-            self.group, None, messages.plan_for(numpy_dtype(tensor.dtype), ())
-        )
+        action = messages.message(self.group, None, forms.plan_for(numpy_dtype(tensor.dtype), ()))
         envelope = messages.origin(self.group, source, tag)
         self._add(
             action, Arguments(target=self._data(tensor, Side(TARGET, writes=True)), **envelope)

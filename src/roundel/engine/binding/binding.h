@@ -62,7 +62,7 @@ extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, L
     BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType, RepeatableType,
     RequestHandleType, PersistentHandleType, TypeMapType, TypeRecordType, TypeHandleType;
 extern PyMethodDef raw_memory_functions[], request_functions[], caller_functions[],
-    mpi4py_functions[], typemap_functions[], datatype_functions[];
+    mpi4py_functions[], typemap_functions[], datatype_functions[], form_functions[];
 
 /* ---- module.c */
 

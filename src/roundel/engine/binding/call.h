@@ -20,6 +20,7 @@ enum role {
     SENDER,
     RECV_TAG,
     STATUS,
+    TIMEOUT,
     OPTIONS,
     ROLES,
     PER_SIDE = TARGET,
@@ -39,6 +40,8 @@ enum result {
     GIVES_VALUE,
     GIVES_VALUES,
     GIVES_BLOCKS,
+    GIVES_ARRAY,
+    GIVES_ENVELOPE,
 };
 
 enum {
@@ -51,8 +54,8 @@ enum {
     X(form)                                                                                        \
     X(ask_counts)                                                                                  \
     X(sends)                                                                                       \
-    X(receives)                                                                                    \
-    X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)               \
+    X(annex)                                                                                       \
+    X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)   \
         X(request_type) X(options)
 #define DECLARE_PART(name) PyObject *name;
 
@@ -73,6 +76,7 @@ typedef struct {
     } last; /* see collective.c */
     /* A message. */
     int flags, first_partner, partners;
+    rd_piece annex_bytes;
 } Recipe;
 
 /* Blocks that overlap others in no in-place form travel through a private copy. */
@@ -126,6 +130,11 @@ static inline Request *refuse(const arguments *given, int status)
     return given->checked ? (Request *)raise_status(status) : NULL;
 }
 
+/* forms.c. The extent of a message that holds this array, and what a receive makes of that. */
+uint64_t extent_of_array(PyArrayObject *array);
+bool listen_for_form(Request *request);
+PyObject *result_by_form(Request *request);
+
 /* overlap.c. The number of the in-place form, counted from 1, or else 0. */
 enum { STAGES_NEITHER = -1 };
 int find_overlap(const Recipe *recipe, const rd_piece *blocks, int *staged_side);
@@ -145,6 +154,10 @@ Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op);
 void hold_buffer(Request *request, int side, const buffer *from);
 /* request_run.c. It takes over the reference. Gives the result if blocking, else the request. */
 PyObject *request_launch(Request *request, PyObject *status);
+/* The same for a blocking probe, which is withdrawn after a time and then gives None. */
+PyObject *request_try(Request *request, PyObject *timeout);
+/* request_functions.c. False if it is no receive, or a message has met it. */
+bool request_cancel(Request *request);
 
 /* mpi4py.c */
 bool fill_status(PyObject *status, const Request *request);

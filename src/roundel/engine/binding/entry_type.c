@@ -231,9 +231,14 @@ static PyObject *wrapped(const Recipe *recipe, PyObject *caller, PyObject *value
     return face;
 }
 
-static PyObject *launch(Caller *caller, const Recipe *recipe, Request *request, PyObject *status)
+static PyObject *launch(Caller *caller, const Recipe *recipe, Request *request,
+                        PyObject *const *roles)
 {
-    return request ? wrapped(recipe, (PyObject *)caller, request_launch(request, status)) : NULL;
+    if (!request)
+        return NULL;
+    return wrapped(recipe, (PyObject *)caller,
+                   roles[TIMEOUT] == Py_None ? request_launch(request, roles[STATUS])
+                                             : request_try(request, roles[TIMEOUT]));
 }
 
 /* With the arguments that Python has put into the call. */
@@ -247,7 +252,7 @@ static PyObject *run_checked(Caller *caller, Recipe *recipe, PyObject *call)
     Request *request =
         context_usable(caller->context) ? bind_call(caller->context, recipe, &given) : NULL;
     release_arguments(&given);
-    return launch(caller, recipe, request, given.roles[STATUS]);
+    return launch(caller, recipe, request, given.roles);
 }
 
 static bool is_open(const Caller *caller)
@@ -282,7 +287,7 @@ static PyObject *run_directly(const Entry *entry, Caller *caller, PyObject *cons
         remember(caller, new);
     else
         forget(new);
-    PyObject *result = launch(caller, recipe, request, given.roles[STATUS]);
+    PyObject *result = launch(caller, recipe, request, given.roles);
     Py_XDECREF(recipe);
     return result;
 }

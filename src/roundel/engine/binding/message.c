@@ -47,6 +47,15 @@ static bool cut_transfer(const Recipe *recipe, arguments *given, int side, trans
     return cut_buffer(&given->buffers[side], rule, (tables){0}, &into->block);
 }
 
+/* Adds what a receiver with no array of its own needs, beside the text of the signature. */
+static void describe(rd_op *send, const Recipe *recipe, PyObject *data)
+{
+    if (send->signature->hash & RD_DESCRIBED && PyArray_CheckExact(data))
+        send->extent = extent_of_array((PyArrayObject *)data);
+    if (recipe->annex_bytes.bytes)
+        send->annex = &recipe->annex_bytes;
+}
+
 static Request *request_for(Context *context, Recipe *recipe, const arguments *given, int side,
                             transfer *what, bool staged)
 {
@@ -61,12 +70,15 @@ static Request *request_for(Context *context, Recipe *recipe, const arguments *g
         return NULL;
     op->flags |= (uint32_t)recipe->flags & (side ? RECEIVE_FLAGS : SEND_FLAGS);
     hold_buffer(request, side, &given->buffers[side]);
-    enum rd_status status =
-        staged && !stage(request, &what->block, 1, false) ? RD_NO_MEMORY : RD_OK;
+    bool ready = side ? !recipe->form || listen_for_form(request)
+                      : !staged || stage(request, &what->block, 1, false);
+    enum rd_status status = ready ? RD_OK : RD_NO_MEMORY;
     if (op->block_count)
         op->blocks[0] = what->block;
     if (status == RD_OK && (status = rd_op_bind(op)) == RD_OK) {
         op->extent = op->bytes;
+        if (what->kind == RD_SEND)
+            describe(op, recipe, given->buffers[0].owner);
         return request;
     }
     Py_DECREF(request);

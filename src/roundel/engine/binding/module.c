@@ -124,6 +124,7 @@ static bool fill_module(PyObject *module)
            !PyModule_AddFunctions(module, mpi4py_functions) &&
            !PyModule_AddFunctions(module, typemap_functions) &&
            !PyModule_AddFunctions(module, datatype_functions) &&
+           !PyModule_AddFunctions(module, form_functions) &&
            !PyModule_AddFunctions(module, caller_functions) EACH_NAME(INTERN);
 }
 

@@ -65,14 +65,16 @@ static bool is_plan_of_message(PyObject *object)
 
 static bool read_message(Recipe *self, PyObject *message)
 {
-    if (!PyArg_ParseTuple(message, "OOiiiOOO", &self->sends, &self->receives, &self->flags,
+    if (!PyArg_ParseTuple(message, "OOiiiOOOOS", &self->sends, &self->receives, &self->flags,
                           &self->first_partner, &self->partners, &self->any_source, &self->any_tag,
-                          &self->nobody))
+                          &self->nobody, &self->form, &self->annex))
         return false;
+    self->annex_bytes =
+        rd_contiguous(PyBytes_AS_STRING(self->annex), (size_t)PyBytes_GET_SIZE(self->annex));
     self->sides[0] = (side_rule){.cuts = 1, .cutting = FLAT, .block_count = 1};
     self->sides[1] = (side_rule){.cuts = 1, .cutting = FLAT, .block_count = 1, .writes = true};
     return (is_plan_of_message(self->sends) && is_plan_of_message(self->receives) &&
-            !(self->flags & RD_ALLOCATES && self->mode == PERSISTENT)) ||
+            (self->form != Py_None) == (self->result >= GIVES_ARRAY)) ||
            PyErr_BadArgument();
 }
 

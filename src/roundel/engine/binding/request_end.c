@@ -34,6 +34,8 @@ static PyObject *first_result(Request *self)
         Py_RETURN_NONE;
     if (recipe->result < GIVES_VALUE || recipe->result == GIVES_BLOCKS)
         return Py_NewRef(target);
+    if (recipe->result >= GIVES_ARRAY)
+        return result_by_form(self);
     if (!recipe->planner)
         return load_message(recipe->codec, &self->allocated, self->received);
     if (!PyTuple_CheckExact(target)) /* the root's own pickle */

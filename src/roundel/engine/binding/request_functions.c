@@ -58,14 +58,16 @@ static bool cancel_op(rd_op *op)
     return true;
 }
 
-static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *object)
+bool request_cancel(Request *self)
 {
-    Request *self = checked(object);
-    if (!self)
-        return NULL;
     bool done = apply_if_running(self, cancel_op);
     self->cancelled |= done;
-    return PyBool_FromLong(done);
+    return done;
+}
+
+static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    return checked(object) ? PyBool_FromLong(request_cancel((Request *)object)) : NULL;
 }
 
 static bool release_op(rd_op *op)

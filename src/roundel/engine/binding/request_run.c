@@ -68,7 +68,8 @@ static bool start(Request *self)
         return raise_status(RD_TOO_MANY_REQUESTS);
     }
     if (first != self) {
-        rd_op_enter(self->op);
+        if (!self->op->entered)
+            rd_op_enter(self->op);
         rd_op_start(self->op);
     }
     first->active = self->active = self->outstanding = true;
@@ -120,7 +121,8 @@ PyObject *request_launch(Request *self, PyObject *status)
     if (prepare_background(engine_of(self)) && context_usable(self->context)) {
         if (mode == PERSISTENT) {
             rd_lock(engine_of(self)->core);
-            rd_op_enter(self->op);
+            for (Request *part = self; part; part = part->partner)
+                rd_op_enter(part->op);
             rd_unlock(engine_of(self)->core);
         }
         if (mode == PERSISTENT || start_in_background(self))
@@ -128,6 +130,23 @@ PyObject *request_launch(Request *self, PyObject *status)
     }
     Py_DECREF(self);
     return NULL;
+}
+
+PyObject *request_try(Request *self, PyObject *timeout)
+{
+    PyObject *result = NULL;
+    if (!(PyFloat_AsDouble(timeout) >= 0)) {
+        if (!PyErr_Occurred())
+            raise_status(RD_BAD_TIMEOUT);
+    } else if (start(self)) {
+        rd_unlock(engine_of(self)->core);
+        if (await_any(&self, 1, timeout) != WAIT_FAILED) {
+            request_cancel(self);
+            result = outcome_of(self);
+        }
+    }
+    Py_DECREF(self);
+    return result;
 }
 
 static bool is_idle(const Request *self, bool closes)
@@ -147,8 +166,10 @@ PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
         if (!done || !is_idle(self, false))
             return NULL;
     }
-    Py_CLEAR(self->error);
-    self->let_go = self->cancelled = false;
+    for (Request *part = self; part; part = part->partner) {
+        Py_CLEAR(part->error);
+        part->let_go = part->cancelled = false;
+    }
     self->source = self->source == NOBODY ? NOBODY : NO_SOURCE;
     self->tag = RD_ANY;
     self->received = 0;
@@ -159,6 +180,7 @@ PyObject *repeatable_close(Request *self, PyObject *Py_UNUSED(ignored))
 {
     if (self->op && !is_idle(self, true))
         return NULL;
+    Py_CLEAR(self->partner);
     drop_op(self);
     for (int i = 0; i < 4; i++)
         Py_CLEAR(self->held[i]);

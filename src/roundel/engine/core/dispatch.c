@@ -74,6 +74,9 @@ void rd_handle_packet(rd_link *link, const rd_packet *packet, const char *payloa
     case RD_DEFINE:
         rd_handle_define(link, payload);
         break;
+    case RD_ANNEX:
+        rd_handle_annex(link->engine, payload, packet->size);
+        break;
     case RD_CREDIT:
         link->credit += (int64_t)packet->length;
         break;

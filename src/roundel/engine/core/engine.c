@@ -69,6 +69,7 @@ void rd_engine_free(rd_engine *engine)
         rd_drop_controls(&engine->links[peer]);
         free(engine->links[peer].texts);
     }
+    rd_free_annexes(engine);
     pthread_mutex_destroy(&engine->lock.mutex);
     free(engine->ops.spare_scratch.address);
     free(engine->traffic.active);

@@ -17,6 +17,14 @@ void rd_remember_signature(rd_engine *engine, const rd_signature *signature);
 /* A signature that this rank has used lately, or NULL. */
 const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash);
 void rd_handle_define(rd_link *link, const char *payload);
+/* An annex never changes, and lasts as long as the engine. */
+typedef struct rd_annex {
+    struct rd_annex *next;
+    size_t size;
+    char bytes[];
+} rd_annex;
+void rd_handle_annex(rd_engine *engine, const char *payload, size_t size);
+void rd_free_annexes(rd_engine *engine);
 /* Sets the call that a packet belongs to beside ours. */
 rd_fault rd_disagreement(const rd_link *link, const rd_packet *packet, uint64_t signature,
                          uint64_t extent);

@@ -153,6 +153,13 @@ bool rd_link_define(rd_link *link, const rd_signature *signature)
     return true;
 }
 
+bool rd_link_annex(rd_link *link, const rd_signature *signature, const rd_piece *annex)
+{
+    return link->told[signature->hash % RD_TEXTS] == signature->hash ||
+           annex->bytes > link->route->max_payload ||
+           try_control(link, &(rd_packet){.kind = RD_ANNEX}, annex->address, annex->bytes);
+}
+
 void rd_release_credit(rd_link *link, const rd_packet *packet)
 {
     if (packet->kind != RD_EAGER)

@@ -65,6 +65,8 @@ void rd_flush_controls(rd_link *link);
 void rd_drop_controls(rd_link *link);
 /* Sends a signature's text, unless the peer has it. False if there is no room for now. */
 bool rd_link_define(rd_link *link, const rd_signature *signature);
+/* Call it before that, for a signature with an annex. One too long for a packet stays behind. */
+bool rd_link_annex(rd_link *link, const rd_signature *signature, const rd_piece *annex);
 void rd_release_credit(rd_link *link, const rd_packet *packet);
 
 /* Counts a task among those for which its link must be polled, or no longer. */

@@ -3,6 +3,7 @@
  * A collective's message is matched by context, call number, run and address. A point-to-point
  * message goes to the first receive that fits its source and tag. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine.h"
 
@@ -160,7 +161,8 @@ static bool fits(const rd_op *op, const rd_packet *packet, rd_fault *fault)
 {
     const rd_task *task = op->tasks;
     size_t length = rd_message_length(packet);
-    if (packet->signature && op->signature->hash && packet->signature != op->signature->hash)
+    if (packet->signature && op->signature->hash && packet->signature != op->signature->hash &&
+        !(op->form && packet->signature & RD_DESCRIBED))
         *fault = rd_disagreement(task->link, packet, op->signature->hash, op->extent);
     else if (!(op->flags & RD_ALLOCATES) &&
              (length > task->length || (length < task->length && !(op->flags & RD_MAY_BE_SHORT))))
@@ -173,6 +175,7 @@ static bool fits(const rd_op *op, const rd_packet *packet, rd_fault *fault)
 
 static bool allocate_for(rd_op *op, size_t length, rd_fault *fault)
 {
+    free(op->allocated); /* by a persistent run that failed */
     op->allocated = aligned_alloc(64, rd_lines(length + 1));
     op->pieces[0] = rd_contiguous(op->allocated, length);
     if (!op->allocated)
@@ -180,8 +183,21 @@ static bool allocate_for(rd_op *op, size_t length, rd_fault *fault)
     return op->allocated;
 }
 
+/* `stored` is the message that has the packet, or NULL if that has only just come. */
+static void note_form(rd_form *form, const rd_link *link, const rd_packet *packet,
+                      const rd_message *stored)
+{
+    form->extent = packet->extent;
+    form->text[0] = 0;
+    if (packet->signature & RD_DESCRIBED && link->texts)
+        memcpy(form->text,
+               stored ? rd_description_of(stored) : link->texts[packet->signature % RD_TEXTS].text,
+               RD_TEXT);
+}
+
 /* Gives a point-to-point message to a receive. False if that only looked at it. */
-static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const char *payload)
+static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const char *payload,
+                 const rd_message *stored)
 {
     rd_op *op = task->op;
     rd_expect(task, false);
@@ -190,6 +206,8 @@ static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const ch
     op->source = (int32_t)(uint32_t)packet->number;
     op->tag = (int32_t)packet->address;
     op->received = rd_message_length(packet);
+    if (op->form)
+        note_form(op->form, link, packet, stored);
     if (op->flags & RD_PEEKS) {
         rd_task_finish(task);
         return false;
@@ -212,7 +230,7 @@ static bool point_to_point_arrival(rd_context *context, rd_link *link, const rd_
                                    const char *payload)
 {
     RD_EACH(rd_task, task, &context->posted, node)
-        if (wants(task, packet) && meet(task, link, packet, payload))
+        if (wants(task, packet) && meet(task, link, packet, payload, NULL))
             return false;
     rd_message *message = context->closed ? NULL : rd_message_store(link, packet, payload);
     if (message)
@@ -250,7 +268,7 @@ void rd_match_receive(rd_task *task)
     if (!task->op->program) {
         RD_EACH(rd_message, message, &context->unexpected, node)
             if (wants(task, &message->packet)) {
-                if (meet(task, message->link, &message->packet, message->payload))
+                if (meet(task, message->link, &message->packet, message->payload, message))
                     rd_message_drop(message);
                 return;
             }

@@ -107,6 +107,8 @@ struct rd_op {
     int32_t source, tag;
     size_t received;
     char *allocated;
+    rd_form *form;         /* where a receive notes that of its message, or NULL */
+    const rd_piece *annex; /* of a send's signature, or NULL */
 };
 
 static inline bool rd_op_running(const rd_op *op)

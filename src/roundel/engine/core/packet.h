@@ -20,6 +20,7 @@ enum rd_packet_kind {
     RD_DATA,
     RD_DONE,
     RD_DEFINE, /* the text of a signature, ahead of its first use */
+    RD_ANNEX,  /* what such a text refers to, and has no room for; the peer keeps it for good */
     RD_CREDIT, /* eager messages were consumed, so more may come */
     RD_PROBE,  /* "I wait for you in this call": finds ranks that disagree and send nothing */
     RD_BREAK,  /* collectives from this number on have failed */
@@ -73,6 +74,12 @@ static inline bool rd_takes_any_form(uint64_t hash)
 {
     return hash & RD_DESCRIBED && !(uint32_t)hash;
 }
+
+/* What a point-to-point receive that takes any form hears of its message. */
+typedef struct {
+    uint64_t extent;
+    char text[RD_TEXT]; /* empty unless the signature is RD_DESCRIBED */
+} rd_form;
 
 /* runtime/faults.py words these, and adds codes after RD_GAVE_UP. */
 enum rd_fault_code {

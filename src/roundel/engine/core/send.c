@@ -91,7 +91,9 @@ static bool announce(rd_task *task)
  * ahead, and yet no message waits for another. */
 bool rd_begin_send(rd_task *task)
 {
-    return rd_link_define(task->link, task->op->signature) &&
+    const rd_op *op = task->op;
+    return (!op->annex || rd_link_annex(task->link, op->signature, op->annex)) &&
+           rd_link_define(task->link, op->signature) &&
            (suits_eager(task) && has_credit(task) ? send_eagerly(task) : announce(task));
 }
 

@@ -30,6 +30,24 @@ void rd_handle_define(rd_link *link, const char *payload)
         link->texts[signature.hash % RD_TEXTS] = signature;
 }
 
+void rd_handle_annex(rd_engine *engine, const char *payload, size_t size)
+{
+    rd_annex *annex = engine->signatures.annexes;
+    while (annex && (annex->size != size || memcmp(annex->bytes, payload, size)))
+        annex = annex->next;
+    if (annex || !(annex = malloc(sizeof *annex + size)))
+        return;
+    *annex = (rd_annex){engine->signatures.annexes, size};
+    memcpy(annex->bytes, payload, size);
+    engine->signatures.annexes = annex;
+}
+
+void rd_free_annexes(rd_engine *engine)
+{
+    for (rd_annex *annex; (annex = engine->signatures.annexes); free(annex))
+        engine->signatures.annexes = annex->next;
+}
+
 static void copy_text(char *into, const rd_signature *known, uint64_t hash)
 {
     if (known && known->hash == hash)

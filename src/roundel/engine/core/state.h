@@ -78,6 +78,7 @@ typedef struct {
     rd_signature cached[RD_BUCKETS];
     rd_signature evicted[RD_HISTORY];
     uint32_t evictions;
+    struct rd_annex *annexes; /* the peers' */
 } rd_signatures;
 
 struct rd_engine {
