@@ -104,7 +104,8 @@ def send(group: Group, mode: Mode, array: Array, dest: int, tag: int) -> Any:
 
 
 def receive(group: Group, mode: Mode, array: Array, source: int | None, tag: int | None) -> Any:
-    return run(Caller(group), describe(group, mode, None, array, origin(group, source, tag)))
+    call = describe(group, mode, None, array, origin(group, source, tag))
+    return run(Caller(group), call._replace(gives=Gives.NOTHING))
 
 
 def _of_any_form(group: Group, action: Message, flags: Flag) -> Message:
