@@ -6,72 +6,200 @@ import bisect
 import math
 import mmap
 import operator
+import os
 import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..engine.native import Engine
 from ..host import memory
+from ..host.forks import Witness
 from .arrays import Array, check_dtype
+
+Shape: TypeAlias = "SupportsIndex | Iterable[SupportsIndex]"
 
 _WORTH_SHARING = 8 * 1024
 """Shorter arrays travel in packets wherever they lie."""
+_WORTH_CHECKING = 64 * 1024 * 1024
+
+
+def form_of(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """The shape, the dtype and the bytes of a new array."""
+    # An empty array of the same kind lets NumPy check the arguments.
+    lengths: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
+    sample = np.empty((0, *lengths), dtype)
+    check_dtype(sample.dtype, "the array")
+    nbytes = math.prod(map(operator.index, sample.shape[1:])) * sample.itemsize
+    return sample.shape[1:], sample.dtype, nbytes
+
+
+def check_room(nbytes: int) -> None:
+    """Shared pages are taken at once, and the kernel would kill for them sooner than refuse."""
+    if nbytes > _WORTH_CHECKING and nbytes > memory.available_bytes():
+        raise MemoryError(f"this machine has no {nbytes:,} bytes free for a shared array")
+
+
+class _Gaps:
+    """The free stretches of a heap. No operation looks through them all."""
+
+    def __init__(self, size: int) -> None:
+        self._stops: dict[int, int] = {}  # by start
+        self._starts: dict[int, int] = {}  # by stop
+        self._by_size: dict[int, dict[int, None]] = {}  # their starts
+        self._sizes: list[int] = []  # sorted
+        self._insert(0, size)
+
+    def take(self, size: int) -> int | None:
+        """The start of `size` bytes, from the shortest gap that has them."""
+        index = bisect.bisect_left(self._sizes, size)
+        if index == len(self._sizes):
+            return None
+        starts = self._by_size[self._sizes[index]]
+        start = starts.popitem()[0]  # unlike an iterator, this doesn't pass over deleted entries
+        self._insert(start + size, self._remove(start))
+        return start
+
+    def add(self, start: int, stop: int) -> None:
+        if stop in self._stops:
+            stop = self._remove(stop)
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        self._insert(start, stop)
+
+    def _insert(self, start: int, stop: int) -> None:
+        if size := stop - start:
+            self._stops[start], self._starts[stop] = stop, start
+            if size not in self._by_size:
+                bisect.insort(self._sizes, size)
+            self._by_size.setdefault(size, {})[start] = None
+
+    def _remove(self, start: int) -> int:
+        stop = self._stops.pop(start)
+        del self._starts[stop]
+        starts = self._by_size[stop - start]
+        starts.pop(start, None)
+        if not starts:
+            del self._by_size[stop - start]
+            del self._sizes[bisect.bisect_left(self._sizes, stop - start)]
+        return stop
+
+
+class _Pages(NamedTuple):
+    start: int
+    size: int
+    born: int
+    """How many forks had been made when they were handed out."""
+
+
+class _Fork(NamedTuple):
+    number: int
+    witness: Witness
+    keeps: list[_Pages]
+    """Those that this rank has dropped, and the fork may still use."""
 
 
 class Heap:
-    """Hands out whole pages of this rank's part of the segment, first fit."""
+    """Hands out whole pages of this rank's part of the segment.
+
+    A fork shares the arrays that there were when it was made, so their pages outlast it.
+    """
 
     def __init__(self, engine: Engine, size: int) -> None:
-        self._engine = engine
-        self._free = [(0, size)]  # starts and stops, sorted
+        self._engine, self._process = engine, os.getpid()
+        self._gaps = _Gaps(size)
         self._lock = threading.Lock()
         # The collector can free an array in the middle of an allocation, so frees queue up here.
-        self._returned: deque[tuple[int, int]] = deque()
+        self._dropped: deque[_Pages] = deque()
+        self._in_use = self._forks_made = 0
+        self._forks: list[_Fork] = []
+        self._forking: dict[int, Witness] = {}  # by thread
+        _heaps.add(self)
 
-    def empty(self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike) -> Array:
-        # An empty array of the same kind lets NumPy check the arguments.
-        lengths: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
-        sample = np.empty((0, *lengths), dtype)
-        check_dtype(sample.dtype, "the array")
-        nbytes = math.prod(map(operator.index, sample.shape[1:])) * sample.itemsize
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        shape, dtype, nbytes = form_of(shape, dtype)
         raw = self._allocate(nbytes) if nbytes >= _WORTH_SHARING else None
-        if raw is None:
-            return np.empty(sample.shape[1:], sample.dtype)
-        return raw[:nbytes].view(sample.dtype).reshape(sample.shape[1:])
+        return np.empty(shape, dtype) if raw is None else raw[:nbytes].view(dtype).reshape(shape)
+
+    def before_fork(self) -> None:
+        if self._in_use and self._process == os.getpid():
+            self._forks_made += 1
+            witness = self._forking[threading.get_ident()] = Witness()
+            self._forks.append(_Fork(self._forks_made, witness, []))
+
+    def after_fork(self) -> None:
+        if witness := self._forking.pop(threading.get_ident(), None):
+            witness.leave()
+        self._tidy()
 
     def _allocate(self, nbytes: int) -> Array | None:
         size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-        # Shared pages are taken at once, and the kernel would kill for them sooner than refuse.
-        if size > 64 * 1024 * 1024 and size > memory.available_bytes():
-            raise MemoryError(f"this machine has no {nbytes:,} bytes free for a shared array")
+        self._tidy()
+        check_room(size)
+        raw = None
         with self._lock:
-            while self._returned:
-                self._add_free(*self._returned.pop())
-            for index, (start, stop) in enumerate(self._free):
-                if stop - start >= size:
-                    raw = self._engine.heap_array(start, size)
-                    if raw is not None:
-                        self._free[index : index + 1] = [(start + size, stop)] * (
-                            start + size < stop
-                        )
-                        weakref.finalize(raw, self._release, start, size).atexit = False
-                    return raw
-        return None
+            start = self._gaps.take(size)
+            try:
+                raw = None if start is None else self._engine.heap_array(start, size)
+            finally:
+                if start is not None and raw is None:
+                    self._gaps.add(start, start + size)
+            self._in_use += raw is not None
+        if start is not None and raw is not None:
+            weakref.finalize(raw, self._drop, _Pages(start, size, self._forks_made)).atexit = False
+        if self._dropped:
+            self._tidy()
+        return raw
 
-    def _release(self, start: int, size: int) -> None:
-        self._engine.heap_free(start, size)
-        self._returned.append((start, start + size))
+    def _drop(self, pages: _Pages) -> None:
+        self._dropped.append(pages)
+        self._tidy()
 
-    def _add_free(self, start: int, stop: int) -> None:
-        index = bisect.bisect(self._free, (start, stop))
-        if index < len(self._free) and self._free[index][0] == stop:
-            stop = self._free.pop(index)[1]
-        if index and self._free[index - 1][1] == start:
-            index -= 1
-            start = self._free.pop(index)[0]
-        self._free.insert(index, (start, stop))
+    def _tidy(self) -> None:
+        """Free what nobody uses any more. If the lock is held, its holder does that."""
+        while (self._dropped or self._forks) and self._process == os.getpid():
+            if not self._lock.acquire(blocking=False):
+                return
+            try:
+                self._forget_ended_forks()
+                while self._dropped:
+                    self._in_use -= 1
+                    self._free(self._dropped.pop(), len(self._forks))
+            finally:
+                self._lock.release()
+            if not self._dropped:
+                return
+
+    def _forget_ended_forks(self) -> None:
+        for index in reversed(range(len(self._forks))):
+            if not self._forks[index].witness.is_held():
+                for pages in self._forks.pop(index).keeps:
+                    self._free(pages, index)
+
+    def _free(self, pages: _Pages, forks: int) -> None:
+        """The first `forks` were made before the pages were dropped."""
+        if forks and self._forks[forks - 1].number > pages.born:
+            self._forks[forks - 1].keeps.append(pages)
+        else:
+            self._engine.heap_free(pages.start, pages.size)
+            self._gaps.add(pages.start, pages.start + pages.size)
+
+
+_heaps: weakref.WeakSet[Heap] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for heap in list(_heaps):
+        heap.before_fork()
+
+
+def _after_fork() -> None:
+    for heap in list(_heaps):
+        heap.after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
