@@ -28,6 +28,7 @@ python.extension_module(
     engine / 'binding/engine_type.c',
     engine / 'binding/entry_type.c',
     engine / 'binding/forms.c',
+    engine / 'binding/folds.c',
     engine / 'binding/layout_type.c',
     engine / 'binding/message.c',
     engine / 'binding/module.c',

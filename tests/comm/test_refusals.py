@@ -160,7 +160,8 @@ def refuse_before_exchanging_sizes(comm):
         "scatterv needs `out`": lambda: comm.nonblocking.scatterv(None, root=1),
     }
     for text, call in calls.items() if comm.rank == 0 else ():
-        with pytest.raises((TypeError, ValueError), match=text):
+        kind = TypeError if text in ("out has the dtype", "out must be an array") else ValueError
+        with pytest.raises(kind, match=text):
             call()
     return comm.allgatherv([comm.rank]).tolist()
 

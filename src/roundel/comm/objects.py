@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.native import Caller
 from ..runtime import messages
 from ..runtime.calls import Arguments, Call, Dialect, Gives, Mode, entry
+from ..runtime.fingerprints import Fingerprint, fingerprint
 from ..runtime.group import Group, Root
 from ..runtime.operators import OpLike
 from ..runtime.part import Part
@@ -31,6 +32,10 @@ _NAMED = {
     "prod": operator.mul,
     "min": _pairwise(np.minimum, min),
     "max": _pairwise(np.maximum, max),
+}
+# By identity, since a caller's function need not be hashable.
+_SPELLINGS = {id(operator.add): "sum", id(operator.mul): "prod", id(min): "min", id(max): "max"} | {
+    id(ufunc): ufunc.__name__ for ufunc in (np.add, np.multiply, np.minimum, np.maximum)
 }
 
 
@@ -79,7 +84,7 @@ class Objects(Caller):
 
     @_on_values(source="value")
     def allreduce(self, value: Any, *, op: OpLike = "sum") -> Any:
-        """The ranks' values combined in rank order."""
+        """The ranks' values combined in rank order. Every rank gets the same value."""
         return self._reducing("allgather", "objects.allreduce", value, op, 0)
 
     @_on_values(source="value", dest="dest", send_tag="tag")
@@ -104,11 +109,13 @@ class Objects(Caller):
         return messages.probe(self._group, source, tag, timeout)
 
     def _reducing(self, collective: str, label: str, value: Any, op: OpLike, root: Root) -> Any:
-        count, is_named = len(self._group.partners), isinstance(op, str | np.ufunc)
-        steps: Steps = (partial(reduce, _function(op)),)
+        count, function = len(self._group.partners), _function(op)
+        steps: Steps = (partial(reduce, function),)
         if isinstance(op, str) and op == "mean":
             steps += (lambda total: total / count,)
-        return describe(self, collective, label, value, root, fold=Fold(steps, is_named))
+        name = op if isinstance(op, str) else _SPELLINGS.get(id(op))
+        fold = Fold(steps, Fingerprint(name) if name else fingerprint(op), name is not None)
+        return describe(self, collective, label, value, root, fold=fold)
 
     def _one_each(self, values: Iterable[Any] | None) -> list[Any]:
         count = len(self._group.partners)

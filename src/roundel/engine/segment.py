@@ -59,6 +59,7 @@ class Notice(IntEnum):
     PULSE = 2
     WAITS = 3
     VERDICT = 4
+    OPERATORS = 5  # the values that those of its last calls hold
 
 
 _NOTICE_BYTES = 256 * 1024

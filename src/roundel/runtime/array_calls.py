@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.native import in_plain_float_mode
 from .arrays import Array, native
 from .calls import Arguments, Call, Gives, Mode
 from .operands import NO_TABLE, Operand, ShapeRule, Table, check_alike
@@ -143,8 +144,10 @@ def _copy_into(array: Array, result: Array) -> Array:
 def _divider(dtype: np.dtype[Any], operands: Any) -> Step:
     count = len(operands)
     if dtype.kind in "fc":
-        return methodcaller("__itruediv__", np.array(count, dtype))
-    return lambda total: np.divide(total, count, out=total, casting="unsafe")
+        return partial(in_plain_float_mode, methodcaller("__itruediv__", np.array(count, dtype)))
+    return partial(
+        in_plain_float_mode, lambda total: np.divide(total, count, total, casting="unsafe")
+    )
 
 
 def _run(steps: list[Callable[[], object]]) -> None:

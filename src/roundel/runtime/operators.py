@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..engine.native import Plan
+from ..engine.native import Plan, in_plain_float_mode
 from .arrays import Array, native
-from .signatures import code_name
+from .fingerprints import fingerprint, holds_function
 
 Function: TypeAlias = Callable[[Any, Any], Any]
 
@@ -44,12 +44,14 @@ _LOOK_ALIKES = {
 }
 
 _LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
-# These commute, and their compiled loops never raise, so they can run without the GIL.
+# These commute, and their compiled loops for numbers never raise, so they can run without the GIL.
 _NATIVE = {
     *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_LOGICAL),
     *(np.gcd, np.lcm, np.hypot, np.logaddexp, np.logaddexp2),
 }
+# Arithmetic on times may raise on overflow, but comparing them can't.
+_NATIVE_FOR_TIMES = {np.minimum, np.maximum, np.fmin, np.fmax}
 # As `enum rd_half_type` and `enum rd_half_operator`.
 _HALF_TYPES = {"float16": 0, "bfloat16": 1}
 _HALF_OPERATORS: dict[np.ufunc, int] = {np.add: 0, np.multiply: 1}
@@ -63,20 +65,27 @@ class Operator(NamedTuple):
     commutative: bool
     elementwise: bool
     mean: bool = False
+    settings: str = ""
+    """Those of its `Fingerprint`."""
 
     def attach(self, plan: Plan, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> None:
         """Give a plan a compiled loop if there is one, and else a callback."""
         if not self.elementwise:
-            plan.use_callback(partial(_apply_to_rows, self, dtype, row_shape))
+            plan.use_callback(partial(in_plain_float_mode, _apply_to_rows, self, dtype, row_shape))
             return
         ufunc = self.function
         assert isinstance(ufunc, np.ufunc)
         half = _HALF_TYPES.get(dtype.name, -1), _HALF_OPERATORS.get(ufunc, -1)
-        if not (ufunc in _NATIVE and plan.use_loop(ufunc, dtype, *half)):
-            plan.use_callback(partial(_apply_to_items, ufunc, dtype))
+        never_raises = ufunc in (_NATIVE_FOR_TIMES if dtype.kind in "mM" else _NATIVE)
+        if not (never_raises and plan.use_loop(ufunc, dtype, *half)):
+            plan.use_callback(partial(in_plain_float_mode, _apply_to_items, ufunc, dtype))
 
 
 def resolve(op: OpLike | None, dtype: np.dtype[Any]) -> Operator:
+    if isinstance(op, np.ufunc) and holds_function(op):  # which no cache may keep alive
+        _resolve_builtin.__wrapped__(op, dtype)
+        name, settings = fingerprint(op)
+        return Operator(partial(_apply_in_place, op), name, False, False, False, settings)
     if isinstance(op, (str, np.ufunc)):
         return _resolve_builtin(op, dtype)
     if isinstance(op, Op):
@@ -86,10 +95,11 @@ def resolve(op: OpLike | None, dtype: np.dtype[Any]) -> Operator:
         raise TypeError(f"op must be a ufunc, a name such as 'sum' or a function, not {op!r}")
     if meant := _LOOK_ALIKES.get(id(op)):
         raise TypeError(
-            f"the function {code_name(op)} doesn't combine two arrays item by item; "
+            f"the function {meant} doesn't combine two arrays item by item; "
             f"pass {meant!r}, in quotes"
         )
-    return Operator(op, code_name(op), False, False)
+    name, settings = fingerprint(op)
+    return Operator(op, name, False, False, False, settings)
 
 
 @lru_cache(maxsize=256)
@@ -126,16 +136,18 @@ def _check_closed(ufunc: np.ufunc, dtype: np.dtype[Any], name: str | None = None
         raise TypeError(f"op={name} turns {dtype} into {result}; convert the array first")
 
 
-def _apply_to_items(ufunc: np.ufunc, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
-    def apply(a: Array, b: Array) -> None:
-        if a.dtype.names:
-            for field in a.dtype.names:
-                apply(a[field], b[field])
-        else:
+def _apply_in_place(ufunc: np.ufunc, a: Array, b: Array) -> Array:
+    if a.dtype.names:
+        for field in a.dtype.names:
+            _apply_in_place(ufunc, a[field], b[field])
+    else:
+        with np.errstate(all="ignore"):  # as silent as the compiled loops
             ufunc(a, b, out=a, casting="unsafe")
+    return a
 
-    with np.errstate(all="ignore"):  # as silent as the compiled loops
-        apply(left.view(dtype), right.view(dtype))
+
+def _apply_to_items(ufunc: np.ufunc, dtype: np.dtype[Any], left: Array, right: Array) -> Array:
+    _apply_in_place(ufunc, left.view(dtype), right.view(dtype))
     return left
 
 

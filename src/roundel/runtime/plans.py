@@ -15,9 +15,10 @@ from ..engine.native import Plan, Program
 from ..schedule import Setting, flatten
 from ..selection.selector import LARGE, SHORT_BLOCK
 from .arrays import dtype_name, native
+from .fingerprints import compare_settings, fingerprint
 from .group import Group
 from .operators import Operator
-from .signatures import OPEN, Signature, code_name, describe_form
+from .signatures import OPEN, Signature, describe_form, digest
 
 Choice = Algorithm | str | None
 
@@ -27,6 +28,9 @@ _LED_BY_OUTPUT = {"allgatherv", "scatter", "bcast"}
 WHOLE_BLOCKS = "direct", "linear", "binomial", "knomial", "two_level"
 """Algorithms that receive each block whole and with no temporary, and so need no lengths. The last
 three do so only in a bcast."""
+IN_PLACE_TWINS = {("alltoall", "linear"): "inplace", ("alltoallv", "linear"): "inplace"}
+"""What a rank runs instead of a default algorithm on long blocks in place, which its peers can't
+know. So each pair must be proved together, by `verify_together`."""
 
 
 class Kind(NamedTuple):
@@ -55,6 +59,8 @@ class Kind(NamedTuple):
         if op and not op.elementwise:  # a kept plan would keep the caller's function alive
             nameless = self._replace(op=Operator(np.add, op.name, op.commutative, False))
             parts = _kept(group, _parts, nameless, size_class, shift)
+            if op.settings:
+                compare_settings(group, op.name, op.settings)
             return _with_operator(Plan(*parts), self)
         plan: Plan = _kept(group, _plan, self, size_class, shift)
         return plan
@@ -137,10 +143,14 @@ def _parts(
     """Does the slow part of making a plan, which needs only the operator's name."""
     nbytes = None if size_class < 0 else (1 << size_class) // 2
     algorithm = runner = _algorithm(group, kind, nbytes)
-    swaps = shift is not None and kind.algorithm is None and algorithm.name == "linear"
-    if swaps and (nbytes is None or nbytes >= LARGE) and kind.collective.startswith("alltoall"):
-        # The two send the same messages and `linear` posts all at once, so ranks can mix them.
-        runner = catalog(kind.collective)["inplace"]
+    twin = IN_PLACE_TWINS.get((kind.collective, algorithm.name))
+    if (
+        twin
+        and shift is not None
+        and kind.algorithm is None
+        and (nbytes is None or nbytes >= LARGE)
+    ):
+        runner = catalog(kind.collective)[twin]
     item_bytes = kind.dtype.itemsize if kind.dtype is not None else 1
     row_bytes = item_bytes * math.prod(kind.row_shape)
     grain = max(row_bytes if kind.op and not kind.op.elementwise else item_bytes, 1)
@@ -154,7 +164,7 @@ def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
     shown_blocks = setting.size if name in ("alltoall", "reduce_scatter") else 1
     root = setting.root - setting.group(setting.root).start
     unnamed = "" if name == "barrier" or kind.described else "bytes"
-    named = algorithm.name if is_builtin(algorithm) else code_name(algorithm.write)
+    named = algorithm.name if is_builtin(algorithm) else _verify(algorithm, setting)
     return Signature(
         kind.label,
         "persistent." if kind.persistent else "",
@@ -184,10 +194,13 @@ def _algorithm(group: Group, kind: Kind, nbytes: int | None) -> Algorithm:
 
 
 @lru_cache(maxsize=256)
-def _verify(algorithm: Algorithm, setting: Setting) -> None:
+def _verify(algorithm: Algorithm, setting: Setting) -> str:
+    """Prove it, and give a name that covers its code and the schedules that it writes for all."""
     from ..analysis.proof.verify import verify_setting
 
-    verify_setting(algorithm, setting)
+    name, _, code = fingerprint(algorithm.write, 1).name.partition("#")
+    written = [digest(flatten(each).hex()) for each in verify_setting(algorithm, setting)]
+    return f"{name}#{digest(repr((code, written))) % 2**32:08x}"
 
 
 @lru_cache(maxsize=512)

@@ -91,14 +91,3 @@ def read_form(text: str) -> tuple[np.dtype[Any], tuple[int, ...]] | None:
         return None
     dtype, *lengths = text.split()
     return np.dtype(dtype), tuple(map(int, lengths))
-
-
-def code_name(function: object) -> str:
-    """A name for a function that is the same on every rank, and differs if its code does."""
-    function = getattr(function, "func", function)  # of a functools.partial
-    name: str = getattr(function, "__name__", type(function).__name__)
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return name
-    numbers = [value for value in code.co_consts if isinstance(value, int | float | str)]
-    return f"{name}#{digest(repr((code.co_code, code.co_names, numbers))) % 2**32:08x}"

@@ -29,11 +29,19 @@ def verify(algorithm: Algorithm, ranks: int | Iterable[int] = range(1, 17)) -> N
                     _prove(algorithm, setting._replace(hosts=hosts))
 
 
-def verify_setting(algorithm: Algorithm, setting: Setting) -> None:
-    """Prove `algorithm` right in one setting, whichever ranks call it in place."""
+def verify_setting(algorithm: Algorithm, setting: Setting) -> list[Schedule]:
+    """Prove `algorithm` right in one setting, whichever ranks call it in place.
+
+    Gives each rank's schedule for separate arrays.
+    """
     if condition := algorithm.unmet(setting):
         raise ValueError(f"{title(algorithm)} needs {condition}")
-    _prove(algorithm, setting)
+    return _prove(algorithm, setting)
+
+
+def verify_together(algorithm: Algorithm, other: Algorithm, setting: Setting) -> None:
+    """Prove that each rank may run either of two algorithms, in place or not."""
+    _prove(algorithm, setting, other)
 
 
 def _sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[int]:
@@ -58,13 +66,17 @@ def _sizes_to_check(algorithm: Algorithm, ranks: int | Iterable[int]) -> list[in
     return sizes
 
 
-def _prove(algorithm: Algorithm, setting: Setting) -> list[Schedule]:
+def _prove(algorithm: Algorithm, setting: Setting, *others: Algorithm) -> list[Schedule]:
     """Prove one setting, and return its schedules for separate arrays."""
-    forms = [_forms(algorithm, setting, rank) for rank in range(setting.size)]
+    forms = [
+        [form for each in (algorithm, *others) for form in _forms(each, setting, rank)]
+        for rank in range(setting.size)
+    ]
     try:
         prove(algorithm, forms)
     except Fault as fault:
-        raise _wrong(algorithm, setting, str(fault)) from None
+        mixed = "".join(f"where some ranks run {other.name!r}, " for other in others)
+        raise _wrong(algorithm, setting, f"{mixed}{fault}") from None
     return [schedules[0] for schedules in forms]
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from ...engine.native import in_plain_float_mode
 from .transfer import Transfer
 
 _SUM, _AVG, _PREMUL_SUM = (op.value for op in (ReduceOp.SUM, ReduceOp.AVG, ReduceOp.PREMUL_SUM))
@@ -38,7 +39,9 @@ def prepare(
     if code == _AVG:
         # Under a name of its own, so that a rank which only sums is seen to disagree.
         transfer.prefix, transfer.repeats = "averaging ", False
-        transfer.last = tuple(partial(_divide, total, transfer.ranks) for total in results)
+        transfer.last = tuple(
+            partial(in_plain_float_mode, _divide, total, transfer.ranks) for total in results
+        )
     elif code == _PREMUL_SUM:
         transfer.repeats = False
         inputs = [

@@ -120,6 +120,7 @@ static bool fill_module(PyObject *module)
             return false;
 #define INTERN(name) &&(names.name = PyUnicode_InternFromString(#name))
     return !PyModule_AddFunctions(module, raw_memory_functions) &&
+           !PyModule_AddFunctions(module, fold_functions) &&
            !PyModule_AddFunctions(module, request_functions) &&
            !PyModule_AddFunctions(module, mpi4py_functions) &&
            !PyModule_AddFunctions(module, typemap_functions) &&

@@ -18,10 +18,51 @@ typedef struct {
     intptr_t item_bytes;
 } rd_reducer;
 
+/* A thread can be set to flush tiny floats to zero, or to round another way, as some libraries do
+ * to whoever loads them. Ranks that reduce the same operands would then get different bits. */
+#if defined(__x86_64__)
+enum { RD_FLOAT_MODE_BITS = 0xe040 }; /* of MXCSR: flush results, round, flush operands */
+static inline uint64_t rd_float_control(void) { return __builtin_ia32_stmxcsr(); }
+static inline void rd_set_float_control(uint64_t bits) { __builtin_ia32_ldmxcsr((unsigned)bits); }
+#elif defined(__aarch64__)
+enum { RD_FLOAT_MODE_BITS = 0x3c80000 }; /* of FPCR: default NaN, flush, round, flush halves */
+static inline uint64_t rd_float_control(void)
+{
+    uint64_t bits;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(bits));
+    return bits;
+}
+static inline void rd_set_float_control(uint64_t bits)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(bits));
+}
+#else
+enum { RD_FLOAT_MODE_BITS = 0 };
+static inline uint64_t rd_float_control(void) { return 0; }
+static inline void rd_set_float_control(uint64_t bits) { (void)bits; }
+#endif
+
+/* Switches to IEEE 754's default, and gives the mode for rd_restore_float_mode. */
+static inline uint64_t rd_plain_float_mode(void)
+{
+    uint64_t control = rd_float_control();
+    if (control & RD_FLOAT_MODE_BITS)
+        rd_set_float_control(control & ~(uint64_t)RD_FLOAT_MODE_BITS);
+    return control & RD_FLOAT_MODE_BITS;
+}
+
+static inline void rd_restore_float_mode(uint64_t mode)
+{
+    if (mode)
+        rd_set_float_control(rd_float_control() | mode);
+}
+
 static inline void rd_reduce(const rd_reducer *reducer, char **operands, size_t bytes)
 {
     intptr_t item = reducer->item_bytes, count = (intptr_t)bytes / item;
+    uint64_t mode = rd_plain_float_mode();
     reducer->loop(operands, &count, (intptr_t[]){item, item, item}, reducer->data);
+    rd_restore_float_mode(mode);
 }
 
 /* Chooses the kernels for this processor, and returns the name of their instruction set. */

@@ -9,15 +9,19 @@ from typing import Any, TypeAlias, TypeVar
 
 from ....runtime import values
 from ....runtime.calls import Dialect, Mode, entry
+from ....runtime.fingerprints import Fingerprint, fingerprint
 from ....runtime.part import Part
 from ..base.errors import translate
 from ..groups.comm_base import CommBase, CommImpl
 from ..messages.pickling import COLLECTIVES
-from .ops import SUM, Op
+from .ops import BAND, BOR, BXOR, MAX, MIN, PROD, SUM, Op
 
 F = TypeVar("F", bound=Callable[..., Any])
 Fold: TypeAlias = Op | Callable[[Any, Any], Any]
 MANNER = values.Manner(COLLECTIVES, translate, copies_at_root=True)
+_SPELLINGS = {
+    id(op._impl.on_objects): op._impl.name for op in (SUM, PROD, MIN, MAX, BAND, BOR, BXOR)
+}
 
 
 def on_objects(method: F) -> F:
@@ -64,7 +68,9 @@ def scan(impl: CommImpl, name: str, obj: object, op: Fold, ranks: int) -> Any:
     fold = _fold(op)
     # With no ranks the result is None, which these two give without running any Python.
     steps: values.Steps = (itemgetter(slice(ranks)), *fold.steps) if ranks else (len, {}.get)
-    return _describe(impl, "allgather", name, obj, 0, values.Fold(steps, fold.lasts, False))
+    return _describe(
+        impl, "allgather", name, obj, 0, fold._replace(steps=steps, same_for_all=False)
+    )
 
 
 def one_each(given: Iterable[Any] | None, count: int) -> list[Any]:
@@ -76,8 +82,12 @@ def one_each(given: Iterable[Any] | None, count: int) -> list[Any]:
 
 def _fold(op: Fold) -> values.Fold:
     predefined = type(op) is Op and bool(op) and op.is_predefined
-    function = op._impl.on_objects if predefined else op  # type: ignore[union-attr]
-    return values.Fold((partial(reduce, function),), predefined)
+    if isinstance(op, Op) and predefined:
+        return values.Fold((partial(reduce, op._impl.on_objects),), Fingerprint(op._impl.name))
+    if name := _SPELLINGS.get(id(op)):
+        return values.Fold((partial(reduce, op),), Fingerprint(name))
+    own = op._impl.on_buffers if type(op) is Op and op else None
+    return values.Fold((partial(reduce, op),), fingerprint(own or op), False)
 
 
 def _describe(

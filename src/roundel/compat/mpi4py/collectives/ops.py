@@ -63,7 +63,7 @@ class _OnBuffers:
     """Gives a program's function its operands in the datatype's own typemap."""
 
     def __init__(self, function: Callable[[Any, Any, Any], object], kind: TypeImpl) -> None:
-        self.func = function  # by this name, errors show it and the ranks compare it
+        self.__wrapped__ = function  # by this name, errors show it and the ranks compare it
         self._kind = kind
 
     def __call__(self, left: Array, right: Array) -> Array:
@@ -71,7 +71,7 @@ class _OnBuffers:
         datatype = original(Datatype._of(self._kind))
         if typemap.dense and not typemap.true_lb:
             result = right.copy()
-            self.func(buffer(left.view(np.uint8)), buffer(result.view(np.uint8)), datatype)
+            self.__wrapped__(buffer(left.view(np.uint8)), buffer(result.view(np.uint8)), datatype)
             return result
         length = max(count * typemap.extent, 0)
         low, high = self._kind.reach(count)
@@ -83,7 +83,7 @@ class _OnBuffers:
                 packed.view(np.uint8)
             )
             operands.append(operand)
-        self.func(*(buffer(operand[:length]) for operand in operands), datatype)  # type: ignore[call-arg]
+        self.__wrapped__(*(buffer(operand[:length]) for operand in operands), datatype)  # type: ignore[call-arg]
         changed = Buffer(operands, address_of(operands[1]), count, typemap.layout)
         return changed.packed().view(right.dtype)
 
