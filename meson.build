@@ -20,6 +20,7 @@ python.extension_module(
   [
     engine / 'binding/arrays.c',
     engine / 'binding/bare_arrays.c',
+    engine / 'binding/boxes.c',
     engine / 'binding/collective.c',
     engine / 'binding/context_type.c',
     engine / 'binding/cuts.c',

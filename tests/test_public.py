@@ -34,23 +34,25 @@ local_latency=None, local_bandwidth=None, copy_rate=inf, call_overhead=0.0)
 """
 
 COLLECTIVES = """
-    allgather(x, out=None, *, algorithm=None)
-    allgatherv(x, out=None, *, counts=None, displs=None, algorithm=None)
-    allreduce(x, out=None, *, op=np.add, algorithm=None)
-    alltoall(x, out=None, *, algorithm=None)
-    alltoallv(x, counts, out=None, *, recv_counts=None, displs=None, recv_displs=None, \
+    allgather(x, out=None, *, axis=0, algorithm=None)
+    allgatherv(x, out=None, *, counts=None, displs=None, axis=0, return_counts=False, \
 algorithm=None)
+    allreduce(x, out=None, *, op=np.add, algorithm=None)
+    alltoall(x, out=None, *, split_axis=0, concat_axis=0, algorithm=None)
+    alltoallv(x, counts, out=None, *, recv_counts=None, displs=None, recv_displs=None, \
+split_axis=0, concat_axis=0, return_counts=False, algorithm=None)
     barrier(*, algorithm=None)
     bcast(x, *, root=0, algorithm=None)
     exscan(x, out=None, *, op=np.add, algorithm=None)
-    gather(x, out=None, *, root=0, algorithm=None)
-    gatherv(x, out=None, *, counts=None, displs=None, root=0, algorithm=None)
+    gather(x, out=None, *, root=0, axis=0, algorithm=None)
+    gatherv(x, out=None, *, counts=None, displs=None, root=0, axis=0, return_counts=False, \
+algorithm=None)
     reduce(x, out=None, *, op=np.add, root=0, algorithm=None)
-    reduce_scatter(x, out=None, *, op=np.add, algorithm=None)
-    reduce_scatterv(x, counts, out=None, *, op=np.add, algorithm=None)
+    reduce_scatter(x, out=None, *, op=np.add, axis=0, algorithm=None)
+    reduce_scatterv(x, counts, out=None, *, op=np.add, axis=0, algorithm=None)
     scan(x, out=None, *, op=np.add, algorithm=None)
-    scatter(x, out=None, *, root=0, algorithm=None)
-    scatterv(x, counts=None, out=None, *, displs=None, root=0, algorithm=None)
+    scatter(x, out=None, *, root=0, axis=0, algorithm=None)
+    scatterv(x, counts=None, out=None, *, displs=None, root=0, axis=0, algorithm=None)
 """
 
 MESSAGES = """

@@ -12,7 +12,7 @@ from ..engine.native import Caller
 from ..runtime import calls, sizes
 from ..runtime.array_calls import ArrayCall
 from ..runtime.arrays import Counts, view_of
-from ..runtime.calls import Call, Dialect, Mode
+from ..runtime.calls import Call, Dialect, Exchange, Mode
 from ..runtime.group import Group, Root
 from ..runtime.intergroup import reduce_scatterv_across
 from ..runtime.operands import NO_TABLE
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         def __get__(self, instance: Collectives[R], owner: type) -> Callable[P, R]: ...
 
 
-def collective(**roles: str) -> Callable[[Callable[Concatenate[Any, P], Call]], _Method[P]]:
+def collective(**roles: Any) -> Callable[[Callable[Concatenate[Any, P], Call]], _Method[P]]:
     """Make a method that describes a call run it. `roles` are those beside `x` and `out`."""
 
     def enter(describe: Callable[Concatenate[Any, P], Call]) -> _Method[P]:
@@ -49,20 +49,37 @@ def collective(**roles: str) -> Callable[[Callable[Concatenate[Any, P], Call]], 
 
 
 _REQUESTS = {Mode.NONBLOCKING: Request, Mode.PERSISTENT: PersistentRequest}
+_AXIS, _TWO_AXES = ("axis", "axis"), ("split_axis", "concat_axis")
+
+
+def _counted(call: Call, return_counts: bool) -> Call:
+    """Pair the result with the rows that came from each rank, if the caller asks for that."""
+    if not isinstance(return_counts, int | np.bool_):
+        raise TypeError(f"return_counts must be True or False, not {return_counts!r}")
+    assert isinstance(call.action, Exchange)
+    return call._replace(action=call.action._replace(gives_counts=True)) if return_counts else call
 
 
 class Collectives(Caller, Generic[R]):
-    """The collectives of a group in one mode. They split and concatenate along axis 0."""
+    """The collectives of a group in one mode. They split and concatenate as NumPy does."""
 
     def __init__(self, group: Group, mode: Mode) -> None:
         super().__init__(group)
         self._group, self._mode = group, mode
         self._may_wait = mode is not Mode.NONBLOCKING
 
-    @collective()
-    def alltoall(self, x: Any, out: Any = None, *, algorithm: Choice = None) -> Call:
+    @collective(axes=_TWO_AXES)
+    def alltoall(
+        self,
+        x: Any,
+        out: Any = None,
+        *,
+        split_axis: int = 0,
+        concat_axis: int = 0,
+        algorithm: Choice = None,
+    ) -> Call:
         """Cut `x` into a block for each rank, and concatenate the blocks that come here."""
-        call = self._call("alltoall")
+        call = self._call("alltoall").along(split_axis=split_axis, concat_axis=concat_axis)
         if self._may_wait and call.inter:
             return sizes.across(call, x, out, algorithm)
         return call.call(x, out, algorithm)
@@ -72,6 +89,7 @@ class Collectives(Caller, Generic[R]):
         send_displs="displs",
         recv_counts="recv_counts",
         recv_displs="recv_displs",
+        axes=_TWO_AXES,
     )
     def alltoallv(
         self,
@@ -82,24 +100,31 @@ class Collectives(Caller, Generic[R]):
         recv_counts: Counts | None = None,
         displs: Counts | None = None,
         recv_displs: Counts | None = None,
+        split_axis: int = 0,
+        concat_axis: int = 0,
+        return_counts: bool = False,
         algorithm: Choice = None,
     ) -> Call:
         """Send `counts[r]` rows of `x` to each rank r, and concatenate the rows that come here."""
-        call = self._call("alltoallv")
+        call = self._call("alltoallv").along(split_axis=split_axis, concat_axis=concat_axis)
         if recv_counts is not None:
-            return call.call(x, out, algorithm, None, (counts, displs), (recv_counts, recv_displs))
+            tables = (counts, displs), (recv_counts, recv_displs)
+            return _counted(call.call(x, out, algorithm, None, *tables), return_counts)
         self._must_exchange("alltoallv", "recv_counts")
-        return sizes.to_all(call, x, out, (counts, displs), recv_displs, algorithm)
+        unsized = sizes.to_all(call, x, out, (counts, displs), recv_displs, algorithm)
+        return _counted(unsized, return_counts)
 
-    @collective()
-    def allgather(self, x: Any, out: Any = None, *, algorithm: Choice = None) -> Call:
+    @collective(axes=_AXIS)
+    def allgather(
+        self, x: Any, out: Any = None, *, axis: int = 0, algorithm: Choice = None
+    ) -> Call:
         """Concatenate every rank's `x`, on every rank."""
-        call = self._call("allgather")
+        call = self._call("allgather").along(axis=axis)
         if self._may_wait and call.inter:
             return sizes.across(call, x, out, algorithm)
         return call.call(x, out, algorithm)
 
-    @collective(recv_counts="counts", recv_displs="displs")
+    @collective(recv_counts="counts", recv_displs="displs", axes=_AXIS)
     def allgatherv(
         self,
         x: Any,
@@ -107,23 +132,31 @@ class Collectives(Caller, Generic[R]):
         *,
         counts: Counts | None = None,
         displs: Counts | None = None,
+        axis: int = 0,
+        return_counts: bool = False,
         algorithm: Choice = None,
     ) -> Call:
         """`allgather`, where rank r has `counts[r]` rows."""
-        call = self._call("allgatherv")
+        call = self._call("allgatherv").along(axis=axis)
         if counts is not None:
-            return call.call(x, out, algorithm, received=(counts, displs))
+            return _counted(call.call(x, out, algorithm, received=(counts, displs)), return_counts)
         self._must_exchange("allgatherv", "counts")
-        return sizes.to_all(call, x, out, NO_TABLE, displs, algorithm)
+        return _counted(sizes.to_all(call, x, out, NO_TABLE, displs, algorithm), return_counts)
 
-    @collective()
+    @collective(axes=_AXIS)
     def reduce_scatter(
-        self, x: Any, out: Any = None, *, op: OpLike = np.add, algorithm: Choice = None
+        self,
+        x: Any,
+        out: Any = None,
+        *,
+        op: OpLike = np.add,
+        axis: int = 0,
+        algorithm: Choice = None,
     ) -> Call:
         """Reduce the ranks' `x`, and give each rank one of its equal blocks."""
-        return self._call("reduce_scatter").call(x, out, algorithm, op)
+        return self._call("reduce_scatter").along(axis=axis).call(x, out, algorithm, op)
 
-    @collective(send_counts="counts")
+    @collective(send_counts="counts", axes=_AXIS)
     def reduce_scatterv(
         self,
         x: Any,
@@ -131,12 +164,15 @@ class Collectives(Caller, Generic[R]):
         out: Any = None,
         *,
         op: OpLike = np.add,
+        axis: int = 0,
         algorithm: Choice = None,
     ) -> Call:
         """Reduce the ranks' `x`, and give `counts[r]` of its rows to each rank r."""
         if self._group.inter:
-            return reduce_scatterv_across(self._group, self._mode, x, counts, out, op, algorithm)
-        call = self._call("reduce_scatterv")
+            return reduce_scatterv_across(
+                self._group, self._mode, x, counts, out, op, axis, algorithm
+            )
+        call = self._call("reduce_scatterv").along(axis=axis)
         return call.call(x, out, algorithm, op, (counts, None))
 
     @collective()
@@ -176,15 +212,17 @@ class Collectives(Caller, Generic[R]):
         """Reduce the `x` of the ranks below this one. Rank 0 gets None."""
         return self._call("exscan").call(x, out, algorithm, op)
 
-    @collective()
-    def gather(self, x: Any, out: Any = None, *, root: Root = 0, algorithm: Choice = None) -> Call:
+    @collective(axes=_AXIS)
+    def gather(
+        self, x: Any, out: Any = None, *, root: Root = 0, axis: int = 0, algorithm: Choice = None
+    ) -> Call:
         """Concatenate every rank's `x` on the root. The other ranks get None."""
-        call = self._call("gather", root)
+        call = self._call("gather", root).along(axis=axis)
         if self._may_wait and call.inter:
             return sizes.at_remote_root(call, x, out, root, algorithm)
         return call.call(x, out, algorithm)
 
-    @collective(recv_counts="counts", recv_displs="displs")
+    @collective(recv_counts="counts", recv_displs="displs", axes=_AXIS)
     def gatherv(
         self,
         x: Any,
@@ -193,23 +231,28 @@ class Collectives(Caller, Generic[R]):
         counts: Counts | None = None,
         displs: Counts | None = None,
         root: Root = 0,
+        axis: int = 0,
+        return_counts: bool = False,
         algorithm: Choice = None,
     ) -> Call:
         """`gather`, where rank r has `counts[r]` rows. Only the root's counts matter."""
-        call = self._call("gatherv", root)
+        call = self._call("gatherv", root).along(axis=axis)
         if not self._may_wait:
-            return call.call(x, out, algorithm, received=(counts, displs))
-        return sizes.gatherv(call, x, out, (counts, displs), root, algorithm)
+            return _counted(call.call(x, out, algorithm, received=(counts, displs)), return_counts)
+        unsized = sizes.gatherv(call, x, out, (counts, displs), root, algorithm)
+        return _counted(unsized, return_counts)
 
-    @collective()
-    def scatter(self, x: Any, out: Any = None, *, root: Root = 0, algorithm: Choice = None) -> Call:
+    @collective(axes=_AXIS)
+    def scatter(
+        self, x: Any, out: Any = None, *, root: Root = 0, axis: int = 0, algorithm: Choice = None
+    ) -> Call:
         """Give each rank one of the equal blocks of the root's `x`."""
-        call = self._call("scatter", root)
+        call = self._call("scatter", root).along(axis=axis)
         if not self._may_wait:
             return call.call(x, out, algorithm)
         return sizes.scatter(call, x, out, NO_TABLE, root, algorithm)
 
-    @collective(send_counts="counts", send_displs="displs")
+    @collective(send_counts="counts", send_displs="displs", axes=_AXIS)
     def scatterv(
         self,
         x: Any,
@@ -218,10 +261,11 @@ class Collectives(Caller, Generic[R]):
         *,
         displs: Counts | None = None,
         root: Root = 0,
+        axis: int = 0,
         algorithm: Choice = None,
     ) -> Call:
         """Give `counts[r]` rows of the root's `x` to each rank r. Only the root's counts matter."""
-        call = self._call("scatterv", root)
+        call = self._call("scatterv", root).along(axis=axis)
         if not self._may_wait:
             return call.call(x, out, algorithm, sent=(counts, displs))
         return sizes.scatter(call, x, out, (counts, displs), root, algorithm)

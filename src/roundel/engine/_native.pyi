@@ -174,6 +174,7 @@ class Entry:
         handles: int,
         typed: bool,
         read_options: Callable[[Any], object] | None,
+        axes: tuple[int, int],
         /,
     ) -> Self: ...
     def __call__(self, *args: Any, **keywords: Any) -> Any: ...

@@ -12,7 +12,7 @@ import numpy as np
 from ..engine.native import in_plain_float_mode
 from .arrays import Array, native
 from .calls import Arguments, Call, Gives, Mode
-from .operands import NO_TABLE, Operand, ShapeRule, Table, check_alike
+from .operands import NO_TABLE, Operand, ShapeRule, Table
 from .operators import OpLike, resolve
 from .part import KEEP_SHAPE
 from .plans import Choice, check_algorithm
@@ -39,10 +39,13 @@ class ArrayCall(ShapeRule):
             exchange = self.exchange(algorithm=algorithm, described=self.is_scatter)
             return Call(exchange, Arguments(), self.mode, repeats=self.repeats)
 
-        dtype, row_shape = sample.array.dtype, sample.array.shape[1:]
+        dtype, row_shape = sample.array.dtype, self.row_shape(sample.array)
         operator = resolve(op, dtype) if self.definition.reduces else None
         if operator and operator.function is np.matmul:
             row_shape = self._matrices(sample.array)
+        turns = operator and not operator.elementwise and self.axes[0]
+        if operator and turns:
+            operator = operator._replace(function=partial(_turned, operator.function, self.axes[0]))
         exchange = self.exchange(dtype, row_shape, operator, algorithm, described=self.is_scatter)
         gives = Gives.TARGET if target else Gives.NOTHING
         if target and out is None and not target.array.ndim:
@@ -54,6 +57,11 @@ class ArrayCall(ShapeRule):
             before.append(partial(refill, sample.array, sample.origin))
         if operator and dtype != native(dtype):
             _swap_bytes(source, target, before, after)
+        if source and target and turns:  # a function takes whole rows, so they travel row by row
+            exchange = exchange._replace(source=self.source, target=self.target)
+            after.insert(0, partial(_instead, target.array))
+            for operand in source, target:
+                operand.array = np.moveaxis(operand.array, self.axes[0], 0)
         if target and out is not None and type(out) is not np.ndarray:
             after.append(lambda _: out)
         repeats = self.repeats and not (before or after) and (not operator or operator.elementwise)
@@ -80,7 +88,7 @@ class ArrayCall(ShapeRule):
         """A call that learns the rows from each rank: from `ask_counts`, or from its messages."""
         source = self.input(x, sent)
         array = self.precheck(source, out, algorithm)
-        form = source.array.dtype, source.array.shape[1:]
+        form = source.array.dtype, self.row_shape(source.array)
         if ask_counts:
             exchange = self.exchange(*form, None, algorithm)._replace(ask_counts=ask_counts)
         else:  # with a root, the other ranks don't know of it, and needn't
@@ -94,7 +102,7 @@ class ArrayCall(ShapeRule):
         """Check what can be checked while the sizes to receive are unknown. Gives `out`'s array."""
         array = self.as_output(out) if out is not None and self.target else None
         if array is not None and source:
-            check_alike(array, source.array)
+            self.check_alike(array, source)
         if algorithm is not None:
             check_algorithm(self.name, self.setting, algorithm, True)
         return array
@@ -105,8 +113,9 @@ class ArrayCall(ShapeRule):
 
     def _matrices(self, array: Array) -> tuple[int, ...]:
         """The shape of what `np.matmul` takes as one item: a row, or else a lone matrix."""
-        shape = array.shape if array.ndim == 2 and self.name in KEEP_SHAPE else array.shape[1:]
-        if len(shape) < 2 or shape[-1] != shape[-2]:
+        lone = array.ndim == 2 and self.name in KEEP_SHAPE
+        shape = array.shape if lone else self.row_shape(array)
+        if len(shape) < 2 + self.axes[0] or shape[-1] != shape[-2]:
             raise ValueError(
                 f"op=matmul needs rows that are square matrices, but x has the shape {array.shape}"
             )
@@ -134,6 +143,16 @@ def _swap_bytes(
     if target:
         after.append(partial(_copy_into, target.array))
         target.array = np.empty(target.array.shape, native(target.array.dtype))
+
+
+def _turned(function: Callable[[Any, Any], Any], axis: int, a: Array, b: Array) -> Array:
+    """Apply an operator to rows that lie along `axis` again, as they do in the caller's array."""
+    result = np.asarray(function(np.moveaxis(a, 0, axis), np.moveaxis(b, 0, axis)))
+    return np.moveaxis(result, axis, 0) if result.ndim == a.ndim else result
+
+
+def _instead(array: Array, result: object) -> Array:
+    return array
 
 
 def _copy_into(array: Array, result: Array) -> Array:

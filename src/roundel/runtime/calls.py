@@ -62,7 +62,7 @@ class Gives(IntEnum):
     """What the one output block holds. With no codec, that is a message's bytes."""
     VALUES = 5
     BLOCKS = 6
-    """Of an open call, a list with an array for each output block."""
+    """Of an open call, the target and the rows of each of its blocks."""
     ARRAY = 7
     """A message, as an array of the form that it was sent in."""
     ENVELOPE = 8
@@ -82,6 +82,8 @@ class Side(NamedTuple):
     writes: bool = False
     picks: tuple[int, ...] | None = None
     """The cuts that are blocks, if not each in its order."""
+    axis: int = 0
+    """The axis that rows lie along, in an array of NumPy's."""
 
 
 class Exchange(NamedTuple):
@@ -103,9 +105,12 @@ class Exchange(NamedTuple):
     """Whether the lengths of the output blocks are left to the messages."""
     form: Callable[[bytes], tuple[Any, Callable[[Any, Any], object] | None]] | None = None
     """For an open call with no input. It gets the text of the sender's signature. It gives an
-    array with the rows of the result, and perhaps a last step for the group and the result."""
+    array like the result but with no rows, and perhaps a last step for the group and the result.
+    """
     ask_counts: Callable[[Any], Any] | None = None
     """Runs first. It gets the rows of the input blocks, and gives those of the output blocks."""
+    gives_counts: bool = False
+    """Whether the result is in the end paired with those rows, or with None if it has none."""
 
 
 class Message(NamedTuple):
@@ -180,6 +185,7 @@ def entry(
     handles: tuple[str, ...] = (),
     typed: bool = False,
     read_options: Callable[[Any], object] | None = None,
+    axes: tuple[str, str] | None = None,
     **roles: str,
 ) -> Any:
     """Make a method that returns a `Call` run it. Anything else is returned as it is.
@@ -187,6 +193,7 @@ def entry(
     The method's `self`, or else its `_impl`, is the `Caller` that remembers the calls. `roles`
     names the parameter for each field of `Arguments`; those may change within a call that
     repeats. `handles` are parameters that count by their `_impl`, as datatypes do if `typed`.
+    `axes` are those that name the axis of the source and of the target.
     """
     signature = inspect.signature(describe)
     _, *parameters = signature.parameters.values()
@@ -201,6 +208,7 @@ def entry(
         sum(1 << index for index, name in enumerate(names) if name in handles),
         typed,
         read_options,
+        (names.index(axes[0]), names.index(axes[1])) if axes else (_NO_PARAMETER, _NO_PARAMETER),
     )
     functools.update_wrapper(method, describe)
     method.__signature__ = signature.replace(return_annotation=signature.empty)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
@@ -180,6 +181,11 @@ def _way_out(call: Signature, what: str) -> str:
     return ""
 
 
+def _differing_option(a: Signature, b: Signature) -> str:
+    ours, theirs = (set(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", call.options)) for call in (a, b))
+    return " and ".join(sorted({name for name, _ in ours ^ theirs}))
+
+
 def _advice(calls: list[Signature], fault: Fault) -> str:
     a, b = calls
     only_one_is_open = (a.algorithm == OPEN) != (b.algorithm == OPEN)
@@ -196,6 +202,7 @@ def _advice(calls: list[Signature], fault: Fault) -> str:
     same_length = fault.extents[0] == fault.extents[1]
     for differs, what in [
         (a.dtype != b.dtype, "dtype"),
+        (a.options != b.options, _differing_option(a, b)),
         (a.row_shape != b.row_shape, "shape"),
         (not same_length and a.rows(fault.extents[0]) == ":", "counts"),
         (not same_length, "length"),

@@ -19,6 +19,9 @@ KEEP_SHAPE = {"allreduce", "reduce", "scan", "exscan", "bcast"}
 class Part:
     """`source` and `target` are its two sides as most calls have them, or None if it has none."""
 
+    axes = 0, 0
+    """The axis that the input is cut along, and the one that the output is joined along."""
+
     def __init__(
         self, group: Group, name: str, mode: Mode, root: Root = 0, label: str = ""
     ) -> None:
@@ -55,8 +58,20 @@ class Part:
         """With no dtype the blocks are plain bytes. `is_open` must be the same on all ranks."""
         persistent = self.mode is Mode.PERSISTENT
         fixed = self.name, self.label, self.setting, persistent
-        kind = Kind(*fixed, dtype, row_shape, op, algorithm, is_open, described)
+        kind = Kind(
+            *fixed,
+            dtype,
+            row_shape,
+            op,
+            algorithm,
+            is_open,
+            described,
+            self.axes if dtype is not None else (0, 0),
+        )
         source, target, rank = self.source, self.target, self.group.rank
+        if kind.axes != (0, 0):
+            source = source and source._replace(axis=self.axes[0])
+            target = target and target._replace(axis=self.axes[1])
         shifts, twins = (), None
         if source and target and not self.inter and not is_open:
             shifts = tuple(self.definition.shifts(self.setting, rank))  # type: ignore[assignment]

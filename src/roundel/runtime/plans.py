@@ -50,6 +50,8 @@ class Kind(NamedTuple):
     """Whether no rank knows the lengths that it will receive."""
     described: bool
     """Whether a rank may learn the dtype from the signature. Its own dtype is then None."""
+    axes: tuple[int, int] = (0, 0)
+    """Those of the input and of the output. `row_shape` leaves out the first."""
 
     def plan(self, group: Group, size_class: int, shift: int | None) -> Plan:
         """`size_class` is the bit length of a block's bytes, or -1 if not all ranks know those."""
@@ -165,17 +167,33 @@ def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
     root = setting.root - setting.group(setting.root).start
     unnamed = "" if name == "barrier" or kind.described else "bytes"
     named = algorithm.name if is_builtin(algorithm) else _verify(algorithm, setting)
+    options, shape = _along(kind)
+    row_bytes *= ":" not in shape  # else they differ from rank to rank
     return Signature(
         kind.label,
         "persistent." if kind.persistent else "",
         str(root) if algorithm.definition.rooted else "",
         describe_form(dtype, kind.row_shape) if kind.described and dtype is not None else "",
+        options,
         f"{shown_blocks if lead_side(name, setting) >= 0 and not kind.is_open else 0}/{row_bytes}",
-        "".join(f", {length}" for length in kind.row_shape),
+        shape,
         OPEN if kind.is_open else named,
         kind.op.name if kind.op else "",
         unnamed if dtype is None else dtype_name(dtype),
     )
+
+
+def _along(kind: Kind) -> tuple[str, str]:
+    """The axes and the shape, as a signature has them."""
+    (cut, joined), lengths = kind.axes, [*map(str, kind.row_shape)]
+    lengths.insert(cut, "*")
+    if cut != joined and kind.collective == "alltoallv":
+        lengths[joined] = ":"
+    named = {"split_axis": cut, "concat_axis": joined}
+    if not kind.collective.startswith("alltoall"):
+        named = {"axis": cut}
+    options = ", ".join(f"{name}={axis}" for name, axis in named.items() if axis)
+    return options, ", ".join(lengths).removeprefix("*")
 
 
 def _algorithm(group: Group, kind: Kind, nbytes: int | None) -> Algorithm:

@@ -34,9 +34,12 @@ class Signature(NamedTuple):
     root: str = ""
     form: str = ""
     """The dtype and the shape of a row for a receiver that lacks them, from `describe_form`."""
+    options: str = ""
+    """Further arguments that all ranks must share, as in "axis=1"."""
     scale: str = ""
     """Rows of the array that is shown per byte of extent, as "blocks/row bytes"."""
     row_shape: str = ""
+    """The lengths that follow that of the rows; or all, with a star for the rows if they count."""
     algorithm: str = ""
     op: str = ""
     dtype: str = ""
@@ -69,7 +72,10 @@ class Signature(NamedTuple):
             return "another call"
         arguments = []
         if self.dtype:
-            arguments.append(f"{self.dtype}[{self.rows(extent)}{self.row_shape}]")
+            shape = self.row_shape if self.row_shape[:1].strip(",") else f"*{self.row_shape}"
+            arguments.append(f"{self.dtype}[{shape.replace('*', self.rows(extent))}]")
+        if self.options:
+            arguments.append(self.options)
         if self.op:
             arguments.append(f"op={self.op}")
         if self.root:

@@ -16,9 +16,11 @@ import numpy as np
 
 from ..algorithms import catalog
 from ..engine.native import Caller
+from ..errors import MismatchError
 from . import values
 from .array_calls import ArrayCall
-from .arrays import Array, Counts, integers, rows_of
+from .arrays import Array, Counts, integers
+from .axes import rows_along, with_rows
 from .calls import Arguments, Call, Dialect, Gives, Mode, entry
 from .group import Group, Root
 from .operands import NO_TABLE, Operand, Table
@@ -58,10 +60,16 @@ def to_all(
     if not source.cut and _travel_with_data(call, how, source):
         return _open(call, x, out, displs)
     ask = _Counts(call).ask
-    if call.mode is Mode.BLOCKING and displs is None and not call.inter and _counts_rows(source):
+    if (
+        call.mode is Mode.BLOCKING
+        and displs is None
+        and not call.inter
+        and _counts_rows(call, source)
+    ):
         return call.call_unsized(x, out, sent, how, ask_counts=ask)
     call.precheck(source, out, how)
-    counts = ask(np.array(sent[0] or [rows_of(source.array)], np.int64))
+    whole = [rows_along(source.array.shape, call.axes[1])] * source.blocks
+    counts = ask(np.array(whole if call.crosses else sent[0] or whole, np.int64))
     return _once(call.call(x, out, how, None, sent, (counts, displs)))
 
 
@@ -76,8 +84,11 @@ def gatherv(call: ArrayCall, x: object, out: object, table: Table, root: Root, h
     if counts is not None and (source or out is not None):
         call.output(x, out, source, table)
     if forms := _tell(call, "gather", source and _form(source.array), root):
-        x = x if source else _sample(forms[0])
-        counts = [(*shape, 1)[0] for _, shape in forms] if counts is None else counts
+        if not source:
+            x = _sample(forms[0])
+            call.settle_axes(forms[0][1])
+        if counts is None:
+            counts = [rows_along(shape, call.axes[1]) for _, shape in forms]
     return _once(call.call(x, out, how, received=(counts, displs)))
 
 
@@ -92,7 +103,7 @@ def scatter(call: ArrayCall, x: object, out: object, table: Table, root: Root, h
         call.output(x, out, source)
     heard = _tell(call, "bcast", source and (_form(source.array), table[0]), root)
     if out is None and call.target and not source:
-        out = _new_block(call.group, *heard)
+        out = _new_block(call, *heard)
     return _once(call.call(x, out, how, sent=table))
 
 
@@ -102,9 +113,9 @@ def across(call: ArrayCall, x: object, out: object, how: Choice) -> Call:
     call.precheck(source, None, how)
     if out is not None:
         call.output(x, out, source)
-    theirs = _tell(call, "allgather", rows_of(source.array) // source.blocks)
+    theirs = _tell(call, "allgather", call.own_block(source)[call.axes[0]])
     if out is None:
-        out = np.empty((sum(theirs), *source.array.shape[1:]), source.array.dtype)
+        out = np.empty(with_rows(source.array.shape, call.axes[0], sum(theirs)), source.array.dtype)
     return call.call(x, out, how)
 
 
@@ -125,12 +136,16 @@ def _travel_with_data(call: ArrayCall, how: Choice, source: Operand | None = Non
     by_default = how == "direct" if isinstance(how, str) else how is None
     by_default = by_default or how is catalog(call.name)["direct"]
     plain = call.mode is Mode.BLOCKING and by_default and not call.inter
-    return plain and (not source or _counts_rows(source)) and goes_straight(call.group, call.name)
+    return (
+        plain
+        and (not source or _counts_rows(call, source))
+        and goes_straight(call.group, call.name)
+    )
 
 
-def _counts_rows(source: Operand) -> bool:
+def _counts_rows(call: ArrayCall, source: Operand) -> bool:
     """Whether the bytes of a block tell its rows."""
-    return source.array.itemsize * math.prod(source.array.shape[1:]) > 0
+    return source.array.itemsize * math.prod(call.row_shape(source.array)) > 0
 
 
 def _open(call: ArrayCall, x: object, out: object, displs: Counts | None) -> Call:
@@ -139,11 +154,14 @@ def _open(call: ArrayCall, x: object, out: object, displs: Counts | None) -> Cal
     source = call.input(x)
     call.precheck(source, out, None)
 
-    def spread(blocks: list[Array]) -> object:
-        target = call.output(x, out, source, ([*map(len, blocks)], displs))
+    def spread(heard: tuple[Array, Array]) -> object:
+        target = call.output(x, out, source, (heard[1], displs))
         assert target.cut is not None
-        for block, (start, count) in zip(blocks, target.cut.blocks(), strict=True):
-            np.atleast_1d(target.array)[start : start + count] = block
+        packed, rows = (
+            np.atleast_1d(a).swapaxes(0, call.axes[1]) for a in (heard[0], target.array)
+        )
+        for start, count in target.cut.blocks():
+            rows[start : start + count], packed = packed[:count], packed[count:]
         return target.array if out is None else out
 
     return call.call_unsized(x, None, NO_TABLE, None)._replace(
@@ -156,12 +174,14 @@ def _scatter_described(call: ArrayCall, x: object, out: object, table: Table, ro
     if call.source or out is not None:
         described = call.call(x, out, "direct", sent=table)
         array = described.arguments.source if call.source else described.arguments.target
-        if describe_form(array.dtype, array.shape[1:]):
+        if describe_form(array.dtype, call.row_shape(array)):
             return described
         tell = partial(_tell_form, call, (_form(array), table[0]), root)
         return described._replace(repeats=False, after=(*described.after, tell))
     exchange = call.exchange(algorithm="direct", described=True)
-    form = lru_cache(maxsize=16)(partial(_rows_like, call.name, call.setting.root))
+    form = lru_cache(maxsize=16)(
+        partial(_rows_like, call.name, call.setting.root, dict(call.named_axes).get("axis", 0))
+    )
     exchange = exchange._replace(lead=-1, open=True, form=form)
     return Call(exchange, Arguments(), call.mode, Gives.TARGET, call.repeats)
 
@@ -171,25 +191,44 @@ def _tell_form(call: ArrayCall, form: object, root: Root, result: object) -> obj
     return result
 
 
-def _rows_like(name: str, root: int, text: bytes) -> tuple[Array, Callable[..., Array] | None]:
-    if form := read_form(Signature.unpack(text).form):
-        return np.empty((0, *form[1]), form[0]), None
-    return np.empty(0, np.uint8), partial(_hear_form, name, root)
+def _rows_like(
+    name: str, root: int, axis: int, text: bytes
+) -> tuple[Array, Callable[..., Array] | None]:
+    signature = Signature.unpack(text)
+    if form := read_form(signature.form):
+        dtype, row_shape = form
+        axis = _roots_axis(signature, axis, len(row_shape) + 1)
+        return np.empty((*row_shape[:axis], 0, *row_shape[axis:]), dtype), None
+    return np.empty(0, np.uint8), partial(_hear_form, signature, name, root, axis)
 
 
-def _hear_form(name: str, root: int, group: Group, raw: Array) -> Array:
-    block = _new_block(
-        group, *_tell(ArrayCall(group, name, Mode.BLOCKING, root), "bcast", None, root)
-    )
+def _hear_form(
+    signature: Signature, name: str, root: int, axis: int, group: Group, raw: Array
+) -> Array:
+    call = ArrayCall(group, name, Mode.BLOCKING, root)
+    form, counts = _tell(call, "bcast", None, root)
+    block = _new_block(call.along(axis=_roots_axis(signature, axis, len(form[1]))), form, counts)
     if raw.size:
         block.reshape(-1).view(np.uint8)[:] = raw
     return block
 
 
-def _new_block(group: Group, form: Form, counts: list[int] | None) -> Array:
-    dtype, shape = form
-    rows = counts[group.rank] if counts else (*shape, 1)[0] // len(group.local)
-    return np.empty((rows, *shape[1:]), dtype)
+def _roots_axis(signature: Signature, own: int, count: int) -> int:
+    """Only the root's message tells how many axes there are, so the engine can't compare them."""
+    axis = int(signature.options.removeprefix("axis=") or 0)
+    if own not in (axis, axis - max(count, 1)):
+        raise MismatchError(
+            f"the ranks disagree in {signature.collective}: the root cuts along axis {axis}, and "
+            f"this rank passed axis={own}\nEvery rank must pass the same axis."
+        )
+    return axis
+
+
+def _new_block(call: ArrayCall, form: Form, counts: list[int] | None) -> Array:
+    (dtype, shape), group = form, call.group
+    call.settle_axes(shape)
+    rows = counts[group.rank] if counts else rows_along(shape, call.axes[0]) // len(group.local)
+    return np.empty(with_rows(shape, call.axes[0], rows), dtype)
 
 
 def _tell(call: ArrayCall, collective: str, value: object, root: Root = 0) -> Any:

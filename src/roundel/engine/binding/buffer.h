@@ -36,6 +36,7 @@ typedef struct {
     bool writable;
     PyObject *owner; /* references of its own, as `layout` is */
     Layout *layout;  /* NULL if the units lie one after another */
+    PyObject *boxes; /* the layouts of its blocks, if those have their own; or NULL */
     char *address;
     size_t unit;    /* the bytes of a row or an element */
     size_t item;    /* of a number in a row */
@@ -71,6 +72,7 @@ static inline void release_buffer(buffer *self)
 {
     Py_CLEAR(self->owner);
     Py_CLEAR(self->layout);
+    Py_CLEAR(self->boxes);
     self->kind = UNREADABLE;
 }
 
@@ -139,7 +141,7 @@ enum cutting {
 /* How one side of a call is made from its arguments. runtime/calls.py has the fields. */
 typedef struct {
     int cuts, cutting, origin;
-    int writes;
+    int writes, axis;
     int32_t block_count;
     PyObject *picks; /* bytes that hold an int32_t for each block, or NULL */
 } side_rule;
@@ -156,6 +158,23 @@ bool cut_by_counts(const buffer *self, const side_rule *rule, tables given, rd_p
                    size_t *end);
 bool is_table(PyObject *table, Py_ssize_t count);
 bool table_entry(PyObject *table, Py_ssize_t index, int64_t *value);
+/* boxes.c. They take arrays of NumPy's, and refuse any other buffer. */
+static inline PyArrayObject *array_in(const buffer *self)
+{
+    return self->kind == ROWS && PyArray_CheckExact(self->owner) ? (PyArrayObject *)self->owner
+                                                                 : NULL;
+}
+static inline size_t rows_along(PyArrayObject *array, int axis)
+{
+    return axis < PyArray_NDIM(array) ? (size_t)PyArray_DIM(array, axis) : 1;
+}
+size_t row_bytes_along(PyArrayObject *array, int axis);
+/* Makes the indices of this axis the rows of a buffer. Only its `length` and `unit` follow. */
+bool turn_buffer(buffer *self, int axis);
+/* Each block has a first row for an address and a number of rows for bytes, and becomes those. */
+bool place_rows(buffer *self, int axis, rd_piece *blocks, int count);
+/* Replaces the words from `first_word` on by the array's whole shape, but for a free axis. */
+void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_axis);
 /* specs.c */
 bool cut_spec(buffer *self, const side_rule *rule, tables apart, rd_piece *blocks);
 bool spec_piece(const buffer *self, const Layout *layout, int64_t start, int64_t count,

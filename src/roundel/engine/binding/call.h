@@ -55,8 +55,9 @@ enum {
     X(ask_counts)                                                                                  \
     X(sends)                                                                                       \
     X(annex)                                                                                       \
-    X(receives) X(any_source) X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors)   \
-        X(request_type) X(options)
+    X(receives)                                                                                    \
+    X(any_source)                                                                                  \
+    X(any_tag) X(nobody) X(codec) X(before) X(after) X(wrap) X(errors) X(request_type) X(options)
 #define DECLARE_PART(name) PyObject *name;
 
 typedef struct {
@@ -65,7 +66,8 @@ typedef struct {
     int mode, result, repeats;
     /* A collective, which has a planner. */
     side_rule sides[2];
-    int lead, twins[2], shift_count, shifts[MOST_SHIFTS], keeps_shape, open;
+    int lead, twins[2], shift_count, shifts[MOST_SHIFTS], keeps_shape, open, gives_counts;
+    bool crosses; /* it cuts along one axis, and joins along another */
     Py_ssize_t alignment;
     Plan *plans[RD_SIZE_CLASSES + 1][1 + MOST_SHIFTS];
     struct {
@@ -143,7 +145,14 @@ bool stage(Request *request, rd_piece *blocks, int32_t count, bool is_output);
 void move_staged(const staging *staged);
 
 /* outputs.c. They raise. */
-PyObject *new_output(PyArrayObject *like, size_t rows, bool keeps_shape);
+typedef struct {
+    int axis;
+    size_t rows;
+} resizing;
+/* An array like another, but for the lengths of one or two axes. The second may be NULL. */
+PyObject *new_output(PyArrayObject *like, resizing joined, const resizing *cut, bool keeps_shape);
+/* Makes the counts that a request gives beside its result, and returns where they go. */
+int64_t *new_counts(Request *request);
 /* Sets the lengths of the output blocks that are copies of input blocks. */
 void measure_copies(const rd_program *program, rd_piece *blocks);
 /* Gives memory to output blocks that have only their lengths. */

@@ -30,6 +30,32 @@ static bool cut_side(binding *self, int side)
     return true;
 }
 
+/* The rows of an input block along the axis that it was cut from. They must not be empty. */
+static size_t rows_cut(const binding *self, int32_t block)
+{
+    return self->blocks[block].bytes / self->given->buffers[0].unit;
+}
+
+/* Those along the axis that it will be joined on. */
+static size_t rows_sent(const binding *self, int32_t block)
+{
+    const Recipe *recipe = self->recipe;
+    return recipe->crosses ? rows_along(array_in(self->given->buffers), recipe->sides[1].axis)
+                           : rows_cut(self, block);
+}
+
+/* Across two axes, equal bytes don't show that the output has the rows of this rank's block. */
+static bool fits_across(const binding *self)
+{
+    const buffer *buffers = self->given->buffers;
+    PyArrayObject *output = array_in(&buffers[1]);
+    if (!array_in(buffers) || self->given->roles[TARGET] == Py_None || self->given->checked)
+        return array_in(buffers);
+    return output && buffers[0].unit &&
+           rows_along(output, self->recipe->sides[0].axis) ==
+               rows_cut(self, self->recipe->twins[0]);
+}
+
 /* Equal output blocks are as long as the input block that is their twin. */
 static bool count_new_rows(const binding *self, size_t *rows)
 {
@@ -39,7 +65,7 @@ static bool count_new_rows(const binding *self, size_t *rows)
     if (!unit || recipe->twins[0] < 0)
         return false;
     if (rule->cutting <= FLAT) {
-        *rows = self->blocks[recipe->twins[0]].bytes / unit * (size_t)rule->cuts;
+        *rows = rows_sent(self, recipe->twins[0]) * (size_t)rule->cuts;
         return true;
     }
     tables given = tables_of(self->given, 1);
@@ -52,11 +78,12 @@ static bool make_output(binding *self)
 {
     buffer *buffers = self->given->buffers;
     size_t rows;
-    if (buffers[0].dialect != ARRAYS || buffers[0].kind != ROWS ||
-        !PyArray_CheckExact(buffers[0].owner) || !count_new_rows(self, &rows))
+    if (buffers[0].dialect != ARRAYS || !array_in(buffers) || !count_new_rows(self, &rows))
         return false;
-    PyObject *array =
-        new_output((PyArrayObject *)buffers[0].owner, rows, self->recipe->keeps_shape);
+    const Recipe *recipe = self->recipe;
+    resizing cut = {recipe->sides[0].axis, recipe->crosses ? rows_cut(self, recipe->twins[0]) : 0};
+    PyObject *array = new_output(array_in(buffers), (resizing){recipe->sides[1].axis, rows},
+                                 recipe->crosses ? &cut : NULL, recipe->keeps_shape);
     if (!array)
         return false;
     read_array(array, &buffers[1], NULL);
@@ -73,8 +100,7 @@ static bool exchange_counts(binding *self)
     if (!rows)
         return false;
     for (int32_t i = 0; i < self->inputs; i++)
-        ((int64_t *)PyArray_DATA((PyArrayObject *)rows))[i] =
-            (int64_t)(self->blocks[i].bytes / given->buffers[0].unit);
+        ((int64_t *)PyArray_DATA((PyArrayObject *)rows))[i] = (int64_t)rows_sent(self, i);
     given->roles[RECV_COUNTS] = self->counts = PyObject_CallOneArg(self->recipe->ask_counts, rows);
     given->checked = true;
     Py_DECREF(rows);
@@ -90,11 +116,12 @@ static bool cut_sides(binding *self)
 {
     const Recipe *recipe = self->recipe;
     const side_rule *output = &recipe->sides[1];
-    const buffer *buffers = self->given->buffers;
+    buffer *buffers = self->given->buffers;
     bool lacks_output = output->cuts && output->origin && self->given->roles[TARGET] == Py_None;
     bool takes_rows =
         lacks_output || recipe->codec || (buffers[1].kind == ROWS && buffers[1].writable);
-    if (!cut_side(self, 0))
+    if (!cut_side(self, 0) || (recipe->crosses && !fits_across(self)) ||
+        (output->axis && !lacks_output && !turn_buffer(&buffers[1], output->axis)))
         return false;
     if (recipe->open) {
         memset(self->blocks + self->inputs, 0, (size_t)output->block_count * sizeof(rd_piece));
@@ -133,21 +160,37 @@ static void realign(const binding *self)
             block->layout = &rd_packed_layout;
 }
 
+static uint64_t hash_in(uint64_t hash, uint64_t length)
+{
+    hash = (hash + length + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 29;
+}
+
+/* Blocks that are joined along another axis must be cut alike on all ranks. */
+static uint64_t hash_of_counts(const binding *self)
+{
+    uint64_t hash = 0;
+    for (int64_t i = 0, count; i < self->inputs; i++) {
+        table_entry(self->given->roles[SEND_COUNTS], i, &count);
+        hash = hash_in(hash, (uint64_t)count);
+    }
+    return hash | UINT64_C(1) << 63;
+}
+
 /* What all ranks know of the lengths: that of a block, or a hash of them all and their mean. */
 static uint64_t find_extent(const binding *self, int *size_class)
 {
     const Recipe *recipe = self->recipe;
     *size_class = -1;
     if (recipe->lead < 0)
-        return 0;
+        return recipe->crosses && recipe->sides[0].cutting > FLAT ? hash_of_counts(self) : 0;
     const side_rule *rule = &recipe->sides[recipe->lead];
     const rd_piece *blocks = self->blocks + (recipe->lead ? self->inputs : 0);
     uint64_t extent = blocks->bytes, mean = extent;
     if (rule->cutting > FLAT) {
         extent = mean = 0;
         for (int32_t i = 0; i < rule->block_count; i++) {
-            extent = (extent + blocks[i].bytes + 1) * UINT64_C(0x9e3779b97f4a7c15);
-            extent ^= extent >> 29;
+            extent = hash_in(extent, blocks[i].bytes);
             mean += blocks[i].bytes;
         }
         extent |= UINT64_C(1) << 63;
@@ -260,9 +303,9 @@ static Request *make_request(const binding *self, Context *context, Plan *plan, 
 
 static bool is_whole(const buffer *data, const side_rule *rule)
 {
-    return !rule->cuts ||
-           ((data->kind == ROWS || data->kind == ELEMENTS) && rule->cutting <= FLAT &&
-            !data->layout && !data->field_count && (data->writable || !rule->writes));
+    return !rule->cuts || ((data->kind == ROWS || data->kind == ELEMENTS) &&
+                           rule->cutting <= FLAT && !rule->axis && !data->layout &&
+                           !data->field_count && (data->writable || !rule->writes));
 }
 
 static size_t bytes_of(const buffer *data)
@@ -309,6 +352,16 @@ static bool outputs_may_overlap(const binding *self)
            !blocks_are_apart(self->blocks + self->inputs, rule->block_count);
 }
 
+static bool note_counts(const binding *self, Request *request)
+{
+    int cuts = self->recipe->open ? 0 : self->recipe->sides[1].cuts;
+    int64_t *counts = cuts ? new_counts(request) : NULL;
+    PyObject *table = self->given->roles[RECV_COUNTS];
+    for (int i = 0; counts && i < cuts && is_table(table, cuts); i++)
+        table_entry(table, i, &counts[i]);
+    return counts || !cuts;
+}
+
 static Request *bind(binding *self, Context *context)
 {
     Recipe *recipe = self->recipe;
@@ -325,6 +378,8 @@ static Request *bind(binding *self, Context *context)
     uint64_t extent = find_extent(self, &size_class);
     Plan *plan = find_plan(context, recipe, size_class, form);
     Request *request = plan ? make_request(self, context, plan, staged_side) : NULL;
+    if (request && recipe->gives_counts && !note_counts(self, request))
+        Py_CLEAR(request);
     if (request)
         request->op->extent = extent;
     if (request && !request->staged && recipe->mode != PERSISTENT)

@@ -3,10 +3,11 @@
  * An Entry wraps a method that checks its arguments and describes the call. The Caller remembers
  * the recipe under a key made from the arguments: of data its type and the shape of its rows, of
  * counts only that they are there, of a rank or a tag nothing, and of the rest the value or the
- * identity. So lengths, counts, layouts and addresses may all change within one recipe. */
+ * identity. So lengths, counts, layouts and addresses may all change within one recipe. A call that
+ * cuts along one axis and joins along another has no rows, and is remembered by whole shapes. */
 #include "call.h"
 
-enum { MOST_PARAMETERS = 9, SETS = 128, WAYS = 4, NONE = 255 };
+enum { MOST_PARAMETERS = 10, SETS = 128, WAYS = 4, NONE = 255 };
 
 typedef struct {
     Recipe *recipe;
@@ -25,6 +26,7 @@ typedef struct {
     PyObject *describe, *names, *defaults, *read_options, *attributes, *weak_references;
     int positional, count, dialect, handles, typed;
     int required, role_count, fixed_count;
+    int axes[2], axis_mask; /* the parameters that name the axis of each side */
     struct {
         uint8_t role, parameter;
     } roles[ROLES];
@@ -98,6 +100,33 @@ static void read_data(const Entry *entry, PyObject *object, buffer *into, call_k
         read_tensors(object, into, key);
 }
 
+/* The axis whose length may change, or -1. */
+static int64_t free_axis(const Entry *entry, PyObject *const *sorted, const buffer *data)
+{
+    int64_t axes[2];
+    for (int side = 0; side < 2; side++) {
+        if (!array_in(data) || !read_integer(sorted[entry->axes[side]], &axes[side]))
+            return -1;
+        axes[side] += axes[side] < 0 ? PyArray_NDIM(array_in(data)) : 0;
+    }
+    return axes[0] == axes[1] ? axes[0] : -1;
+}
+
+/* Gives a bit for each that differs from its default, or -1 if one can't be part of a key. */
+static int add_all_fixed(const Entry *entry, PyObject *const *sorted, call_key *key)
+{
+    int chosen = 0;
+    for (const uint8_t *at = entry->fixed; at < entry->fixed + entry->fixed_count; at++) {
+        bool is_handle = entry->handles >> *at & 1;
+        if (sorted[*at] == PyTuple_GET_ITEM(entry->defaults, *at) && !is_handle)
+            continue;
+        if (!add_fixed(key, sorted[*at], is_handle))
+            return -1;
+        chosen |= 1 << *at;
+    }
+    return chosen;
+}
+
 /* The buffers need releasing, even if this fails. */
 static bool read_arguments(const Entry *entry, PyObject *const *sorted, arguments *given,
                            call_key *key)
@@ -111,7 +140,9 @@ static bool read_arguments(const Entry *entry, PyObject *const *sorted, argument
     }
     key->words = key->objects = 0;
     key_word(key, (uintptr_t)entry);
-    key_word(key, present);
+    key_word(key, 0);
+    int chosen = add_all_fixed(entry, sorted, key);
+    key->word[1] = present << MOST_PARAMETERS | (uintptr_t)chosen;
     given->checked = false;
     for (int side = 0; side < 2; side++) {
         buffer *into = &given->buffers[side];
@@ -119,18 +150,19 @@ static bool read_arguments(const Entry *entry, PyObject *const *sorted, argument
         into->dialect = ARRAYS;
         into->owner = NULL;
         into->layout = NULL;
+        into->boxes = NULL;
+        int first_word = key->words;
         if (given->roles[side * PER_SIDE] != Py_None)
             read_data(entry, given->roles[side * PER_SIDE], into, key);
+        if (chosen & entry->axis_mask)
+            key_shape(key, first_word, into, free_axis(entry, sorted, into));
     }
     add_peer(key, given->roles[DEST]);
     add_peer(key, given->roles[SENDER]);
     for (int role = STATUS; role < ROLES; role++)
         if (given->roles[role] != Py_None)
             key_object(key, Py_TYPE(given->roles[role]));
-    for (const uint8_t *at = entry->fixed; at < entry->fixed + entry->fixed_count; at++)
-        if (!add_fixed(key, sorted[*at], entry->handles >> *at & 1))
-            return false;
-    return true;
+    return chosen >= 0;
 }
 
 static void release_arguments(arguments *given)
@@ -373,6 +405,11 @@ static bool take_roles(Entry *self, const char *roles)
         if (PyTuple_GET_ITEM(self->defaults, at) == Py_Ellipsis)
             self->required = at + 1;
     }
+    for (int side = 0; side < 2 && self->axes[0] != NONE; side++) {
+        if (self->axes[side] < 0 || self->axes[side] >= self->count)
+            return false;
+        self->axis_mask |= 1 << self->axes[side];
+    }
     return true;
 }
 
@@ -381,9 +418,10 @@ static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     Entry parsed = {.vectorcall = (vectorcallfunc)entry_call};
     const char *roles;
     Py_ssize_t role_count;
-    if (!PyArg_ParseTuple(args, "OO!O!iy#iipO", &parsed.describe, &PyTuple_Type, &parsed.names,
+    if (!PyArg_ParseTuple(args, "OO!O!iy#iipO(ii)", &parsed.describe, &PyTuple_Type, &parsed.names,
                           &PyTuple_Type, &parsed.defaults, &parsed.positional, &roles, &role_count,
-                          &parsed.dialect, &parsed.handles, &parsed.typed, &parsed.read_options))
+                          &parsed.dialect, &parsed.handles, &parsed.typed, &parsed.read_options,
+                          parsed.axes, parsed.axes + 1))
         return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(parsed.names);
     parsed.count = (int)count;

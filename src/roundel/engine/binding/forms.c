@@ -8,17 +8,9 @@
 
 enum { FORM = 2 }; /* where a request holds it, in place of a target's owner */
 
-static size_t row_bytes_of(PyArrayObject *array)
-{
-    size_t bytes = (size_t)PyArray_ITEMSIZE(array);
-    for (int axis = 1; axis < PyArray_NDIM(array); axis++)
-        bytes *= (size_t)PyArray_DIM(array, axis);
-    return bytes;
-}
-
 uint64_t extent_of_array(PyArrayObject *array)
 {
-    size_t unit = row_bytes_of(array);
+    size_t unit = row_bytes_along(array, 0);
     return PyArray_NDIM(array) ? (size_t)PyArray_DIM(array, 0) * (unit ? unit : 1) : unit | NO_AXES;
 }
 
@@ -33,7 +25,7 @@ bool listen_for_form(Request *request)
 /* The number of axes of a message whose rows are like those of `sample`. */
 static int find_shape(const rd_form *form, PyArrayObject *sample, npy_intp *shape)
 {
-    size_t unit = row_bytes_of(sample);
+    size_t unit = row_bytes_along(sample, 0);
     memcpy(shape, PyArray_DIMS(sample), (size_t)PyArray_NDIM(sample) * sizeof *shape);
     shape[0] = (npy_intp)(form->extent / (unit ? unit : 1));
     return form->extent & NO_AXES ? 0 : PyArray_NDIM(sample);

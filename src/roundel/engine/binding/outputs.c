@@ -1,16 +1,25 @@
 /* Make the output that a call lacks, also where only its messages tell how long that is. */
 #include "call.h"
 
-PyObject *new_output(PyArrayObject *like, size_t rows, bool keeps_shape)
+PyObject *new_output(PyArrayObject *like, resizing joined, const resizing *cut, bool keeps_shape)
 {
     npy_intp shape[NPY_MAXDIMS];
     int axes = PyArray_NDIM(like);
-    shape[0] = (npy_intp)rows;
-    for (int axis = 1; axis < axes; axis++)
+    for (int axis = 0; axis < axes; axis++)
         shape[axis] = PyArray_DIM(like, axis);
+    shape[joined.axis] = (npy_intp)joined.rows;
+    if (cut)
+        shape[cut->axis] = (npy_intp)cut->rows;
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(like));
     return PyArray_NewFromDescr(&PyArray_Type, dtype, axes || keeps_shape ? axes : 1, shape, NULL,
                                 NULL, 0, NULL);
+}
+
+int64_t *new_counts(Request *request)
+{
+    npy_intp count = request->recipe->sides[1].cuts;
+    Py_XSETREF(request->extra, PyArray_SimpleNew(1, &count, NPY_INT64));
+    return request->extra ? PyArray_DATA((PyArrayObject *)request->extra) : NULL;
 }
 
 /* The input and the output block of a step, if it copies one to the other. */
@@ -79,71 +88,84 @@ static PyObject *sample_for(Request *request, const char *description)
     return sample;
 }
 
-static size_t row_bytes_of(PyObject *array)
+/* A sample from a signature has no rows, and so shows their axis. */
+static int axis_of(const Recipe *recipe, PyArrayObject *sample)
 {
-    if (!PyArray_CheckExact(array))
-        return 0;
-    size_t bytes = (size_t)PyArray_ITEMSIZE((PyArrayObject *)array);
-    for (int axis = 1; axis < PyArray_NDIM((PyArrayObject *)array); axis++)
-        bytes *= (size_t)PyArray_DIM((PyArrayObject *)array, axis);
-    return bytes;
+    for (int axis = 1; recipe->form && axis < PyArray_NDIM(sample); axis++)
+        if (!PyArray_DIM(sample, axis))
+            return axis;
+    return recipe->form ? 0 : recipe->sides[1].axis;
+}
+
+static size_t row_bytes_of(PyObject *array, int axis)
+{
+    return PyArray_CheckExact(array) && (!axis || axis < PyArray_NDIM((PyArrayObject *)array))
+               ? row_bytes_along((PyArrayObject *)array, axis)
+               : 0;
 }
 
 /* An `out` that is too short is an error, which waits until the other ranks have been served. */
-static bool choose_target(Request *request, PyObject *sample, size_t rows)
+static bool choose_target(Request *request, PyObject *sample, resizing needed)
 {
     PyArrayObject *out = request->target == Py_None ? NULL : (PyArrayObject *)request->target;
-    size_t room = out ? (PyArray_NDIM(out) ? (size_t)PyArray_DIM(out, 0) : 1) : 0;
-    if (out && room >= rows)
+    size_t room = out ? rows_along(out, needed.axis) : 0;
+    if (out && room >= needed.rows)
         return true;
-    if (out && !(request->error = refusal(SHORT_OUTPUT, room, rows)))
+    if (out && !(request->error = refusal(SHORT_OUTPUT, room, needed.rows)))
         return false;
-    Py_SETREF(request->target, new_output((PyArrayObject *)sample, rows, false));
+    Py_SETREF(request->target, new_output((PyArrayObject *)sample, needed, NULL, false));
     return request->target;
 }
 
-/* The target becomes a list of views of itself, one for each block. */
-static bool list_blocks(Request *request, const rd_piece *blocks, int32_t count, size_t unit)
+static bool note_counts(Request *request, const rd_piece *blocks, int32_t count, size_t unit)
 {
-    PyObject *views = PyList_New(count);
-    for (Py_ssize_t i = 0, start = 0; views && i < count; i++) {
-        Py_ssize_t stop = start + (Py_ssize_t)(blocks[i].bytes / unit);
-        PyObject *view = PySequence_GetSlice(request->target, start, stop);
-        if (view)
-            PyList_SET_ITEM(views, i, view);
-        else
-            Py_CLEAR(views);
-        start = stop;
+    int64_t *counts = new_counts(request);
+    for (int32_t i = 0; counts && i < count; i++)
+        counts[i] = (int64_t)(blocks[i].bytes / unit);
+    return counts;
+}
+
+/* Lays the blocks one after another in the target. */
+static bool place_blocks(Request *request, int axis, rd_piece *blocks, int32_t count, size_t unit)
+{
+    buffer output;
+    read_array(request->target, &output, NULL);
+    for (uintptr_t i = 0, start = 0, rows; i < (uintptr_t)count; i++, start += rows) {
+        rows = blocks[i].bytes / unit;
+        uintptr_t address = (uintptr_t)output.address + start * (uintptr_t)output.extent;
+        blocks[i] = axis ? rd_contiguous((char *)start, rows)
+                         : piece_at(output.layout, (char *)address, rows, unit);
     }
-    Py_SETREF(request->target, views);
-    return views;
+    bool fine = output.kind == ROWS && (!axis || place_rows(&output, axis, blocks, count));
+    hold_buffer(request, 1, &output);
+    release_buffer(&output);
+    return fine;
 }
 
 static bool give_rows(Request *request, PyObject *sample, rd_piece *blocks, int32_t count)
 {
-    size_t unit = row_bytes_of(sample), rows = 0;
-    bool valid = unit && (request->target == Py_None || row_bytes_of(request->target) == unit);
+    const Recipe *recipe = request->recipe;
+    resizing needed = {PyArray_CheckExact(sample) ? axis_of(recipe, (PyArrayObject *)sample) : 0,
+                       0};
+    size_t unit = row_bytes_of(sample, needed.axis);
+    bool valid =
+        unit && (request->target == Py_None || row_bytes_of(request->target, needed.axis) == unit);
     for (int32_t i = 0; valid && i < count; i++) {
         valid = blocks[i].bytes % unit == 0;
-        rows += blocks[i].bytes / unit;
+        needed.rows += blocks[i].bytes / unit;
     }
     if (!valid)
         return raise_status(RD_BAD_BLOCKS);
-    if (!choose_target(request, sample, rows))
+    if (!choose_target(request, sample, needed) ||
+        ((recipe->gives_counts || recipe->result == GIVES_BLOCKS) &&
+         !note_counts(request, blocks, count, unit)))
         return false;
-    buffer output;
-    read_array(request->target, &output, NULL);
-    uintptr_t address = (uintptr_t)output.address;
-    for (int32_t i = 0; i < count; i++, address += rows * (uintptr_t)output.extent) {
-        rows = blocks[i].bytes / unit;
-        blocks[i] = piece_at(output.layout, (char *)address, rows, unit);
-    }
-    bool fine = output.kind == ROWS;
-    hold_buffer(request, 1, &output);
-    release_buffer(&output);
-    if (!fine || (overlaps_input(request->op) && !stage(request, blocks, count, true)))
+    if (!place_blocks(request, needed.axis, blocks, count, unit) ||
+        (overlaps_input(request->op) && !stage(request, blocks, count, true)))
         return PyErr_NoMemory();
-    return request->recipe->result != GIVES_BLOCKS || list_blocks(request, blocks, count, unit);
+    if (recipe->result == GIVES_BLOCKS)
+        Py_SETREF(request->target, PyTuple_Pack(2, request->target, request->extra));
+    return request->target;
 }
 
 bool give_memory(Request *request, const char *description)

@@ -1,7 +1,7 @@
 /* Read a `Call` of runtime/calls.py, whose fields come in the order of the formats here. */
 #include "call.h"
 
-enum { CALL_ARGUMENTS = 1, EXCHANGE_FIELDS = 11 };
+enum { CALL_ARGUMENTS = 1, EXCHANGE_FIELDS = 12 };
 
 static bool read_picks(PyObject *picks, side_rule *rule)
 {
@@ -23,10 +23,11 @@ static bool read_side(PyObject *side, side_rule *rule)
     PyObject *picks;
     if (side == Py_None)
         return true;
-    if (!PyArg_Parse(side, "(iiipO)", &rule->origin, &rule->cuts, &rule->cutting, &rule->writes,
-                     &picks))
+    if (!PyArg_Parse(side, "(iiipOi)", &rule->origin, &rule->cuts, &rule->cutting, &rule->writes,
+                     &picks, &rule->axis))
         return false;
-    if (rule->origin < 0 || rule->origin > 1 || rule->cuts < 0 || rule->cuts > 1 << 24)
+    if (rule->origin < 0 || rule->origin > 1 || rule->cuts < 0 || rule->cuts > 1 << 24 ||
+        rule->axis < 0)
         return PyErr_BadArgument();
     rule->block_count = rule->cuts;
     return picks == Py_None || read_picks(picks, rule);
@@ -40,9 +41,9 @@ static bool is_block(const Recipe *self, int side, int index)
 static bool read_exchange(Recipe *self, PyObject *exchange)
 {
     PyObject *sides[2], *shifts, *twins;
-    if (!PyArg_ParseTuple(exchange, "OOOiO!OnppOO", &self->planner, sides, sides + 1, &self->lead,
+    if (!PyArg_ParseTuple(exchange, "OOOiO!OnppOOp", &self->planner, sides, sides + 1, &self->lead,
                           &PyTuple_Type, &shifts, &twins, &self->alignment, &self->keeps_shape,
-                          &self->open, &self->form, &self->ask_counts) ||
+                          &self->open, &self->form, &self->ask_counts, &self->gives_counts) ||
         !read_side(sides[0], self->sides) || !read_side(sides[1], self->sides + 1) ||
         !PyArg_ParseTuple(shifts, "|ii", self->shifts, self->shifts + 1))
         return false;
@@ -53,6 +54,9 @@ static bool read_exchange(Recipe *self, PyObject *exchange)
     bool valid = self->lead == -1 || ((self->lead | 1) == 1 && is_block(self, self->lead, 0));
     valid &= twins == Py_None ||
              (is_block(self, 0, self->twins[0]) && is_block(self, 1, self->twins[1]));
+    self->crosses =
+        self->sides[0].cuts && self->sides[1].cuts && self->sides[0].axis != self->sides[1].axis;
+    valid &= !self->crosses || twins != Py_None;
     for (int i = 0; i < self->shift_count; i++)
         valid &= is_block(self, self->shifts[i] > 0, abs(self->shifts[i]));
     return (valid && (!self->open || self->mode == BLOCKING)) || PyErr_BadArgument();

@@ -65,6 +65,8 @@ static PyObject *final_result(Request *self)
         Py_SETREF(result, PyObject_CallFunctionObjArgs(self->after, self->context, result, NULL));
     for (Py_ssize_t i = 0; result && i < PyTuple_GET_SIZE(recipe->after); i++)
         Py_SETREF(result, PyObject_CallOneArg(PyTuple_GET_ITEM(recipe->after, i), result));
+    if (result && recipe->gives_counts)
+        Py_SETREF(result, PyTuple_Pack(2, result, self->extra ? self->extra : Py_None));
     return result && recipe->result == GIVES_SCALAR ? as_scalar(result) : result;
 }
 

@@ -90,8 +90,8 @@ static bool needs_no_conclusion(const Request *self)
     const Recipe *recipe = self->recipe;
     const Request *partner = self->partner;
     bool plain = recipe->result <= GIVES_TARGET && !PyTuple_GET_SIZE(recipe->after) && !self->after;
-    return plain && !self->op && !(partner && partner->op) && !self->staged && !self->error &&
-           !engine_of(self)->watched;
+    return plain && !recipe->gives_counts && !self->op && !(partner && partner->op) &&
+           !self->staged && !self->error && !engine_of(self)->watched;
 }
 
 static PyObject *run_blocking(Request *self)

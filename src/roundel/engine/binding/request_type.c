@@ -78,7 +78,8 @@ Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op)
 void hold_buffer(Request *self, int side, const buffer *from)
 {
     Py_XSETREF(self->held[2 * side], Py_XNewRef(from->owner));
-    Py_XSETREF(self->held[2 * side + 1], Py_XNewRef(from->layout));
+    Py_XSETREF(self->held[2 * side + 1],
+               Py_XNewRef(from->boxes ? from->boxes : (PyObject *)from->layout));
 }
 
 void retire_op(Request *self)
