@@ -30,6 +30,7 @@ from ...runtime.faults import name_ranks
 from ...version import __version__
 
 POLL_INTERVAL = 0.1
+_BACKLOG = 4096  # the kernel may allow less; `socket.SOMAXCONN` is 128 in portable builds
 _RETRY_INTERVAL = 0.01
 _LARGEST_MESSAGE = 1 << 14
 
@@ -48,7 +49,7 @@ class Server:
         self._listener = _new_socket()
         try:
             self._listener.bind(f"\0{address}")
-            self._listener.listen(socket.SOMAXCONN)
+            self._listener.listen(_BACKLOG)
         except OSError:
             self._listener.close()
             raise
@@ -64,7 +65,7 @@ class Server:
 
     def accept(self) -> None:
         """Empty the kernel's queue of connections, without waiting."""
-        for _ in range(socket.SOMAXCONN):  # a bound, since strangers may keep coming
+        for _ in range(_BACKLOG):  # a bound, since strangers may keep coming
             if self._listener.fileno() < 0 or not _readable([self._listener.fileno()], 0):
                 return
             connection, _ = self._listener.accept()
