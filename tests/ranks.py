@@ -11,10 +11,10 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from pickle import loads
+from pickle import dumps, loads
 
 from roundel.launch.start.outcome import Failure, first_cause
-from roundel.launch.start.pickling import dump_code
+from roundel.launch.start.pickling import dump_code, load
 
 TESTS = Path(__file__).resolve().parent
 DEFAULT_LAUNCHER = "roundel run -n {n}"
@@ -33,7 +33,7 @@ class Pools:
 
     def run(self, n, fn, *args, timeout=60):
         __tracebackhide__ = True
-        task, _ = dump_code((fn, args, timeout), also_copy=_is_test_module)
+        task = dumps(dump_code((fn, args, timeout), also_copy=_is_test_module)[0], 5)
         pool = self._pools.pop(n, None)
         if pool is None:
             while self._pools and n + sum(self._pools) > MOST_IDLE_RANKS:
@@ -101,7 +101,7 @@ class Pool:
         if late := sorted(set(range(self._size)) - answers.keys()):
             raise TimeoutError(f"ranks {late} of {self._size} were still busy after {timeout} s")
         self.reusable = all(answer is True for answer in self._collect_all(GRACE))
-        return [loads(answers[rank]) for rank in range(self._size)]
+        return [load(loads(answers[rank])) for rank in range(self._size)]
 
     def _collect_all(self, timeout):
         answers = self._collect(timeout)

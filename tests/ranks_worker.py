@@ -19,9 +19,9 @@ def serve(line, world):
             return
         try:
             comm = world.dup()
-            fn, args, timeout = pickle.loads(task)
+            fn, args, timeout = pickling.load(pickle.loads(task))
             signal.alarm(int(timeout) + 30)  # ends a stuck rank even if pytest has been killed
-            result = pickling.dump(fn(comm, *args))
+            result = pickle.dumps(pickling.dump(fn(comm, *args)), 5)
         except BaseException as error:
             failure = outcome.from_exception(world.rank, error)
             line.send(failure._replace(exception=pickling.dump_exception(error)))

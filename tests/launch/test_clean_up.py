@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import pytest
 from jobs import LIMIT, ROUNDEL_RUN, finish, read_until, sorted_lines
@@ -42,7 +43,7 @@ def stuck(request, jobs):
 def test_ctrl_c_interrupts_each_rank_once_and_ends_the_job(jobs, stuck, send):
     send(stuck.pid, signal.SIGINT)
     done = finish(stuck)
-    assert done.returncode in (130, -signal.SIGINT)
+    assert done.returncode == (-signal.SIGINT if "call" in stuck.args else 130)
     assert sorted(done.stdout.splitlines()) == ["cleaned up 0", "cleaned up 1"]
     assert done.stderr.count("Traceback") == ("call" in stuck.args)  # the caller's own
     assert jobs.leftovers(0) == []
@@ -51,7 +52,8 @@ def test_ctrl_c_interrupts_each_rank_once_and_ends_the_job(jobs, stuck, send):
 @pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGKILL])
 def test_ending_the_launcher_leaves_nothing(jobs, stuck, signum):
     stuck.send_signal(signum)
-    assert finish(stuck).returncode in (128 + signum, -signum)
+    is_handled = signum == signal.SIGTERM and "call" not in stuck.args
+    assert finish(stuck).returncode == (128 + signum if is_handled else -signum)
     assert jobs.leftovers() == []
     assert os.listdir(jobs.folder) == ["app.py"]
 
@@ -94,8 +96,7 @@ def test_ctrl_c_during_start_up(jobs):
         assert job.poll() is None
     os.killpg(job.pid, signal.SIGINT)
     done = finish(job)
-    assert done.returncode in (130, -signal.SIGINT)  # a shell shows both as 130
-    assert done.stderr == ""
+    assert (done.returncode, done.stderr) == (130, "")
     assert jobs.leftovers() == []
 
 
@@ -199,3 +200,80 @@ def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
+
+
+WARNED = """
+    got = []
+    for signum in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+        signal.signal(signum, lambda signum, _: got.append(signal.Signals(signum).name))
+    print("ready")
+    while len(set(got)) < 3:
+        time.sleep(0.01)
+    time.sleep(0.2)  # for one too many
+    print(*sorted(got))
+"""
+
+
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["group", "launcher only"])
+def test_each_rank_gets_a_batch_systems_warnings_once(jobs, send):
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, jobs.script(WARNED))
+    read_until(job.stdout, "ready\n", 2)
+    for signum in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU):
+        send(job.pid, signum)
+    assert sorted_lines(finish(job)) == ["SIGUSR1 SIGUSR2 SIGXCPU"] * 2
+
+
+CHECKPOINT = """
+    def save(*_):
+        time.sleep(float(sys.argv[1]) * comm.rank)  # rank 0 ends at once, and badly
+        os.write(1, b"saved\\n")
+        os._exit(3)
+
+    comm = roundel.world()
+    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signum, save)
+    os.write(1, b"ready\\n")
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    ("signum", "send", "seconds"),
+    [
+        (signal.SIGINT, os.killpg, 0.8),
+        (signal.SIGHUP, os.kill, 0),
+        pytest.param(signal.SIGTERM, os.kill, 2.5, marks=pytest.mark.slow),
+    ],
+)
+def test_grace_leaves_time_for_a_checkpoint(jobs, signum, send, seconds):
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, "--grace", 50, jobs.script(CHECKPOINT), seconds)
+    read_until(job.stdout, "ready\n", 2)
+    send(job.pid, signum)
+    done = finish(job)
+    assert (done.returncode, done.stdout) == (128 + signum, "saved\nsaved\n")
+
+
+@pytest.mark.slow
+def test_grace_after_a_failure(jobs):
+    script = jobs.script("""
+        comm = roundel.world()
+        try:
+            comm.barrier() if comm.rank else sys.exit(4)
+        finally:
+            time.sleep(1.6 * comm.rank)
+            print("saved")
+    """)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--grace", "50s", script)
+    assert (done.returncode, done.stdout) == (4, "saved\nsaved\n")
+
+
+@pytest.mark.slow
+def test_a_second_ctrl_c_cuts_the_grace_short(jobs):
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, "--grace", 600, jobs.script(CHECKPOINT), 600)
+    read_until(job.stdout, "ready\n", 2)
+    os.killpg(job.pid, signal.SIGINT)
+    while job.poll() is None:
+        time.sleep(0.3)
+        job.send_signal(signal.SIGINT)
+    assert job.returncode in (130, -signal.SIGINT)
+    assert jobs.leftovers() == []

@@ -106,6 +106,39 @@ def test_a_rank_that_ends_before_it_joins(jobs, ending):
     assert jobs.run(*ROUNDEL_RUN, "-n", 2, script, input=b"rank 0").stdout == "lost 0\n"
 
 
+@pytest.mark.slow
+def test_a_rank_that_is_held_up_as_it_starts_still_gets_its_grace(jobs):
+    script = jobs.script("""
+        if sys.stdin.read():
+            sys.exit(3)
+        subprocess.Popen(["sh", "-c", f"sleep 1.6; kill -CONT {os.getpid()}"])
+        os.kill(os.getpid(), signal.SIGSTOP)
+        try:
+            roundel.world().barrier()
+        except roundel.RankFailedError as error:
+            print("lost", error.rank)
+    """)
+    assert jobs.run(*ROUNDEL_RUN, "-n", 2, script, input=b"rank 0").stdout == "lost 0\n"
+
+
+@pytest.mark.parametrize("end", ["MPI.COMM_WORLD.Abort(42)", "os._exit(42)", "sys.exit(42)"])
+def test_a_hook_that_ends_the_rank_has_its_text_and_its_status(jobs, end):
+    script = jobs.script(f"""
+        from mpi4py import MPI
+        def hook(kind, error, frames):
+            sys.stderr.write(f"the hook saw {{error}}\\n")
+            {end}
+        sys.excepthook = hook
+        if MPI.COMM_WORLD.rank == 1:
+            raise ValueError("this")
+        MPI.COMM_WORLD.Barrier()
+    """)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--mpi4py", script)
+    assert done.returncode == 42
+    assert done.stderr.startswith("the hook saw this\n")
+    assert done.stderr.count("the hook saw") == 1
+
+
 def test_keep_going_lets_survivors_finish_and_still_tells(jobs):
     script = jobs.script("""
         comm = roundel.world()
@@ -156,6 +189,7 @@ def test_ranks_share_the_cores_unless_the_user_has_chosen(jobs, given):
         (["-n", "2", "absent.py"], "no file 'absent.py'"),
         (["-n", "2", "python", "app.py"], "without python"),
         (["-n", "2", "--timeout", "0", "app.py"], "positive"),
+        (["-n", "2", "--grace", "-1", "app.py"], "--grace must be"),
         (["-n", "2", "-m", "absent"], "No module named absent"),
         (["-n", "2", "app.py"], "SyntaxError: "),
     ],

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +37,40 @@ def test_large_arguments_and_results():
     x = np.arange(1 << 20)
     for rank, result in enumerate(roundel.run(lambda comm, x: x + comm.rank, ranks=2, args=(x,))):
         np.testing.assert_array_equal(result, x + rank)
+
+
+def test_large_arrays_of_any_kind_travel_and_each_rank_has_its_own():
+    plain = np.arange(1 << 18).reshape(512, -1)
+    records = np.zeros(1 << 17, [("when", "M8[s]"), ("what", "f4")])
+    records["what"] = np.arange(len(records))
+    arrays = [plain, plain.T, plain[::2], plain[:64], plain.astype("M8[D]").T, records]
+    arrays += [plain.astype(str), plain[:32].astype(object)]
+
+    def main(comm, arrays):
+        received = [array.copy() for array in arrays]
+        comm.barrier()
+        for array in arrays if comm.rank == 0 else ():
+            array[...] = array[-1]
+        comm.barrier()
+        return received, arrays
+
+    (received, _), (_, untouched) = roundel.run(main, 2, (arrays,))
+    for array, *results in zip(arrays, received, untouched, strict=True):
+        for result in results:
+            np.testing.assert_array_equal(result, array, strict=True)
+            assert result.flags.writeable and result.flags.aligned
+
+
+def test_a_large_result_holds_no_descriptor_and_its_memory_goes_with_it():
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("roundel-message")
+
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd")), mappings()
+    results = roundel.run(lambda comm: np.ones(1 << 18), 2)
+    assert (len(os.listdir("/proc/self/fd")), mappings()) == (before[0], before[1] + 2)
+    del results
+    assert mappings() == before[1]
 
 
 def test_ranks_are_fresh_and_see_the_callers_path_and_folder(tmp_path, monkeypatch):

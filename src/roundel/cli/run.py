@@ -7,17 +7,22 @@ import errno
 import os
 import select
 import signal
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from ..host import processes
 from ..launch.arguments import check_ranks
 from ..launch.start import outcome, spawn, wire
+from ..launch.start.debugger import read_descriptor
 from ..launch.start.launcher import Launcher, Terminated
 from ..launch.start.output import Lines
-from ..launch.start.signals import PATIENCE
+from ..launch.start.signals import PATIENCE, WARNINGS
 from ..selection import tuning
+
+_LONGEST_GRACE = 86400
+_SECOND_THOUGHT = 1.0  # seconds after which another Ctrl-C ends the job at once
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--ranks", type=int, required=True, help="the number of ranks")
     add("--label", action="store_true", help="start each line of output with its rank")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the longest that a rank may wait")
+    add("--grace", type=_seconds, metavar="SECONDS", help="the time ranks get to end by themselves")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--mpi4py", action="store_true", help="make `import mpi4py` give Roundel's stand-in")
     add("--trace", metavar="FILE.json", help="record every call, for viewing in Perfetto")
@@ -72,23 +78,26 @@ def _run(spec: wire.JobSpec, args: argparse.Namespace) -> int:
     # This finishes the imports. Python may swallow a Ctrl-C inside one, or exit by SIGINT later.
     tuning.read_text()
     try:
-        with _signals_as_exceptions(), _supervisor(spec) as supervisor:
-            launcher = Launcher(supervisor, spec, stdout, stderr, show_at_once)
-            launcher.run()
+        with _signals_as_exceptions(spec.grace), _supervisor(spec) as supervisor:
+            launcher = Launcher(supervisor, spec, (stdout, stderr), read_descriptor, show_at_once)
+            with _warnings_passed_on(launcher) as begin:
+                launcher.run(begin)
         if not launcher.failures:
             return 0
         cause = outcome.first_cause(launcher.failures, spec.ranks)
         if cause.rank not in shown:
             show(cause)
         return cause.status
-    except Terminated:
-        return 128 + signal.SIGTERM
+    except Terminated as terminated:
+        return 128 + terminated.signum
 
 
 def _spec(args: argparse.Namespace) -> wire.JobSpec:
     check_ranks(args.ranks, "-n")
     if args.timeout is not None and not 0 < args.timeout < float("inf"):
         raise ValueError(f"--timeout must be a positive number of seconds, not {args.timeout}")
+    if args.grace is not None and not 0 <= args.grace <= _LONGEST_GRACE:
+        raise ValueError(f"--grace must be from 0 to {_LONGEST_GRACE} seconds, not {args.grace}")
     is_module = args.module is not None
     argv = [*(args.module or ()), *args.script]  # argparse cuts a module's arguments at "--"
     if argv[:1] == ["--"]:
@@ -103,7 +112,7 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
         from ..compat.mpi4py import shim  # only now, since most jobs can start without it
 
         program = program._replace(install_mpi4py=shim.install)
-    return wire.JobSpec(program, args.ranks, args.timeout, args.keep_going)
+    return wire.JobSpec(program, args.ranks, args.timeout, args.keep_going, args.grace)
 
 
 def _supervisor(spec: wire.JobSpec) -> AbstractContextManager[spawn.Spawned]:
@@ -117,14 +126,35 @@ def _describe(failure: outcome.Failure) -> str:
 
 
 @contextmanager
-def _signals_as_exceptions() -> Iterator[None]:
+def _warnings_passed_on(launcher: Launcher) -> Iterator[Callable[[], None]]:
+    """Gives what to call when the job has started. Until then, these signals wait."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, WARNINGS)
+
+    def begin() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    before = {each: signal.signal(each, lambda s, _: launcher.pass_on(s)) for each in WARNINGS}
+    try:
+        yield begin
+    finally:
+        begin()
+        for signum, handler in before.items():
+            signal.signal(signum, handler)
+
+
+@contextmanager
+def _signals_as_exceptions(grace: float | None) -> Iterator[None]:
     def stop(signum: int, _: object) -> None:
         # A repeated signal, as `timeout` sends, must not cut the ranks' time short. The alarm
         # ends this process even if it is stuck writing to a pipe that nobody reads.
-        signal.signal(signum, lambda *_: None)
+        signal.signal(signum, partial(repeated, time.monotonic()))
         signal.signal(signal.SIGALRM, lambda *_: stop(signum, None))
-        signal.setitimer(signal.ITIMER_REAL, PATIENCE[signum] + 0.3)
-        raise KeyboardInterrupt if signum == signal.SIGINT else Terminated
+        signal.setitimer(signal.ITIMER_REAL, (PATIENCE[signum] if grace is None else grace) + 0.3)
+        raise KeyboardInterrupt if signum == signal.SIGINT else Terminated(signum)
+
+    def repeated(first: float, signum: int, _: object) -> None:
+        if signum == signal.SIGINT and time.monotonic() > first + _SECOND_THOUGHT:
+            raise KeyboardInterrupt
 
     before = {signum: signal.getsignal(signum) for signum in (*PATIENCE, signal.SIGALRM)}
     for signum in PATIENCE:

@@ -11,21 +11,20 @@ from collections.abc import Callable
 from typing import Any
 
 from ...errors import summary
-from . import outcome, pickling, wire
+from . import debugger, outcome, pickling, wire
 from .launcher import Launcher
 from .output import Lines
 from .spawn import Spawned
 
 
 def results(supervisor: Spawned, spec: wire.JobSpec) -> list[Any]:
-    stdout, stderr = Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr"))
-    launcher = Launcher(supervisor, spec, stdout, stderr)
+    launcher = Launcher(supervisor, spec, callers_streams(), debugger.read_input)
     launcher.run()
-    failed = launcher.failures
-    values = {} if failed and not spec.keep_going else _unpack(launcher.results, failed)
-    if failed and not spec.keep_going:
-        raise outcome.first_cause(failed, spec.ranks).error()
-    return [failed[rank].error() if rank in failed else values[rank] for rank in range(spec.ranks)]
+    return unpack(launcher.results, launcher.failures, spec.ranks, spec.keep_going)
+
+
+def callers_streams() -> tuple[Lines, Lines]:
+    return Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr"))
 
 
 def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
@@ -41,17 +40,24 @@ def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
     return wire.Call(pickled, sources, list(sys.argv))
 
 
-def _unpack(pickled: dict[int, bytes], failed: dict[int, outcome.Failure]) -> dict[int, Any]:
-    """Load the results, and add to `failed` the ranks whose result can't be loaded here."""
+def unpack(
+    returned: dict[int, wire.Pickled],
+    failed: dict[int, outcome.Failure],
+    ranks: int,
+    keep_going: bool = False,
+) -> list[Any]:
+    """The results by rank, or the error for the first cause."""
     values = {}
-    for rank in sorted(pickled.keys() - failed.keys()):
+    for rank in sorted(returned.keys() - failed.keys()) if keep_going or not failed else ():
         try:
-            values[rank] = pickle.loads(pickled.pop(rank))
+            values[rank] = pickling.load(returned.pop(rank))
         except Exception as error:
             reason = f"returned a value that can't be unpickled: {summary(error)}"
             cause = pickling.dump_exception(error)
             failed[rank] = outcome.Failure(rank, time.monotonic(), reason, exception=cause)
-    return values
+    if failed and not keep_going:
+        raise outcome.first_cause(failed, ranks).error()
+    return [failed[rank].error() if rank in failed else values[rank] for rank in range(ranks)]
 
 
 class _TextWriter:

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,7 +18,9 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from ...errors import summary
+from .wire import Pickled
 
+_LARGE = 32 * 1024
 _registry_lock = threading.RLock()  # cloudpickle's list of modules to copy is global
 
 
@@ -25,31 +28,68 @@ class RankError(Exception):
     """Stands in for an exception that could not travel from its rank."""
 
 
-def dump(value: object) -> bytes:
-    return bytes(cloudpickle.dumps(value, protocol=pickle.HIGHEST_PROTOCOL))
+def dump(value: object) -> Pickled:
+    return _Pickler().pickled(value)
+
+
+def load(pickled: Pickled) -> Any:
+    return pickle.loads(pickled.data, buffers=pickled.buffers)
 
 
 def dump_code(
     value: object, also_copy: Callable[[ModuleType], bool] = lambda module: False
-) -> tuple[bytes, dict[str, list[str]]]:
+) -> tuple[Pickled, dict[str, list[str]]]:
     """Pickle a value, with a copy of each function or class that a rank could not import.
 
     Also gives the source lines that only this process has, for the ranks' tracebacks.
     """
-    file = io.BytesIO()
     with _registry_lock:
-        pickler = _CodePickler(file, also_copy)
+        pickler = _CodePickler(also_copy)
         try:
-            pickler.dump(value)
+            return pickler.pickled(value), pickler.sources
         finally:
             for module in pickler.copied:
                 cloudpickle.unregister_pickle_by_value(module)
-    return file.getvalue(), pickler.sources
 
 
-class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, also_copy: Callable[[ModuleType], bool]) -> None:
-        super().__init__(file, protocol=pickle.HIGHEST_PROTOCOL)
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves large buffers where they lie, so that they are copied only as they are sent."""
+
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        self._buffers: list[pickle.PickleBuffer] = []
+        super().__init__(self._file, 5, partial(_stays_in_band, self._buffers))
+
+    def pickled(self, value: object) -> Pickled:
+        self.dump(value)
+        data = self._file.getvalue()
+        return Pickled(pickle.PickleBuffer(data) if len(data) >= _LARGE else data, self._buffers)
+
+    def reducer_override(self, value: Any) -> Any:
+        numpy = sys.modules.get("numpy")
+        if numpy and type(value) is numpy.ndarray and _would_be_in_band(value):
+            whole = value if value.flags.forc else numpy.ascontiguousarray(value)
+            raw = pickle.PickleBuffer(whole.ravel("A").view(numpy.uint8))
+            order = "C" if whole.flags.c_contiguous else "F"
+            return numpy.ndarray, (value.shape, value.dtype, raw, 0, None, order)
+        return super().reducer_override(value)
+
+
+def _stays_in_band(others: list[pickle.PickleBuffer], buffer: pickle.PickleBuffer) -> bool:
+    if is_large := buffer.raw().nbytes >= _LARGE:
+        others.append(buffer)
+    return not is_large
+
+
+def _would_be_in_band(array: Any) -> bool:
+    """NumPy offers no buffer of a strided array, nor of dates and durations."""
+    is_plain = array.nbytes >= _LARGE and not array.dtype.hasobject
+    return is_plain and (not array.flags.forc or array.dtype.kind in "mMV")
+
+
+class _CodePickler(_Pickler):
+    def __init__(self, also_copy: Callable[[ModuleType], bool]) -> None:
+        super().__init__()
         self.copied: list[ModuleType] = []
         self.sources: dict[str, list[str]] = {}
         self._also_copy = also_copy
@@ -112,7 +152,7 @@ def dump_exception(error: BaseException) -> bytes:
     text = summary(error)
     for form in _forms(error):
         with suppress(Exception):
-            data = dump(form)
+            data = cloudpickle.dumps(form)
             if summary(pickle.loads(data)) == text:
                 return pickle.dumps((text, data))
     return pickle.dumps((text, None))
@@ -136,7 +176,7 @@ def _forms(error: BaseException) -> Iterator[object]:
 
 def _can_travel(value: object) -> bool:
     with suppress(Exception):
-        pickle.loads(dump(value))
+        pickle.loads(cloudpickle.dumps(value))
         return True
     return False
 

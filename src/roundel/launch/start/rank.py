@@ -6,7 +6,6 @@ import builtins
 import gc
 import io
 import os
-import pickle
 import sys
 from contextlib import redirect_stderr, suppress
 from importlib import machinery
@@ -15,16 +14,18 @@ from types import ModuleType
 from ...host import processes
 from .. import failures
 from ..join import ending, world
-from . import outcome, wire
-from .outcome import Failure
+from . import debugger, outcome, wire
+from .channel import Channel
 
 
-def main(spec: wire.JobSpec, number: int, segment: int, reports: int) -> None:
+def main(spec: wire.JobSpec, number: int, segment: int, reports: Channel) -> None:
     _prepare_streams(spec.work, number)
     if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
         sys.modules["numpy.random"].seed()
     recording = spec.work.recording if isinstance(spec.work, wire.Program) else None
     world.assign(world.Assignment(segment, number, spec.ranks, spec.timeout, recording))
+    if spec.ranks > 1 or not isinstance(spec.work, wire.Program):
+        debugger.install(number, reports)
     rank = _Rank(spec.work, number, reports)
     ending.after_exit_handlers(rank.finish)
     rank.run()
@@ -33,7 +34,7 @@ def main(spec: wire.JobSpec, number: int, segment: int, reports: int) -> None:
 
 
 class _Rank:
-    def __init__(self, work: wire.Call | wire.Program, number: int, reports: int) -> None:
+    def __init__(self, work: wire.Call | wire.Program, number: int, reports: Channel) -> None:
         self._work = work
         self._number = number
         self._reports = reports
@@ -55,9 +56,9 @@ class _Rank:
                 raise
             if is_exit and status == 0 and isinstance(self._work, wire.Program):
                 return
-            failure = self._fail(error)
+            self._fail(error)
             if sys.excepthook is not first_hook and not is_exit:
-                self._report(failure._replace(traceback=_ask_hook(error) or failure.traceback))
+                _ask_hook(error, _HookOutput(self._number, self._reports))
             raise SystemExit(status) from None
 
     def finish(self) -> None:
@@ -77,7 +78,7 @@ class _Rank:
         for name, lines in call.sources.items():
             linecache.cache[name] = (0, None, lines, name)
         comm = world.world()
-        function, args = pickle.loads(call.pickled)
+        function, args = pickling.load(call.pickled)
         result = function(comm, *args)
         if os.getpid() == self._pid:
             try:
@@ -85,9 +86,9 @@ class _Rank:
             except Exception as error:
                 kind = type(result).__name__
                 raise TypeError(f"the {kind} that it returned can't be pickled: {error}") from error
-            self._report(pickled)
+            self._reports.put(wire.Returned(self._number, pickled))
 
-    def _fail(self, error: BaseException) -> Failure:
+    def _fail(self, error: BaseException) -> None:
         self._failed = True
         failure = outcome.from_exception(self._number, error)
         world.fail(failure.reason)
@@ -98,14 +99,19 @@ class _Rank:
         elif isinstance(error, SystemExit):  # Python shows its message, if any, and no traceback
             message = "" if isinstance(error.code, int) else f"{error.code}\n"
             failure = failure._replace(traceback=message)
-        self._report(failure)
-        return failure
+        self._reports.put(failure)
 
-    def _report(self, report: bytes | Failure) -> None:
-        data = pickle.dumps(report, pickle.HIGHEST_PROTOCOL)
-        with open(self._reports, "wb", closefd=False) as pipe:
-            pipe.write(wire.REPORT_LENGTH.pack(len(data)))
-            pipe.write(data)
+
+class _HookOutput(io.TextIOBase):
+    """Sends each piece at once, since a hook may end the process, as with `Abort`."""
+
+    def __init__(self, number: int, reports: Channel) -> None:
+        self._number, self._reports = number, reports
+
+    def write(self, text: str) -> int:
+        if text:
+            self._reports.put(wire.HookWrote(self._number, text))
+        return len(text)
 
 
 def _mention_forgotten_flag(program: wire.Program) -> None:
@@ -135,12 +141,11 @@ def _exit_if_nothing_to_finalise() -> None:
         processes.exit_from_c(0)
 
 
-def _ask_hook(error: BaseException) -> str:
-    """Call the program's own `sys.excepthook`, and keep its text for the launcher to show once."""
+def _ask_hook(error: BaseException, output: _HookOutput) -> None:
+    """Call the program's own `sys.excepthook`. The launcher shows only the first cause's text."""
     frames = failures.user_frames(error)
-    with redirect_stderr(io.StringIO()) as text, suppress(Exception):
+    with redirect_stderr(output), suppress(Exception):
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-    return text.getvalue()
 
 
 def _prepare_streams(work: wire.Call | wire.Program, number: int) -> None:

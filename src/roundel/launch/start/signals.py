@@ -1,8 +1,11 @@
-"""The signals that end ranks."""
+"""The signals that reach a job from outside."""
 
 from __future__ import annotations
 
 import signal
 
-PATIENCE: dict[int, float] = {signal.SIGINT: 0.5, signal.SIGTERM: 2.0}
-"""Those that stop a job, and the seconds that ranks then have before they are killed."""
+PATIENCE: dict[int, float] = {signal.SIGINT: 0.5, signal.SIGTERM: 2.0, signal.SIGHUP: 2.0}
+"""Those that stop a job, and the seconds that ranks then have, unless the job says otherwise."""
+
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU, signal.SIGURG)
+"""Those by which batch systems announce a limit. The ranks get them, and the job goes on."""

@@ -17,7 +17,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from ...host import cpu, syscalls
-from .signals import PATIENCE
+from .channel import Channel, pair
+from .signals import PATIENCE, WARNINGS
 
 _LONGEST_CLEAN_UP = 10.0  # seconds
 
@@ -43,7 +44,7 @@ _RANK = ["runtime.job", "comm.communicator"]
 
 
 class Spawned:
-    def __init__(self, process: subprocess.Popen[bytes], connection: socket.socket) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], connection: Channel) -> None:
         self.process = process
         self.connection = connection
 
@@ -60,16 +61,14 @@ def supervisor(
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     with ExitStack() as cleanup:
         with ExitStack() as starting:
-            connection, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            connection, far_end = pair()
             cleanup.enter_context(connection)
-            for end in (connection, far_end):
-                end.settimeout(None)  # whatever default the caller has set
             far_fd = _above_stdio(far_end.detach(), starting)
             boot = _above_stdio(syscalls.memfd_create("roundel-boot"), starting)
             path = [str(folder) for folder in sys.path]
             os.pwrite(boot, marshal.dumps((path, far_fd, os.getpid(), preload)), 0)
             # Ctrl-C must neither lose the new process here, nor show a traceback from its start.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, PATIENCE)
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*PATIENCE, *WARNINGS])
             starting.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             process = subprocess.Popen(
                 [sys.executable, *flags, "-c", _BOOT, str(boot), *title],

@@ -9,17 +9,18 @@ import pickle
 import resource
 import select
 import signal
-import socket
 import time
 from collections import deque
 from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from ...engine.segment import report_death
+from ...engine.segment import Segment, report_death
 from ...host import processes
 from . import rank, wire
-from .signals import PATIENCE
+from .channel import AT_ONCE, Channel
+from .signaller import Signaller
+from .signals import PATIENCE, WARNINGS
 
 _BACKLOG = 64  # messages that may wait for a slow launcher before the ranks' writes block
 
@@ -32,11 +33,12 @@ def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, PATIENCE)
     processes.signal_at_parent_death(signal.SIGKILL)
     _preload(preload)
-    connection = socket.socket(fileno=connection_fd)
-    spec, segment = _receive_spec(connection)
-    number, reports = _Supervisor(segment, connection, launcher).fork_ranks(spec.ranks)
+    connection = Channel(connection_fd)
+    spec, segment, reports = _receive_spec(connection)
+    number = _Supervisor(spec, segment, connection, launcher).fork_ranks()
     signal.signal(signal.SIGINT, interrupt)
-    rank.main(spec, number, segment, reports)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNINGS)
+    rank.main(spec, number, segment, Channel(reports))
 
 
 def _preload(modules: list[str]) -> None:
@@ -47,31 +49,33 @@ def _preload(modules: list[str]) -> None:
     gc.enable()
 
 
-def _receive_spec(connection: socket.socket) -> tuple[wire.JobSpec, int]:
-    _, fds, _, _ = socket.recv_fds(connection, wire.LARGEST_MESSAGE, 2)
-    if len(fds) != 2:  # the launcher has given up
+def _receive_spec(connection: Channel) -> tuple[wire.JobSpec, int, int]:
+    spec, fds = connection.get()
+    if not isinstance(spec, wire.JobSpec):  # the launcher has given up
         os._exit(1)
-    segment = fcntl.fcntl(fds[0], fcntl.F_DUPFD_CLOEXEC, 3)  # not in a closed stdin's place
-    os.close(fds[0])
-    with open(fds[1], "rb") as file:
-        return pickle.load(file), segment
+    segment, reports = (fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, 3) for fd in fds)
+    for fd in fds:  # one may be in a closed stdin's place
+        os.close(fd)
+    return spec, segment, reports
 
 
 class _Supervisor:
-    def __init__(self, segment: int, connection: socket.socket, launcher: int) -> None:
+    def __init__(
+        self, spec: wire.JobSpec, segment: int, connection: Channel, launcher: int
+    ) -> None:
+        self._spec = spec
         self._segment = segment
         self._connection = connection
         self._launcher = launcher
         self._ranks: dict[int, int] = {}  # by process id, while they live
         self._pipes: dict[int, tuple[int, int]] = {}  # the rank and stream of each descriptor
         self._outbox: deque[bytes] = deque()
-        self._stops: list[tuple[float, wire.Stop]] = []
-        self._stopped: set[int] = set()
-        self._signals_seen: set[int] = set()
-        self._went_wrong = False
+        self._signals = Signaller(self._ranks, Segment(segment))
+        self._stirred = self._went_wrong = False
 
-    def fork_ranks(self, count: int) -> tuple[int, int]:
-        """In each rank, return its number and its pipe for reports. Here, never return."""
+    def fork_ranks(self) -> int:
+        """In each rank, return its number. Here, never return."""
+        count = self._spec.ranks
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
@@ -82,11 +86,11 @@ class _Supervisor:
             gate, opener = os.pipe()
             wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
             for number in range(count):
-                if (reports := self._fork(number)) is not None:
+                if is_rank := self._fork(number):
                     break
         except OSError as error:
             self._give_up(OSError(error.errno, f"can't start {count} ranks: {error.strerror}"))
-        if reports is None:
+        if not is_rank:
             self._catch_signals(waker)
             os.close(opener)
             self._supervise(wakeup)
@@ -95,9 +99,9 @@ class _Supervisor:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         os.read(gate, 1)
         os.close(gate)
-        return number, reports
+        return number
 
-    def _fork(self, number: int) -> int | None:
+    def _fork(self, number: int) -> bool:
         parent = os.getpid()
         readers, writers = zip(*(os.pipe() for _ in wire.STREAMS), strict=True)
         self._pipes.update({fd: (number, stream) for stream, fd in enumerate(readers)})
@@ -106,14 +110,14 @@ class _Supervisor:
             for reader, writer in zip(readers, writers, strict=True):
                 os.set_blocking(reader, False)
                 os.close(writer)
-            return None
+            return False
         processes.signal_at_parent_death(signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
         for stream, fd in ((wire.STDOUT, 1), (wire.STDERR, 2)):
             os.dup2(writers[stream], fd)
             os.close(writers[stream])
-        return int(writers[wire.REPORTS])
+        return True
 
     def _give_up(self, error: OSError) -> NoReturn:
         for fd in self._pipes:  # finding the children takes descriptors
@@ -130,12 +134,14 @@ class _Supervisor:
         for signum in PATIENCE:
             if signal.getsignal(signum) != signal.SIG_IGN:
                 signal.signal(signum, self._signalled)
+        for signum in WARNINGS:
+            signal.signal(signum, lambda signum, _: self._signals.note(signum))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNINGS)
 
     def _signalled(self, signum: int, _: object) -> None:
-        # A terminal or a scheduler signals the whole group. The ranks have this one already,
-        # and a second would break into their clean-up.
-        self._signals_seen.add(signum)
-        self._schedule(wire.Stop(signal.SIGKILL, PATIENCE[signum]))
+        self._signals.note(signum)
+        grace = PATIENCE[signum] if self._spec.grace is None else self._spec.grace
+        self._signals.stop(wire.Stop(signal.SIGKILL, grace))
 
     def _supervise(self, wakeup: int) -> NoReturn:
         try:
@@ -145,8 +151,8 @@ class _Supervisor:
                     raise ConnectionError
                 self._serve(wakeup)
                 self._reap()
-                self._send_due_signals()
-            if self._went_wrong:
+                self._signals.send_due()
+            if self._went_wrong or self._signals.has_stopped:
                 self._kill_descendants()
             for fd in list(self._pipes):  # a rank's child may hold one open, so await no end
                 self._drain(fd)
@@ -164,19 +170,41 @@ class _Supervisor:
         poll.register(self._connection, select.POLLIN | (select.POLLOUT if self._outbox else 0))
         for fd in self._pipes if len(self._outbox) < _BACKLOG else ():
             poll.register(fd, select.POLLIN)
-        due = min((due for due, _ in self._stops), default=None)
-        for fd, events in poll.poll(due and max(0, 1000 * (due - time.monotonic()))):
+        for fd, events in poll.poll(self._signals.milliseconds_left()):
             if fd == wakeup:
                 os.read(wakeup, wire.CHUNK)
             elif fd in self._pipes:
+                self._announce_output()
                 self._relay(fd)
-            elif events & ~select.POLLOUT:
-                if not (data := self._connection.recv(wire.LARGEST_MESSAGE)):
-                    raise ConnectionError
-                self._schedule(pickle.loads(data))
+            elif fd == self._connection.fileno() and events & ~select.POLLOUT:
+                self._obey(self._connection.get()[0])
+        self._send_what_fits()
+
+    def _obey(self, message: object) -> None:
+        match message:
+            case wire.Stop():
+                self._signals.stop(message)
+            case wire.Pass(signum):
+                self._signals.pass_on(signum)
+            case wire.Drain():
+                for fd in list(self._pipes):
+                    self._drain(fd)
+                self._post(message)
+                self._stirred = False
+            case _:
+                raise ConnectionError
+
+    def _announce_output(self) -> None:
+        """A launcher that finds neither this nor bytes in a rank's pipes has all its output."""
+        if not self._stirred:
+            self._stirred = True
+            self._post(wire.Stirred())
+            self._send_what_fits()
+
+    def _send_what_fits(self) -> None:
         with suppress(BlockingIOError):
             while self._outbox:
-                self._connection.send(self._outbox[0], socket.MSG_DONTWAIT)
+                self._connection.send(self._outbox[0], AT_ONCE)
                 self._outbox.popleft()
 
     def _relay(self, fd: int) -> int:
@@ -197,7 +225,7 @@ class _Supervisor:
         while left > 0 and (count := self._relay(fd)):
             left -= count
 
-    def _post(self, message: wire.Written | wire.Ended | None) -> None:
+    def _post(self, message: object) -> None:
         self._outbox.append(pickle.dumps(message))
 
     def _reap(self) -> None:
@@ -208,26 +236,12 @@ class _Supervisor:
             if pid not in self._ranks:  # an orphan that a rank left behind
                 continue
             number, code = self._ranks.pop(pid), os.waitstatus_to_exitcode(status)
-            ended = wire.Ended(number, code, time.monotonic(), number in self._stopped)
+            ended = wire.Ended(number, code, time.monotonic(), number in self._signals.stopped)
             report_death(self._segment, number, processes.describe_exit(code))
             self._went_wrong |= code != 0
             for fd in [fd for fd, (owner, _) in self._pipes.items() if owner == number]:
                 self._drain(fd)
             self._post(ended)
-
-    def _schedule(self, stop: wire.Stop) -> None:
-        self._went_wrong = True
-        self._stops.append((time.monotonic() + stop.delay, stop))
-
-    def _send_due_signals(self) -> None:
-        now = time.monotonic()
-        for entry in [entry for entry in self._stops if entry[0] <= now]:
-            self._stops.remove(entry)
-            stop = entry[1]
-            for pid, number in self._ranks.items():
-                if stop.rank in (None, number) and stop.signum not in self._signals_seen:
-                    self._stopped.add(number)
-                    os.kill(pid, stop.signum)
 
     def _kill_descendants(self) -> None:
         """Kill one generation after another: each one's orphans become children here."""

@@ -1,27 +1,31 @@
 """What the launcher, the supervisor and the ranks tell each other.
 
-The launcher is the process that calls `roundel.run`, or the `roundel run` command. It starts one
-fresh interpreter, the supervisor, which forks the ranks. Each rank writes to three pipes: its
-stdout, its stderr and its reports. The supervisor passes all of that on over one socket, so the
-launcher needs a handful of descriptors however many ranks there are.
+The launcher is the process that calls `roundel.run` or owns a `Team`, or the `roundel run` command.
+It starts one fresh interpreter, the supervisor, which forks the ranks. The supervisor passes their
+stdout and stderr on over one socket, and all ranks send their reports over another. So a job takes
+a handful of the launcher's descriptors, however many ranks there are.
 """
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-STDOUT, STDERR, REPORTS = STREAMS = range(3)
+STDOUT, STDERR = STREAMS = range(2)
 CHUNK = 1 << 16  # the most that is read from a pipe at a time
-LARGEST_MESSAGE = CHUNK + 1024
-REPORT_LENGTH = struct.Struct("Q")  # comes before each pickled report
+
+
+class Pickled(NamedTuple):
+    """A value, with its large buffers beside it."""
+
+    data: Any
+    buffers: Sequence[Any]
 
 
 class Call(NamedTuple):
     """Each rank calls a function."""
 
-    pickled: bytes  # the function and its arguments
+    pickled: Pickled  # the function and its arguments
     sources: dict[str, list[str]]  # code that is in no file, such as a notebook's cells
     argv: list[str]
 
@@ -42,10 +46,42 @@ class JobSpec(NamedTuple):
     ranks: int
     timeout: float | None = None
     keep_going: bool = False
+    grace: float | None = None  # the seconds before each step of ending a rank by force
+
+
+# From the launcher to the supervisor
+
+
+class Stop(NamedTuple):
+    """Signal one rank, or all, after a delay."""
+
+    signum: int
+    delay: float = 0.0
+    rank: int | None = None
+    spares_starters: bool = False  # the delay stands still while a rank is starting
+
+
+class Pass(NamedTuple):
+    """Give all ranks a signal that the launcher has had, unless they have had it too."""
+
+    signum: int
+
+
+class Drain(NamedTuple):
+    """Pass on all that the ranks have written, and then send this back."""
+
+    serial: int
+
+
+# From the supervisor to the launcher
+
+
+class Stirred(NamedTuple):
+    """Comes before the supervisor reads the first output since the last `Drain`."""
 
 
 class Written(NamedTuple):
-    """To the launcher: a rank wrote to one of its streams."""
+    """A rank wrote to one of its streams."""
 
     rank: int
     stream: int
@@ -53,7 +89,7 @@ class Written(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """To the launcher: a rank's process is gone."""
+    """A rank's process is gone."""
 
     rank: int
     code: int  # the exit status, or minus the signal
@@ -61,9 +97,22 @@ class Ended(NamedTuple):
     stopped: bool  # the supervisor had been told to end it
 
 
-class Stop(NamedTuple):
-    """To the supervisor: signal one rank, or all, after a delay."""
+# From a rank to the launcher, beside `outcome.Failure`
 
-    signum: int
-    delay: float = 0.0
-    rank: int | None = None
+
+class Returned(NamedTuple):
+    rank: int
+    value: Pickled
+
+
+class HookWrote(NamedTuple):
+    """The program's own `sys.excepthook` has written this about the rank's failure."""
+
+    rank: int
+    text: str
+
+
+class Debugging(NamedTuple):
+    """Comes with a channel on which a debugger asks for its commands."""
+
+    rank: int
