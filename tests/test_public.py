@@ -15,7 +15,7 @@ from roundel.cli import COMMANDS
 NAMES = """
     Algorithm Communicator DeadlockError Machine MismatchError MismatchWarning Op PersistentRequest
     ROOT RankFailedError Request RoundelError VerificationError
-    algorithm catalog from_mpi run simulate verify wait_all wait_any world
+    algorithm catalog from_mpi invite join run simulate verify wait_all wait_any world
 """
 
 FUNCTIONS = """
@@ -25,6 +25,8 @@ local_latency=None, local_bandwidth=None, copy_rate=inf, call_overhead=0.0)
     algorithm(collective, *, commutative=False, power_of_two=False, inter=False)
     catalog(collective, *, inter=False)
     from_mpi(comm)
+    invite(ranks)
+    join(ticket, rank, timeout=60)
     run(fn, ranks, args=(), *, timeout=None, keep_going=False)
     simulate(algorithm, ranks, nbytes, machine, *, root=0, progress=None)
     verify(algorithm, ranks=range(1, 17))
@@ -64,6 +66,7 @@ MESSAGES = """
 COMMUNICATOR = """
     rank
     size
+    state
     remote_size
     nonblocking
     persistent

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .analysis.simulator.predict import simulate
     from .comm.communicator import Communicator
     from .comm.requests import PersistentRequest, Request, wait_all, wait_any
+    from .launch.join.invitation import invite, join
     from .launch.join.world import from_mpi, world
     from .launch.start.run import run
     from .runtime.group import ROOT
@@ -45,6 +46,8 @@ __all__ = [
     "algorithm",
     "catalog",
     "from_mpi",
+    "invite",
+    "join",
     "run",
     "simulate",
     "verify",
@@ -64,6 +67,7 @@ _HOMES = {
     "runtime.operators": ("Op",),
     "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
     "launch.start.run": ("run",),
+    "launch.join.invitation": ("invite", "join"),
     "launch.join.world": ("from_mpi", "world"),
 }
 

@@ -57,7 +57,7 @@ def test_a_rank_too_many_is_refused_and_the_rest_go_on(address, memory, threads)
         first, again, last = [threads.submit(read, Client(address, r)) for r in (1, 1, 2)]
         server.give(memory, [1, 2], timeout=20)
     assert first.result() == last.result() == b"shared"
-    assert "no free place for a rank 1" in str(again.exception())
+    assert "rank 1 is taken twice" in str(again.exception())
 
 
 def test_all_learn_who_is_missing(address, memory, threads):

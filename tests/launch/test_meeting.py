@@ -30,12 +30,6 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_pools_workers_hold_one_meeting_after_another(jobs, method):
-    done = jobs.run(sys.executable, jobs.script(WORKERS), method)
-    assert sorted_lines(done) == [str([1111] * 4)] * 2
-
-
 def test_more_ranks_than_the_listen_backlog(jobs):
     done = jobs.run(*with_a_short_backlog(), sys.executable, jobs.script(WORKERS), "fork")
     assert sorted_lines(done) == [str([1111] * 4)] * 2

@@ -54,6 +54,11 @@ class Communicator(Calls[Any]):
         return Objects(self._group)
 
     @property
+    def state(self) -> dict[Any, Any]:
+        """A dict that lasts as long as the rank. All its communicators have the same one."""
+        return self._group.job.state
+
+    @property
     def remote_size(self) -> int:
         """The number of ranks in the other group of an inter-communicator."""
         if not self._group.inter:

@@ -18,6 +18,14 @@ def boot_id() -> str:
     return _text("/proc/sys/kernel/random/boot_id") or name()
 
 
+def namespace(kind: str) -> str:
+    """This process's namespace of a kind such as "net". Empty if the kernel doesn't say."""
+    try:
+        return os.readlink(f"/proc/self/ns/{kind}")
+    except OSError:
+        return ""
+
+
 def describe() -> str:
     """One line on the hardware and the system."""
     text, system = _text("/proc/cpuinfo"), os.uname()

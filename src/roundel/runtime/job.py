@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from ..engine.native import cancel
 from ..engine.segment import Life, Notice
@@ -33,6 +34,7 @@ class Job(Attachment):
     ) -> None:
         super().__init__(fd, rank, cluster, background)
         self.timeout = timeout
+        self.state: dict[Any, Any] = {}
         self.after_close: Callable[[], None] | None = None
         """Is called whenever one of its communicators has been closed."""
         self.selector = Selector(self.cluster.crowding, _tuning(self.settings))

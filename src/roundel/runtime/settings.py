@@ -29,12 +29,12 @@ class Settings(NamedTuple):
         return cls(version, *rest)
 
 
-def new_segment(ranks: int) -> int:
+def new_segment(ranks: int, ancestor: int | None = None) -> int:
     """The descriptor of the shared memory for a job with this many ranks on this machine."""
     from ..selection import tuning  # here, because most ranks never need it
 
     is_rank = any(name in os.environ for name in (*cpu.BINDING_LAUNCHERS, "TORCHELASTIC_RUN_ID"))
-    ancestor = os.getppid() if is_rank and os.getppid() > 1 else os.getpid()
+    ancestor = ancestor or (os.getppid() if is_rank and os.getppid() > 1 else os.getpid())
     cores = cpu.usable_cores()
     settings = Settings(
         __version__, tuning.read_text(), cores, ancestor, cpu.cache_per_rank(ranks / cores)

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import errno
 import json
+import math
 import os
 import select
 import socket
@@ -25,7 +26,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ...errors import RankFailedError, RoundelError
-from ...host import sockets
+from ...host import identity, sockets
 from ...runtime.faults import name_ranks
 from ...version import __version__
 
@@ -33,10 +34,18 @@ POLL_INTERVAL = 0.1
 _BACKLOG = 4096  # the kernel may allow less; `socket.SOMAXCONN` is 128 in portable builds
 _RETRY_INTERVAL = 0.01
 _LARGEST_MESSAGE = 1 << 14
+_AFTER_A_MISTAKE = 5.0  # seconds that missing ranks are still awaited once one was turned away
+
+UNKNOWN = -1
+"""For a server's rank: the client asks for it."""
 
 
 class UnreachableError(RoundelError):
     """No server is at this address, as seen from this machine or container."""
+
+
+class TurnedAwayError(RoundelError):
+    """The server has no place for this client, and goes on without it."""
 
 
 class Server:
@@ -46,6 +55,9 @@ class Server:
         self._rank = rank
         self._strangers: dict[int, socket.socket] = {}  # connected, but yet to say who they are
         self._clients: dict[int, socket.socket] = {}
+        self._processes = {_this_process(): rank}
+        self._limit: tuple[float, float | None] = math.inf, None  # a deadline, and its time-out
+        self._mistake = ""
         self._listener = _new_socket()
         try:
             self._listener.bind(f"\0{address}")
@@ -86,13 +98,15 @@ class Server:
 
         `check(missing)` is called during the wait, and may raise to end it.
         """
-        deadline = _deadline(timeout)
+        self._limit = _deadline(timeout), timeout
         missing = set(ranks)
         while missing:
             self._admit(missing)
             check(missing)
+            deadline, limit = self._limit
             if missing and time.monotonic() > deadline:
-                raise TimeoutError(f"{name_ranks(missing)} did not join within {timeout:g} s")
+                why = f", and {self._mistake}" if self._mistake else f" within {limit:g} s"
+                raise TimeoutError(f"{name_ranks(missing)} did not join{why}")
         self._listener.close()  # the same processes may soon meet at this address again
         for connection in self._clients.values():
             _send(connection, {}, fd)
@@ -119,16 +133,35 @@ class Server:
         except (ConnectionError, ValueError, KeyError, TypeError):
             connection.close()
             return
-        if rank not in missing:
-            _send(connection, {"error": f"the job has no free place for a rank {rank}"})
+        if mistake := self._objection(rank, hello.get("process"), missing):
+            _send(connection, {"error": mistake, "turned away": True})
             connection.close()
+            if hello.get("process"):
+                self._mistake = mistake
+                self._shorten(_AFTER_A_MISTAKE)
             return
         missing.remove(rank)
         self._clients[rank] = connection
+        if hello.get("process"):
+            self._processes[hello["process"]] = rank
+            self._shorten(hello["timeout"])
+            _send(connection, {"server": self._rank})
         if version != __version__:
             raise RoundelError(
                 f"rank {rank} has Roundel {version}, but rank {self._rank} has {__version__}"
             )
+
+    def _objection(self, rank: int, process: str | None, missing: set[int]) -> str | None:
+        if rank in (self._rank, *self._clients):
+            return f"rank {rank} is taken twice: two workers have joined with that number"
+        if process and process in self._processes:
+            both = name_ranks([rank, self._processes[process]])
+            return f"{both} are in one process, but each rank needs a process of its own"
+        return None if rank in missing else f"the job has no free place for a rank {rank}"
+
+    def _shorten(self, timeout: float | None) -> None:
+        if _deadline(timeout) < self._limit[0]:
+            self._limit = _deadline(timeout), timeout
 
     def _refuse_all(self, error: BaseException) -> None:
         with suppress(OSError):
@@ -138,7 +171,10 @@ class Server:
 
 
 class Client:
-    """Connects to a server, or raises `UnreachableError`."""
+    """Connects to a server, or raises `UnreachableError`.
+
+    One that doesn't know the server's rank waits until the server has begun to `give`.
+    """
 
     def __init__(
         self, address: str, rank: int, *, server_rank: int = 0, timeout: float | None = None
@@ -150,6 +186,7 @@ class Client:
         self._connection = _new_socket()
         try:
             self._connect(address, _deadline(timeout))
+            self._introduce(timeout)
         except BaseException:
             self._connection.close()
             raise
@@ -167,7 +204,19 @@ class Client:
         self._connection.setblocking(True)
         if (user := sockets.peer_user(self._connection)) != os.geteuid():
             raise PermissionError(f"the job's address is held by a process of another user, {user}")
-        _send(self._connection, {"rank": self._rank, "version": __version__})
+
+    def _introduce(self, timeout: float | None) -> None:
+        hello = {"rank": self._rank, "version": __version__}
+        if self._server_rank != UNKNOWN:
+            return _send(self._connection, hello)
+        _send(self._connection, hello | {"process": _this_process(), "timeout": timeout})
+        try:
+            answer, _ = _receive(self._connection, UNKNOWN, _deadline(timeout))
+        except RankFailedError as error:
+            if error.rank != UNKNOWN:
+                raise
+            raise UnreachableError("the server has left") from None
+        self._server_rank = answer["server"]
 
     def __enter__(self) -> Self:
         return self
@@ -183,7 +232,7 @@ class Client:
     def take(self, *, timeout: float | None = None) -> int:
         """Wait until all clients are there, and return the descriptor, which closes on exec."""
         self._timeout = timeout
-        fds = _receive(self._connection, self._server_rank, _deadline(timeout))
+        _, fds = _receive(self._connection, self._server_rank, _deadline(timeout))
         if not fds:
             raise OSError("no free descriptor was left for the job's shared memory")
         os.set_inheritable(fds[0], False)
@@ -195,6 +244,11 @@ def _new_socket() -> socket.socket:
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     connection.settimeout(None)  # whatever default the program has set
     return connection
+
+
+def _this_process() -> str:
+    """Process ids alone may repeat between containers."""
+    return f"{os.getpid()} {identity.namespace('pid')}"
 
 
 def _deadline(timeout: float | None) -> float:
@@ -213,8 +267,8 @@ def _send(connection: socket.socket, message: dict[str, Any], *fds: int) -> None
         sockets.send(connection, json.dumps(message).encode(), fds)
 
 
-def _receive(connection: socket.socket, peer: int, deadline: float) -> list[int]:
-    """Wait for a peer's next message. Raise its error, or return the descriptors that it sent."""
+def _receive(connection: socket.socket, peer: int, deadline: float) -> tuple[Any, list[int]]:
+    """Wait for a peer's next message. Raise its error, or return it with its descriptors."""
     while not _readable([connection.fileno()], POLL_INTERVAL):
         if time.monotonic() > deadline:
             raise _silent(peer)
@@ -226,14 +280,17 @@ def _receive(connection: socket.socket, peer: int, deadline: float) -> list[int]
         raise _left(peer)
     message = json.loads(data)
     if "error" not in message:
-        return fds
+        return message, fds
+    if "turned away" in message:
+        raise TurnedAwayError(message["error"])
     if "rank" in message:
         raise RankFailedError(message["error"], message["rank"])
     raise (TimeoutError if message.get("late") else RoundelError)(message["error"])
 
 
 def _silent(rank: int) -> TimeoutError:
-    return TimeoutError(f"rank {rank} did not answer while the ranks were joining")
+    who = "the first rank to come" if rank == UNKNOWN else f"rank {rank}"
+    return TimeoutError(f"{who} did not answer while the ranks were joining")
 
 
 def _left(rank: int) -> RankFailedError:

@@ -2,7 +2,7 @@
 
 A *ticket* says where the ranks meet. It is plain data, so anything may carry it to them: a
 launcher's variables, MPI, PyTorch's store or a pickle. The ticket's *leader* makes the job's
-shared memory, and hands it to the others.
+shared memory, and hands it to the others. A ticket may leave that to whichever rank comes first.
 
 Ranks that all have the ticket call `join`, in any order. Those that must first find out who reaches
 whom each enter a `Meeting`, compare notes by their own means, and then `hold` it.
@@ -22,9 +22,10 @@ from ...errors import RoundelError
 from ...runtime.job import Job
 from ...runtime.settings import new_segment
 from .. import failures
-from .handover import POLL_INTERVAL, Client, Server, UnreachableError
+from .handover import POLL_INTERVAL, UNKNOWN, Client, Server, UnreachableError
 
 DEFAULT_TIMEOUT = 600.0  # seconds
+FIRST_COMER = UNKNOWN
 
 MakeJob = Callable[[int, int], Job]
 """Attaches to a segment's descriptor as a rank."""
@@ -36,6 +37,8 @@ class Ticket(NamedTuple):
     address: str
     size: int
     leader: int = 0
+    ancestor: int | None = None
+    """The process that the ranks descend from, if it is not their launcher."""
 
 
 def new_ticket(size: int, *, leader: int = 0) -> Ticket:
@@ -67,7 +70,8 @@ def join(
         check([ticket.leader])
         waited = time.monotonic() - began
         if waited > timeout:
-            raise TimeoutError(f"rank {ticket.leader} did not join within {timeout:g} s")
+            who = "the other ranks" if ticket.leader == FIRST_COMER else f"rank {ticket.leader}"
+            raise TimeoutError(f"{who} did not join within {timeout:g} s")
         time.sleep(min(POLL_INTERVAL / 2, 0.001 + waited / 8))
     return meeting.hold(make, check)
 
@@ -86,8 +90,8 @@ class Meeting:
         self._timeout = timeout
         self._open = ExitStack()
         self._end: Server | Client
-        if rank == ticket.leader:
-            self._end = self._open.enter_context(_listen(ticket))
+        if server := _listen(ticket, rank):
+            self._end = self._open.enter_context(server)
         else:
             client = Client(ticket.address, rank, server_rank=ticket.leader, timeout=timeout)
             self._end = self._open.enter_context(client)
@@ -117,7 +121,8 @@ class Meeting:
             with self._open:
                 if isinstance(self._end, Server):
                     members = members or range(self.ticket.size)
-                    job = make(segment := new_segment(len(members)), self._rank)
+                    segment = new_segment(len(members), self.ticket.ancestor)
+                    job = make(segment, self._rank)
                     others = set(members) - {self._rank}
                     self._end.give(segment, others, timeout=self._timeout, check=check)
                 else:
@@ -130,11 +135,13 @@ class Meeting:
         return job
 
 
-def _listen(ticket: Ticket) -> Server:
+def _listen(ticket: Ticket, rank: int) -> Server | None:
+    """The meeting's server, if this rank leads it."""
     try:
-        return Server(ticket.address, rank=ticket.leader)
+        return Server(ticket.address, rank=rank) if ticket.leader in (rank, FIRST_COMER) else None
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
-        message = f"another process is already waiting as rank {ticket.leader} of this job"
-        raise RoundelError(message) from None
+    if ticket.leader == rank:
+        raise RoundelError(f"another process is already waiting as rank {rank} of this job")
+    return None
