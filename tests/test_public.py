@@ -13,8 +13,8 @@ import roundel
 from roundel.cli import COMMANDS
 
 NAMES = """
-    Algorithm Communicator DeadlockError Machine MismatchError MismatchWarning Op PersistentRequest
-    ROOT RankFailedError Request RoundelError VerificationError
+    Algorithm Communicator DeadlockError Grid Machine MismatchError MismatchWarning Op
+    PersistentRequest ROOT RankFailedError Request RoundelError VerificationError
     algorithm catalog from_mpi invite join run simulate verify wait_all wait_any world
 """
 
@@ -76,10 +76,20 @@ COMMUNICATOR = """
     explain(collective, x=None, *, op=np.add)
     dup()
     split(color, key=0)
+    grid(shape, periodic=False)
+    shuffle(dest, *arrays)
     intercomm(side)
     merge()
     shrink()
     close()
+"""
+
+GRID = """
+    shape
+    coords
+    along(axis)
+    slices(shape)
+    halo(x, width=1)
 """
 
 OBJECTS = """
@@ -185,6 +195,17 @@ def test_communicators_and_requests(ranks):
     assert again == lines(REQUEST) | {"start()", "close()"}
 
 
+def what_a_grid_adds(comm):
+    grid = comm.grid(1)
+    assert isinstance(grid, roundel.Communicator)
+    pairs = (grid, comm), (grid.nonblocking, comm.nonblocking), (grid.persistent, comm.persistent)
+    return [surface(more) ^ surface(less) for more, less in pairs]
+
+
+def test_grids(ranks):
+    assert ranks(1, what_a_grid_adds)[0] == [lines(GRID), *[{"halo(x, width=1)"}] * 2]
+
+
 def test_algorithms_and_predictions():
     seen = []
 
@@ -213,7 +234,7 @@ def test_the_errors():
 
 def test_the_reference_names_everything():
     page = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
-    pinned = COLLECTIVES + MESSAGES + COMMUNICATOR + OBJECTS + REQUEST
+    pinned = COLLECTIVES + MESSAGES + COMMUNICATOR + GRID + OBJECTS + REQUEST
     for line in lines(pinned) | set(NAMES.split()):
         documented = re.sub(r"(, \*)?, algorithm=None|\*, algorithm=None", "", line)
         assert re.search(rf"[`.]{re.escape(documented.replace(chr(39), chr(34)))}[`.]", page), line

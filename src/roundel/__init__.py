@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .analysis.proof.verify import verify
     from .analysis.simulator.machine import Machine
     from .analysis.simulator.predict import simulate
-    from .comm.communicator import Communicator
+    from .comm.communicator import Communicator, Grid
     from .comm.requests import PersistentRequest, Request, wait_all, wait_any
     from .launch.join.invitation import invite, join
     from .launch.join.world import from_mpi, world
@@ -34,6 +34,7 @@ __all__ = [
     "Algorithm",
     "Communicator",
     "DeadlockError",
+    "Grid",
     "Machine",
     "MismatchError",
     "MismatchWarning",
@@ -62,7 +63,7 @@ _HOMES = {
     "analysis.simulator.machine": ("Machine",),
     "analysis.simulator.predict": ("simulate",),
     "analysis.proof.verify": ("verify",),
-    "comm.communicator": ("Communicator",),
+    "comm.communicator": ("Communicator", "Grid"),
     "runtime.group": ("ROOT",),
     "runtime.operators": ("Op",),
     "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),

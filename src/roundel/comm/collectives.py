@@ -32,7 +32,9 @@ if TYPE_CHECKING:
         def __get__(self, instance: Collectives[R], owner: type) -> Callable[P, R]: ...
 
 
-def collective(**roles: Any) -> Callable[[Callable[Concatenate[Any, P], Call]], _Method[P]]:
+def collective(
+    dialect: Dialect = Dialect.ARRAYS, **roles: Any
+) -> Callable[[Callable[Concatenate[Any, P], Call]], _Method[P]]:
     """Make a method that describes a call run it. `roles` are those beside `x` and `out`."""
 
     def enter(describe: Callable[Concatenate[Any, P], Call]) -> _Method[P]:
@@ -42,7 +44,7 @@ def collective(**roles: Any) -> Callable[[Callable[Concatenate[Any, P], Call]], 
             return call._replace(request_type=_REQUESTS[call.mode]) if call.mode else call
 
         all_roles: dict[str, Any] = {"source": "x", "target": "out"} | roles
-        method: _Method[P] = calls.entry(with_request_type, Dialect.ARRAYS, **all_roles)
+        method: _Method[P] = calls.entry(with_request_type, dialect, **all_roles)
         return method
 
     return enter

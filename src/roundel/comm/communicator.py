@@ -10,9 +10,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..algorithms.collectives import named
-from ..runtime import messages
+from ..algorithms.parts.lattice import Lattice
+from ..engine.native import group_of
+from ..runtime import grids, messages, shuffles
 from ..runtime.arrays import Array, as_input
-from ..runtime.calls import Call, Mode
+from ..runtime.axes import counted_from_start, whole_number
+from ..runtime.calls import Call, Dialect, Mode
 from ..runtime.group import Group
 from ..runtime.making import Maker
 from ..runtime.operators import OpLike, resolve
@@ -20,6 +23,7 @@ from ..runtime.plans import lead_side
 from ..runtime.shrink import survivors
 from ..runtime.values import Manner
 from .collectives import collective
+from .halos import GridCalls
 from .messages import Calls
 from .objects import Objects
 from .requests import PersistentRequest, Request
@@ -65,6 +69,14 @@ class Communicator(Calls[Any]):
             raise AttributeError("only an inter-communicator has a remote_size")
         return len(self._group.partners)
 
+    @collective(Dialect.COLUMNS, source="dest")
+    def shuffle(self, dest: Any, *arrays: Any) -> Call:
+        """Send row i of each array to the rank `dest[i]`, and give a tuple of what comes here.
+
+        The rows come by source rank, and then in their order there.
+        """
+        return shuffles.describe(self._group, dest, arrays)
+
     @collective(sender="source", recv_tag="tag", timeout="timeout")
     def probe(
         self, source: int | None = None, *, tag: int | None = None, timeout: float | None = None
@@ -104,6 +116,17 @@ class Communicator(Calls[Any]):
         """A communicator for each colour, with its ranks ordered by `key`. None gives None."""
         group = self._maker.split(color, key)
         return None if group is None else Communicator(group)
+
+    def grid(self, shape: grids.Numbers, periodic: bool | Iterable[bool] = False) -> Grid:
+        """A communicator of the same ranks, which lie on a grid in C order.
+
+        Lengths of -1 are chosen as evenly as possible. `periodic` may differ from axis to axis.
+        """
+        if self._group.inter:
+            raise ValueError("an inter-communicator can't be a grid; merge() it first")
+        lattice = grids.lattice_of(shape, periodic, self.size)
+        self._maker.agree("grid", f"shape={lattice.shape}, periodic={lattice.periodic}")
+        return Grid(self._maker.twin(f"grid({lattice.shape})"), lattice)
 
     def intercomm(self, side: bool) -> Communicator:
         """Divide the ranks by `side` into two groups, whose collectives cross to the other."""
@@ -148,3 +171,52 @@ class Communicator(Calls[Any]):
     @cached_property
     def _maker(self) -> Maker:
         return Maker(self._group, Manner())
+
+
+class Grid(GridCalls[Any], Communicator):
+    """A communicator whose ranks lie on a grid, in C order."""
+
+    __module__ = "roundel"
+
+    def __init__(self, group: Group, lattice: Lattice) -> None:
+        Communicator.__init__(self, group)
+        self._lattice = lattice
+        self._lines: dict[int, tuple[int, Communicator]] = {}
+        self.shape: tuple[int, ...] = lattice.shape
+        self.coords: tuple[int, ...] = lattice.coords(self.rank)
+
+    @cached_property
+    def nonblocking(self) -> GridCalls[Request]:
+        """The collectives, messages and `halo` as calls that return a `Request` at once."""
+        return GridCalls(self._group, Mode.NONBLOCKING, self._lattice)
+
+    @cached_property
+    def persistent(self) -> GridCalls[PersistentRequest]:
+        """The same as calls that return a `PersistentRequest`, to start again and again."""
+        return GridCalls(self._group, Mode.PERSISTENT, self._lattice)
+
+    def along(self, axis: int) -> Communicator:
+        """The ranks that differ from this one only on `axis`. This involves no other rank.
+
+        It gives the same communicator each time, until that is closed.
+        """
+        axis = counted_from_start(whole_number(axis, "axis"), len(self.shape), "axis", "the grid")
+        if self._group.closed:
+            raise ValueError("this communicator is closed")
+        made, line = self._lines.get(axis, (0, None))
+        if line is None or group_of(line).closed:
+            members = [self._group.members[rank] for rank in self._lattice.line(self.rank, axis)]
+            line = Communicator(self._group.derive(f"along({axis})", members, salt=f"line {made}"))
+            self._lines[axis] = made + 1, line
+        return line
+
+    def slices(self, shape: grids.Numbers) -> tuple[slice, ...]:
+        """This rank's part of an array of this shape, cut like `np.array_split` on each axis."""
+        return grids.slices(self._lattice, self.rank, shape)
+
+    def dup(self) -> Grid:
+        """A grid like this one, whose traffic never meets this one's."""
+        return Grid(group_of(super().dup()), self._lattice)
+
+    def __repr__(self) -> str:
+        return f"<Grid {self._group.name}, rank {self.rank} of {self.size} at {self.coords}>"

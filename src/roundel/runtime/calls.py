@@ -32,6 +32,10 @@ class Dialect(IntEnum):
     TENSORS = 2
     VALUES = 3
     """Anything that the call's codec can pickle."""
+    WHOLE_ARRAYS = 4
+    """Arrays, of which a call that repeats has the same shape and strides."""
+    COLUMNS = 5
+    """Any number of arrays, which make one tuple in the role of the first parameter."""
 
 
 class Cutting(IntEnum):
@@ -47,6 +51,10 @@ class Cutting(IntEnum):
     """The same, but with no displacements the counts must add up to all the rows."""
     TYPED = 4
     """With a datatype for each block, and displacements in bytes."""
+    BOXES = 5
+    """Into given views of an array. Those that are written share no memory with any other."""
+    SHUFFLED = 6
+    """By the first array of a tuple, which has a destination for each row of the others."""
 
 
 class Gives(IntEnum):
@@ -84,6 +92,8 @@ class Side(NamedTuple):
     """The cuts that are blocks, if not each in its order."""
     axis: int = 0
     """The axis that rows lie along, in an array of NumPy's."""
+    views: tuple[Any, ...] = ()
+    """For BOXES, the array and then each block. The call's recipe doesn't keep them alive."""
 
 
 class Exchange(NamedTuple):

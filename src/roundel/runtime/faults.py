@@ -183,7 +183,7 @@ def _way_out(call: Signature, what: str) -> str:
 
 def _differing_option(a: Signature, b: Signature) -> str:
     ours, theirs = (set(re.findall(r"(\w+)=(.*?)(?=, \w+=|$)", call.options)) for call in (a, b))
-    return " and ".join(sorted({name for name, _ in ours ^ theirs}))
+    return " and ".join(sorted({name for name, _ in ours ^ theirs})) or "dtypes and shapes"
 
 
 def _advice(calls: list[Signature], fault: Fault) -> str:
@@ -212,6 +212,8 @@ def _advice(calls: list[Signature], fault: Fault) -> str:
     ]:
         if differs:
             return f"Every rank must pass the same {what}.{_way_out(a, what)}"
+    if fault.code == Code.DIFFERENT_LENGTHS and a.collective == "halo":
+        return "Neighbours on one axis must have the same shape on all the others."
     if fault.code == Code.DIFFERENT_LENGTHS:
         return "The counts must agree for each pair of ranks."
     return "Every rank must make the same call, the same number of times."

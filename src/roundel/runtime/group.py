@@ -33,6 +33,7 @@ class Group(Roster):
 
     job: Job
     shrinks = 0
+    closed = False
 
     def __init__(
         self, job: Job, identity: int, members: Sequence[int], name: str, first_group: int = 0
@@ -76,6 +77,7 @@ class Group(Roster):
     def close(self) -> None:
         """Leave the group once its requests have ended. This waits for nobody."""
         self.release()
+        self.closed = True
         self.plans.clear()
         if self._both:
             self._both.close()

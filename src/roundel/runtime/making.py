@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from ..engine.native import Caller
+from ..engine.native import Caller, run
 from . import values
 from .calls import Arguments, Call, Dialect, Mode, entry
 from .group import Group
@@ -31,6 +31,12 @@ class Maker(Caller):
 
     ask_all = entry(_ask_all, Dialect.VALUES, source="answer")
     meet = entry(_meet, Dialect.ARRAYS)
+
+    def agree(self, label: str, arguments: str) -> None:
+        """A barrier, which fails unless all ranks give the same text."""
+        part = Part(self._whole, "barrier", Mode.BLOCKING, label=label)
+        part.operands = arguments
+        run(self, Call(part.exchange(), Arguments(), part.mode))
 
     def twin(self, label: str) -> Group:
         """A group of the same ranks. Call this right after `meet`."""

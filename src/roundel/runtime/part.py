@@ -21,6 +21,8 @@ class Part:
 
     axes = 0, 0
     """The axis that the input is cut along, and the one that the output is joined along."""
+    operands = ""
+    """For plain bytes, what they stand for. The ranks must agree on it."""
 
     def __init__(
         self, group: Group, name: str, mode: Mode, root: Root = 0, label: str = ""
@@ -67,6 +69,7 @@ class Part:
             is_open,
             described,
             self.axes if dtype is not None else (0, 0),
+            self.operands,
         )
         source, target, rank = self.source, self.target, self.group.rank
         if kind.axes != (0, 0):

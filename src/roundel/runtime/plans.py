@@ -52,6 +52,8 @@ class Kind(NamedTuple):
     """Whether a rank may learn the dtype from the signature. Its own dtype is then None."""
     axes: tuple[int, int] = (0, 0)
     """Those of the input and of the output. `row_shape` leaves out the first."""
+    operands: str = ""
+    """What plain bytes stand for, in the words of a signature."""
 
     def plan(self, group: Group, size_class: int, shift: int | None) -> Plan:
         """`size_class` is the bit length of a block's bytes, or -1 if not all ranks know those."""
@@ -60,11 +62,11 @@ class Kind(NamedTuple):
         op = self.op
         if op and not op.elementwise:  # a kept plan would keep the caller's function alive
             nameless = self._replace(op=Operator(np.add, op.name, op.commutative, False))
-            parts = _kept(group, _parts, nameless, size_class, shift)
+            parts = kept(group, _parts, nameless, size_class, shift)
             if op.settings:
                 compare_settings(group, op.name, op.settings)
             return _with_operator(Plan(*parts), self)
-        plan: Plan = _kept(group, _plan, self, size_class, shift)
+        plan: Plan = kept(group, _plan, self, size_class, shift)
         return plan
 
 
@@ -76,7 +78,7 @@ class NeighbourKind(NamedTuple):
     neighbours: Neighbours
 
     def plan(self, group: Group, size_class: int, shift: int | None) -> Plan:
-        plan: Plan = _kept(group, _neighbour_plan, self)
+        plan: Plan = kept(group, _neighbour_plan, self)
         return plan
 
 
@@ -112,7 +114,7 @@ def check_algorithm(name: str, setting: Setting, chosen: Choice, commutative: bo
     return chosen
 
 
-def _kept(group: Group, make: Callable[..., Any], *arguments: object) -> Any:
+def kept(group: Group, make: Callable[..., Any], *arguments: object) -> Any:
     """For the calls that the engine doesn't remember, and for those that differ only in form."""
     key = make, *arguments
     found = group.plans.get(key)
@@ -165,7 +167,7 @@ def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
     name, setting, dtype = kind.collective, kind.setting, kind.dtype
     shown_blocks = setting.size if name in ("alltoall", "reduce_scatter") else 1
     root = setting.root - setting.group(setting.root).start
-    unnamed = "" if name == "barrier" or kind.described else "bytes"
+    unnamed = "" if name == "barrier" or kind.described or kind.operands else "bytes"
     named = algorithm.name if is_builtin(algorithm) else _verify(algorithm, setting)
     options, shape = _along(kind)
     row_bytes *= ":" not in shape  # else they differ from rank to rank
@@ -174,7 +176,7 @@ def _signature(algorithm: Algorithm, kind: Kind, row_bytes: int) -> Signature:
         "persistent." if kind.persistent else "",
         str(root) if algorithm.definition.rooted else "",
         describe_form(dtype, kind.row_shape) if kind.described and dtype is not None else "",
-        options,
+        options or kind.operands,
         f"{shown_blocks if lead_side(name, setting) >= 0 and not kind.is_open else 0}/{row_bytes}",
         shape,
         OPEN if kind.is_open else named,

@@ -33,12 +33,12 @@ Form = tuple[np.dtype[Any], tuple[int, ...]]
 """A dtype and a shape."""
 
 
-class _Counts(Caller):
+class CountExchange(Caller):
     """Exchanges the rows of blocks, ahead of the call that moves them."""
 
-    def __init__(self, call: ArrayCall) -> None:
+    def __init__(self, call: Part) -> None:
         super().__init__(call.group)
-        self._part = Part(call.group, call.name[:-1], Mode.BLOCKING, label=f"{call.name} sizes")
+        self._part = Part(call.group, call.name[:-1], Mode.BLOCKING, label=f"{call.label} sizes")
 
     def _ask(self, rows: Array) -> Call:
         part = self._part
@@ -59,7 +59,7 @@ def to_all(
     _, displs = _lists(call, 1, (None, displs))
     if not source.cut and _travel_with_data(call, how, source):
         return _open(call, x, out, displs)
-    ask = _Counts(call).ask
+    ask = CountExchange(call).ask
     if (
         call.mode is Mode.BLOCKING
         and displs is None

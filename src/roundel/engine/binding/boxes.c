@@ -1,4 +1,4 @@
-/* Blocks that are boxes inside an array, as a cut along any axis but the first gives them.
+/* Blocks that are boxes inside an array, as those of a halo or of a cut along a later axis.
  *
  * A box travels in C order, so its two ends may cut their arrays along different axes. */
 #include "buffer.h"
@@ -53,6 +53,74 @@ bool place_rows(buffer *self, int axis, rd_piece *blocks, int count)
         blocks[i] = piece_at(box.layout, (char *)((uintptr_t)self->address + offset), 1, box.unit);
     }
     return box.kind == ROWS;
+}
+
+/* What is kept is a tuple: these two as bytes, and then a layout or None for each block. */
+enum { FORM, PIECES, LAYOUTS };
+
+/* All that the places of its views depend on. Gives the bytes of that. */
+static size_t form_of(PyArrayObject *array, int64_t *words)
+{
+    int axes = PyArray_NDIM(array);
+    for (int axis = 0; axis < axes; axis++) {
+        words[2 * axis] = PyArray_DIM(array, axis);
+        words[2 * axis + 1] = PyArray_STRIDE(array, axis);
+    }
+    words[2 * axes] = PyArray_ITEMSIZE(array);
+    return (2 * (size_t)axes + 1) * sizeof *words;
+}
+
+static bool keep_box(PyObject *kept, int index, PyArrayObject *whole, PyObject *view)
+{
+    if (!PyArray_CheckExact(view))
+        return PyErr_BadArgument();
+    buffer box;
+    read_box((PyArrayObject *)view, -1, 0, &box);
+    PyTuple_SET_ITEM(kept, LAYOUTS + index,
+                     box.layout ? (PyObject *)box.layout : Py_NewRef(Py_None));
+    uintptr_t offset =
+        (uintptr_t)PyArray_DATA((PyArrayObject *)view) - (uintptr_t)PyArray_DATA(whole);
+    ((rd_piece *)PyBytes_AS_STRING(PyTuple_GET_ITEM(kept, PIECES)))[index] =
+        piece_at(box.layout, (char *)offset, 1, box.unit);
+    return box.kind == ROWS || PyErr_NoMemory();
+}
+
+PyObject *keep_boxes(PyObject *views, int count)
+{
+    if (!PyTuple_Check(views) || PyTuple_GET_SIZE(views) != 1 + count ||
+        !PyArray_CheckExact(PyTuple_GET_ITEM(views, 0)))
+        return PyErr_BadArgument(), NULL;
+    PyArrayObject *whole = (PyArrayObject *)PyTuple_GET_ITEM(views, 0);
+    int64_t form[2 * RD_MAX_AXES];
+    size_t bytes = form_of(whole, form);
+    PyObject *kept = PyTuple_New(LAYOUTS + count);
+    if (!kept)
+        return NULL;
+    PyTuple_SET_ITEM(kept, FORM, PyBytes_FromStringAndSize((char *)form, (Py_ssize_t)bytes));
+    PyTuple_SET_ITEM(kept, PIECES,
+                     PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(rd_piece)));
+    bool fine = PyTuple_GET_ITEM(kept, FORM) && PyTuple_GET_ITEM(kept, PIECES);
+    for (int i = 0; fine && i < count; i++)
+        fine = keep_box(kept, i, whole, PyTuple_GET_ITEM(views, 1 + i));
+    if (!fine)
+        Py_CLEAR(kept);
+    return kept;
+}
+
+bool cut_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks)
+{
+    PyObject *expected = PyTuple_GET_ITEM(rule->boxes, FORM);
+    int64_t form[2 * RD_MAX_AXES];
+    size_t bytes = array_in(self) ? form_of(array_in(self), form) : 0;
+    if (bytes != (size_t)PyBytes_GET_SIZE(expected) ||
+        memcmp(form, PyBytes_AS_STRING(expected), bytes))
+        return false;
+    const rd_piece *pieces = (rd_piece *)PyBytes_AS_STRING(PyTuple_GET_ITEM(rule->boxes, PIECES));
+    for (int i = 0; i < rule->cuts; i++) {
+        blocks[i] = pieces[i];
+        blocks[i].address = (char *)((uintptr_t)self->address + (uintptr_t)pieces[i].address);
+    }
+    return true;
 }
 
 void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_axis)

@@ -22,7 +22,7 @@ typedef struct {
 } Buffer;
 
 /* How a front end passes data. */
-enum dialect { ARRAYS, SPECS, TENSORS, VALUES };
+enum dialect { ARRAYS, SPECS, TENSORS, VALUES, WHOLE_ARRAYS, COLUMNS };
 
 enum buffer_kind {
     UNREADABLE,
@@ -36,7 +36,7 @@ typedef struct {
     bool writable;
     PyObject *owner; /* references of its own, as `layout` is */
     Layout *layout;  /* NULL if the units lie one after another */
-    PyObject *boxes; /* the layouts of its blocks, if those have their own; or NULL */
+    PyObject *boxes; /* what its blocks need in place of `layout`, or NULL */
     char *address;
     size_t unit;    /* the bytes of a row or an element */
     size_t item;    /* of a number in a row */
@@ -121,6 +121,8 @@ void read_array(PyObject *object, buffer *into, call_key *key);
 void read_axes(buffer *into, int axes, const int64_t *shape, const int64_t *strides);
 /* specs.c. With `typed`, the datatype is part of the key. */
 void read_spec(PyObject *object, buffer *into, call_key *key, bool typed);
+/* shuffle.c */
+void read_columns(PyObject *tuple, buffer *into, call_key *key);
 /* tensors.c */
 void read_tensors(PyObject *object, buffer *into, call_key *key);
 void read_tensor_like(PyObject *object, PyObject *first, buffer *into);
@@ -131,11 +133,13 @@ Layout *layout_new(int32_t depth, size_t run_count);
 /* ---- Cutting */
 
 enum cutting {
-    EVEN,    /* into equal numbers of rows */
-    FLAT,    /* into equal numbers of items, whatever the shape */
-    UNEVEN,  /* by counts and displacements */
-    FILLING, /* the same, but with no displacements the counts must add up to all the rows */
-    TYPED,   /* with a datatype for each block, and displacements in bytes */
+    EVEN,     /* into equal numbers of rows */
+    FLAT,     /* into equal numbers of items, whatever the shape */
+    UNEVEN,   /* by counts and displacements */
+    FILLING,  /* the same, but with no displacements the counts must add up to all the rows */
+    TYPED,    /* with a datatype for each block, and displacements in bytes */
+    BOXES,    /* into given views of an array, which share no memory if they are written */
+    SHUFFLED, /* by a destination for each row */
 };
 
 /* How one side of a call is made from its arguments. runtime/calls.py has the fields. */
@@ -144,6 +148,7 @@ typedef struct {
     int writes, axis;
     int32_t block_count;
     PyObject *picks; /* bytes that hold an int32_t for each block, or NULL */
+    PyObject *boxes; /* from keep_boxes, or NULL */
 } side_rule;
 
 typedef struct {
@@ -173,6 +178,10 @@ size_t row_bytes_along(PyArrayObject *array, int axis);
 bool turn_buffer(buffer *self, int axis);
 /* Each block has a first row for an address and a number of rows for bytes, and becomes those. */
 bool place_rows(buffer *self, int axis, rd_piece *blocks, int count);
+/* Takes an array and a view of it for each block, and keeps where those lie but not the arrays.
+ * NULL with an exception. */
+PyObject *keep_boxes(PyObject *views, int count);
+bool cut_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks);
 /* Replaces the words from `first_word` on by the array's whole shape, but for a free axis. */
 void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_axis);
 /* specs.c */

@@ -132,6 +132,9 @@ static inline Request *refuse(const arguments *given, int status)
     return given->checked ? (Request *)raise_status(status) : NULL;
 }
 
+/* shuffle.c. It cuts both sides, and makes the output. It refuses as those two do. */
+bool cut_shuffle(const Recipe *recipe, arguments *given, rd_piece *blocks);
+
 /* forms.c. The extent of a message that holds this array, and what a receive makes of that. */
 uint64_t extent_of_array(PyArrayObject *array);
 bool listen_for_form(Request *request);

@@ -304,7 +304,7 @@ static Request *make_request(const binding *self, Context *context, Plan *plan, 
 static bool is_whole(const buffer *data, const side_rule *rule)
 {
     return !rule->cuts || ((data->kind == ROWS || data->kind == ELEMENTS) &&
-                           rule->cutting <= FLAT && !rule->axis && !data->layout &&
+                           (rule->cutting <= FLAT || rule->boxes) && !rule->axis && !data->layout &&
                            !data->field_count && (data->writable || !rule->writes));
 }
 
@@ -352,6 +352,16 @@ static bool outputs_may_overlap(const binding *self)
            !blocks_are_apart(self->blocks + self->inputs, rule->block_count);
 }
 
+/* As find_overlap. Boxes and the blocks of a shuffle are apart by the way that they are made. */
+static int in_place_form(const binding *self, int *staged_side)
+{
+    bool apart = self->recipe->sides[1].cutting >= BOXES;
+    *staged_side = apart ? STAGES_NEITHER : 1;
+    return apart || outputs_may_overlap(self)
+               ? 0
+               : find_overlap(self->recipe, self->blocks, staged_side);
+}
+
 static bool note_counts(const binding *self, Request *request)
 {
     int cuts = self->recipe->open ? 0 : self->recipe->sides[1].cuts;
@@ -367,14 +377,15 @@ static Request *bind(binding *self, Context *context)
     Recipe *recipe = self->recipe;
     if (recipe->codec && !pickle_sources(recipe, self->given))
         return NULL;
-    if (!cut_sides(self))
+    bool shuffles = recipe->sides[0].cutting == SHUFFLED;
+    if (!(shuffles ? cut_shuffle(recipe, self->given, self->blocks) : cut_sides(self)))
         return PyErr_Occurred() ? NULL : refuse(self->given, RD_BAD_BLOCKS);
     if (!twins_agree(self))
         return NULL;
     if (recipe->alignment > 1)
         realign(self);
-    int size_class, staged_side = 1;
-    int form = outputs_may_overlap(self) ? 0 : find_overlap(recipe, self->blocks, &staged_side);
+    int size_class, staged_side;
+    int form = in_place_form(self, &staged_side);
     uint64_t extent = find_extent(self, &size_class);
     Plan *plan = find_plan(context, recipe, size_class, form);
     Request *request = plan ? make_request(self, context, plan, staged_side) : NULL;

@@ -140,7 +140,8 @@ bool cut_buffer(buffer *self, const side_rule *rule, tables given, rd_piece *blo
         return true;
     if (self->kind == UNREADABLE || (rule->writes && !self->writable))
         return false;
-    return rule->axis               ? cut_along(self, rule, given, blocks)
+    return rule->boxes              ? cut_boxes(self, rule, blocks)
+           : rule->axis             ? cut_along(self, rule, given, blocks)
            : self->kind == ROWS     ? cut_rows(self, rule, given, blocks)
            : self->kind == ELEMENTS ? cut_spec(self, rule, given, blocks)
                                     : cut_separate(self, rule, blocks);

@@ -57,6 +57,18 @@ static bool sort_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t
     return true;
 }
 
+/* With the dialect COLUMNS, all the arguments count as one tuple in the place of the first. */
+static PyObject *pack_arguments(const Entry *entry, PyObject *const *args, Py_ssize_t count,
+                                PyObject **sorted)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(args[i]));
+    for (Py_ssize_t i = 0; i < entry->count; i++)
+        sorted[i] = i ? PyTuple_GET_ITEM(entry->defaults, i) : tuple;
+    return tuple;
+}
+
 /* A number's word is odd, unlike an address. An mpi4py handle stands for what it refers to. */
 static bool add_fixed(call_key *key, PyObject *argument, bool is_handle)
 {
@@ -90,6 +102,15 @@ static void add_peer(call_key *key, PyObject *peer)
         key_word(key, read_integer(peer, &number) && number < 0 ? (uintptr_t)number : 0);
 }
 
+static void read_whole_array(PyObject *object, buffer *into, call_key *key)
+{
+    int first_word = key->words;
+    read_array(object, into, key);
+    key_shape(key, first_word, into, -1);
+    for (int axis = 0; array_in(into) && axis < PyArray_NDIM(array_in(into)); axis++)
+        key_word(key, (uintptr_t)PyArray_STRIDE(array_in(into), axis));
+}
+
 static void read_data(const Entry *entry, PyObject *object, buffer *into, call_key *key)
 {
     if (entry->dialect == ARRAYS)
@@ -98,6 +119,10 @@ static void read_data(const Entry *entry, PyObject *object, buffer *into, call_k
         read_spec(object, into, key, entry->typed);
     else if (entry->dialect == TENSORS)
         read_tensors(object, into, key);
+    else if (entry->dialect == WHOLE_ARRAYS)
+        read_whole_array(object, into, key);
+    else if (entry->dialect == COLUMNS)
+        read_columns(object, into, key);
 }
 
 /* The axis whose length may change, or -1. */
@@ -372,8 +397,11 @@ static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged,
 {
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
     Caller *caller = count ? caller_of(args[0]) : NULL;
-    PyObject *sorted[MOST_PARAMETERS], *result = NULL;
-    bool is_sorted = caller && sort_arguments(entry, args + 1, count - 1, keywords, sorted);
+    PyObject *sorted[MOST_PARAMETERS], *result = NULL, *packed = NULL;
+    bool is_sorted =
+        caller && (entry->dialect == COLUMNS
+                       ? !keywords && (packed = pack_arguments(entry, args + 1, count - 1, sorted))
+                       : sort_arguments(entry, args + 1, count - 1, keywords, sorted));
     if (is_sorted && caller->memories)
         result = run_directly(entry, caller, sorted, NULL);
     if (!result && !PyErr_Occurred()) {
@@ -383,6 +411,7 @@ static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged,
                                   ? run_described(entry, caller, is_sorted ? sorted : NULL, result)
                                   : (PyErr_BadArgument(), NULL));
     }
+    Py_XDECREF(packed);
     Py_XDECREF(caller);
     return result;
 }

@@ -20,16 +20,18 @@ static bool read_picks(PyObject *picks, side_rule *rule)
 
 static bool read_side(PyObject *side, side_rule *rule)
 {
-    PyObject *picks;
+    PyObject *picks, *views;
     if (side == Py_None)
         return true;
-    if (!PyArg_Parse(side, "(iiipOi)", &rule->origin, &rule->cuts, &rule->cutting, &rule->writes,
-                     &picks, &rule->axis))
+    if (!PyArg_Parse(side, "(iiipOiO)", &rule->origin, &rule->cuts, &rule->cutting, &rule->writes,
+                     &picks, &rule->axis, &views))
         return false;
     if (rule->origin < 0 || rule->origin > 1 || rule->cuts < 0 || rule->cuts > 1 << 24 ||
         rule->axis < 0)
         return PyErr_BadArgument();
     rule->block_count = rule->cuts;
+    if (rule->cutting == BOXES && !(rule->boxes = keep_boxes(views, rule->cuts)))
+        return false;
     return picks == Py_None || read_picks(picks, rule);
 }
 
@@ -56,6 +58,8 @@ static bool read_exchange(Recipe *self, PyObject *exchange)
              (is_block(self, 0, self->twins[0]) && is_block(self, 1, self->twins[1]));
     self->crosses =
         self->sides[0].cuts && self->sides[1].cuts && self->sides[0].axis != self->sides[1].axis;
+    valid &= self->sides[0].cutting != SHUFFLED ||
+             (self->ask_counts != Py_None && self->sides[0].cuts == self->sides[1].cuts);
     valid &= !self->crosses || twins != Py_None;
     for (int i = 0; i < self->shift_count; i++)
         valid &= is_block(self, self->shifts[i] > 0, abs(self->shifts[i]));
@@ -140,8 +144,10 @@ static void recipe_dealloc(Recipe *self)
             Py_XDECREF(self->plans[size][form]);
 #define DROP(name) Py_XDECREF(self->name);
     EACH_PART(DROP)
-    Py_XDECREF(self->sides[0].picks);
-    Py_XDECREF(self->sides[1].picks);
+    for (int side = 0; side < 2; side++) {
+        Py_XDECREF(self->sides[side].picks);
+        Py_XDECREF(self->sides[side].boxes);
+    }
     Py_TYPE(self)->tp_free(self);
 }
 

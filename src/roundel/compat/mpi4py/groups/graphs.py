@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from operator import index
 from typing import Any
 
 from ....algorithms.neighbours import Neighbours
+from ....algorithms.parts.lattice import fill_evenly
 from ..base.constants import (
     CART,
     DIST_GRAPH,
@@ -120,26 +121,10 @@ def check_ranks(ranks: list[int], size: int) -> list[int]:
 def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
     """Replace each zero so that the product is `nnodes`, as evenly as possible and descending."""
     lengths = integers(dims) if hasattr(dims, "__len__") else [0] * index(dims)  # type: ignore[arg-type]
-    left, rest = divmod(index(nnodes), math.prod(filter(None, lengths)))
-    choices = [] if rest or left < 1 else list(_factorings(left, lengths.count(0), left))
-    if not choices or min(lengths, default=0) < 0:
+    filled = min(lengths, default=0) >= 0 and fill_evenly(lengths, index(nnodes))
+    if not isinstance(filled, tuple):
         raise error(ERR_DIMS, f"{nnodes} ranks can't make a grid of {lengths}")
-    best = iter(
-        min(choices, key=lambda c: (c[0] - c[-1], -c[-1], sum(n * n for n in c)) if c else ())
-    )
-    return [length or next(best) for length in lengths]
-
-
-def _factorings(number: int, count: int, largest: int) -> Iterator[tuple[int, ...]]:
-    if not count or number == 1:
-        yield from [(1,) * count] * (number == 1)
-        return
-    low = [factor for factor in range(1, math.isqrt(number) + 1) if not number % factor]
-    for factor in sorted({*low, *(number // factor for factor in low)}):
-        if factor <= largest and factor**count >= number:
-            yield from (
-                (factor, *rest) for rest in _factorings(number // factor, count - 1, factor)
-            )
+    return list(filled)
 
 
 def adjacent(size: int, sources: Any, destinations: Any, *weights: Any) -> Topology:
