@@ -191,8 +191,9 @@ def test_communicators_and_requests(ranks):
     assert comm == lines(COLLECTIVES + MESSAGES + COMMUNICATOR)
     assert nonblocking == persistent == lines(COLLECTIVES + MESSAGES)
     assert objects == lines(OBJECTS)
-    assert request == lines(REQUEST)
-    assert again == lines(REQUEST) | {"start()", "close()"}
+    for_asyncio = {"send(value)", "throw(*error)"}  # the docs leave these out
+    assert request == lines(REQUEST) | for_asyncio
+    assert again == request | {"start()", "close()"}
 
 
 def what_a_grid_adds(comm):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 
 class RoundelError(Exception):
     """The base of Roundel's own errors."""
@@ -53,3 +55,8 @@ def summary(error: BaseException) -> str:
     except Exception:
         message = "<its str() failed>"
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    *most, last = map(str, sorted(ranks))
+    return f"ranks {', '.join(most)} and {last}" if most else f"rank {last}"

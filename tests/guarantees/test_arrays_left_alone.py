@@ -1,5 +1,6 @@
 """After an error, a time-out or Ctrl-C, no peer and no thread touches the caller's arrays."""
 
+import asyncio
 import gc
 import itertools
 import mmap
@@ -8,8 +9,10 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import numpy as np
+import pytest
 from scenarios import MODES, call, is_stopped, raises, run, run_each, until
 
 import roundel
@@ -283,3 +286,99 @@ def test_a_time_out_keeps_a_result_that_was_in_place_from_the_start():
             whole[:] = 1
 
     run(main, 2)
+
+
+def test_a_task_that_is_cancelled_before_its_first_step():
+    async def cancel_at_once(request):
+        task = asyncio.ensure_future(request)
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    async def wait_for_no_time(request):
+        with raises(TimeoutError):
+            await asyncio.wait_for(request, 0)
+
+    async def in_two_tasks(request):
+        return await asyncio.gather(asyncio.ensure_future(request), asyncio.ensure_future(request))
+
+    def main(comm):
+        for make, cancel in itertools.product(kinds_of_arrays(comm), cancels):
+            x, out = filled(make, 1 + comm.rank), make()
+            if comm.rank == 0:
+                request = comm.nonblocking.allreduce(x, out)
+                asyncio.run(cancel(request))
+                x[:] = out[:] = MINE
+            comm.send(b"", 1) if comm.rank == 0 else comm.recv(bytearray(), 0)
+            assert comm.rank == 0 or np.all(comm.allreduce(x) == 3)
+            comm.barrier()
+            if comm.rank == 0:
+                assert np.all(out == MINE)
+                assert all(result is out for result in asyncio.run(in_two_tasks(request)))
+                assert np.all(out == 3)
+
+    cancels = [cancel_at_once, wait_for_no_time]
+    run(main, 2)
+
+
+def test_the_stand_in_after_a_handler_has_raised():
+    def sendrecv(comm, buffer):
+        comm.Sendrecv(np.zeros(1), 1, 5, buffer, 1, 0)
+
+    def waitall(comm, buffer):
+        comm.Send(np.zeros(1), 1, 5)
+        roundel.MPI.Request.Waitall([comm.Irecv(np.zeros(1), 1, 9), comm.Irecv(buffer, 1, 0)])
+
+    def main(world):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        comm = roundel.MPI.COMM_WORLD
+        for interrupted, length in itertools.product([sendrecv, waitall], [4, LONG]):
+            buffer = np.full(length, MINE)
+            if comm.rank == 0:
+                press_ctrl_c_once_blocked()
+                with raises(KeyboardInterrupt):
+                    interrupted(comm, buffer)
+            world.barrier()
+            if comm.rank == 1:
+                comm.Recv(np.zeros(1), 0, 5)
+                comm.Send(np.ones(length), 0, 0)
+            elif interrupted is sendrecv:
+                comm.Recv(np.zeros(length), 1, 0)
+            world.barrier()
+            gc.collect()
+            assert np.all(buffer == MINE)
+
+    run(main, 2)
+
+
+@pytest.mark.slow
+def test_time_outs_while_the_reader_is_stopped_again_and_again():
+    """Rank 2 stops rank 1 for longer than a sender waits, mostly in the middle of a read."""
+
+    def main(world, name, shared):
+        pid, comm = world.allgather(os.getpid())[1], world.split(world.rank == 2)
+        if world.rank == 2:
+            request = world.nonblocking.barrier()
+            while not request.test():
+                os.kill(pid, signal.SIGSTOP)
+                time.sleep(0.25)
+                os.kill(pid, signal.SIGCONT)
+                time.sleep(0.005)
+            return
+        x = (comm.empty if shared else np.empty)(1 << 21)
+        for turn in range(4):
+            x[:] = np.arange(len(x)) + turn
+            wanted = np.arange(len(x)) + turn if name == "bcast" else 2 * x
+            x[:] *= name != "bcast" or comm.rank == 0
+            comm.barrier()
+            request = getattr(comm.nonblocking, name)(*([x] if name == "bcast" else [x, x]))
+            while comm.rank == 0 and not request.test():
+                with suppress(TimeoutError):
+                    request.wait(0.02)
+                    break
+                x[:] = MINE
+            result = request.wait()
+            assert np.array_equal(result, wanted) or (name, comm.rank) == ("bcast", 0)
+        world.nonblocking.barrier().wait()
+
+    run_each(main, 3, itertools.product(["bcast", "allreduce"], [False, True]))

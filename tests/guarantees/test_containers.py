@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from jobs import ROUNDEL_RUN
 from programs import COLLECTIVES, Case
-from scenarios import MODES, call, run, run_each
+from scenarios import MODES, call, run, run_each, until
+
+from roundel.engine.native import group_of
 
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
 
@@ -103,3 +105,24 @@ def test_a_small_dev_shm(jobs):
     """)
     done = jobs.run(*small, *ROUNDEL_RUN, "-n", 2, script)
     assert (done.returncode, done.stdout, done.stderr) == (0, "64 []\n64 []\n", "")
+
+
+def test_one_refused_read_does_not_end_reading():
+    """A rank that is not dumpable can be read only with a privilege, which the reader gives up."""
+
+    def main(comm):
+        libc, engine = ctypes.CDLL(None), group_of(comm.nonblocking.barrier()).job.engine
+        assert libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)) == 0
+        comm.barrier()
+        if not all(comm.allgather(engine.can_read(1 - comm.rank))):
+            return False
+        for dumpable in (0, 1):
+            assert libc.prctl(4, ctypes.c_ulong(dumpable)) == 0  # PR_SET_DUMPABLE
+            for _ in range(5):
+                exchange(comm, ["blocking"])
+            until(lambda wanted=dumpable: engine.can_read(1 - comm.rank) == wanted)
+            comm.barrier()
+        return True
+
+    if not all(run(main, 2)):
+        pytest.skip("process_vm_readv is refused from the start")

@@ -164,7 +164,7 @@ def test_the_limits_on_ranks_and_tags():
         return comm.sendrecv(np.ones(1), 0, np.zeros(1), 0, tag=2**31 - 1)[0]
 
     assert run(main, 1) == [1]
-    with pytest.raises(ValueError, match="1 to 1024 ranks"):
+    with pytest.raises(ValueError, match="at most 1024 ranks"):
         run(main, 1025)
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Generator, Iterable
+from collections.abc import Coroutine, Generator, Iterable
 from typing import Any, Self
 
 from ..engine import native
+from ..runtime import awaiting
 from ..runtime.supervisor import detach
-
-_LONGEST_PAUSE = 0.005
 
 
 class Request(native.Request):
@@ -40,19 +38,15 @@ class Request(native.Request):
         return native.status_of(self)[3]
 
     def __await__(self) -> Generator[Any, None, Any]:
-        import asyncio
+        return awaiting.steps(self)
 
-        began = time.monotonic()
-        try:
-            while not self.test():
-                waited = time.monotonic() - began
-                native.group_of(self).job.supervisor.overdue(self, waited)
-                pause = 0 if waited < 0.001 else min(waited / 8, _LONGEST_PAUSE)
-                yield from asyncio.sleep(pause).__await__()
-        except asyncio.CancelledError:
-            detach(self)
-            raise
-        return self.wait()
+    # Given an awaitable that is no coroutine, asyncio wraps it, and a task that is cancelled before
+    # its first step never tells it. As a coroutine, a request hears of that too.
+    send = awaiting.send
+    throw = awaiting.throw
+
+
+Coroutine.register(Request)
 
 
 class PersistentRequest(Request, native.Repeatable):

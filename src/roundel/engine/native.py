@@ -6,10 +6,13 @@ from __future__ import annotations
 
 import sys
 
+from ..host.threads import end_if_left_behind
 from . import _native
 from ._native import *  # noqa: F403
 
 MAX_REQUESTS = 2**17
+
+_ENDED = "this communicator's job has ended"
 
 # By `enum rd_status`, from RD_BAD_TABLES on, and then by the binding's own reasons.
 _REFUSALS: list[tuple[type[Exception], str]] = [
@@ -24,7 +27,7 @@ _REFUSALS: list[tuple[type[Exception], str]] = [
     (ValueError, "timeout must be zero or more seconds"),
     (ValueError, "this communicator is closed"),
     (RuntimeError, "this process is a fork of a rank, and can't use that rank's communicators"),
-    (RuntimeError, "this communicator's job has ended"),
+    (RuntimeError, _ENDED),
     (ValueError, "this rank sends itself {0:,} bytes, but has room for {1:,} from itself"),
     (ValueError, "the ranks sent {1:,} rows, but out has {0:,}"),
     (ValueError, "can't {action} a request that is still active; wait() for it first"),
@@ -34,6 +37,8 @@ _REFUSALS: list[tuple[type[Exception], str]] = [
 
 def _refusal(status: int, first: int, second: int) -> Exception:
     kind, text = _REFUSALS[status - 2]
+    if text is _ENDED:
+        end_if_left_behind()
     return kind(text.format(first, second, action="close" if first else "start"))
 
 

@@ -22,7 +22,7 @@ from typing import NamedTuple
 from ..host import memory, syscalls
 
 MAX_RANKS = 1024
-_MAGIC = b"roundel2"  # changes with the layout
+_MAGIC = b"roundel3"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
 _HEADER = struct.Struct("8s13Q")
 _PAGE = 64 * 1024  # the largest in use
@@ -60,6 +60,7 @@ class Notice(IntEnum):
     WAITS = 3
     VERDICT = 4
     OPERATORS = 5  # the values that those of its last calls hold
+    ACCOUNT = 6  # of what its threads are doing
 
 
 _NOTICE_BYTES = 256 * 1024

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import time
 import weakref
 from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..engine.native import Context, Engine, limit_cache
-from ..engine.segment import Notice, Segment
+from ..engine.segment import Life, Notice, Segment
 from ..schedule import Setting
 from .readers import admit_readers
 from .settings import Settings
+from .stalls import Reporter
 
 
 class Cluster(NamedTuple):
@@ -46,6 +48,8 @@ class Attachment:
         self.spans_hosts = len(set(self.cluster.hosts)) > 1
         self.background = background
         self.ended = self.failed = False
+        self.joined_at = time.monotonic()
+        self.reporter = Reporter(self.segment, rank)
         admit_readers(settings.ancestor)
         limit_cache(settings.cache_bytes)
         self.engine = Engine(
@@ -56,6 +60,10 @@ class Attachment:
             self.cluster.crowded,
             int.from_bytes(os.urandom(8)),
         )
+
+    def has_lost_a_rank(self) -> bool:
+        """Whether any is known to have ended badly."""
+        return max(self.engine.lives()) > Life.FINISHED
 
     def post(self, notice: Notice, content: bytes, rank: int | None = None) -> bool:
         """Write on the board of a rank on this machine, which by default is this one."""

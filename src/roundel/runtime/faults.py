@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
 from ..engine.native import Request, call_of, group_of
 from ..engine.segment import Life, Notice
-from ..errors import DeadlockError, MismatchError, RankFailedError, RoundelError
+from ..errors import DeadlockError, MismatchError, MismatchWarning, RankFailedError, RoundelError
 from ..schedule import Kind
 from .attachment import Attachment, Roster
 from .signatures import OPEN, Signature
 
 _POINT_TO_POINT = 1 << 63
+JOB_ENDED = "the job ended before this request did"
 
 
 class Code(IntEnum):
@@ -22,16 +22,17 @@ class Code(IntEnum):
 
     DIFFERENT_CALLS = 1
     DIFFERENT_LENGTHS = 2
-    GONE = 3
-    CLOSED = 4
-    EXHAUSTED = 5
-    ROUTE_FAILED = 6
-    CANCELLED = 7
-    GAVE_UP = 8
-    TIMED_OUT = 9
-    DEADLOCKED = 10
-    OPERATOR_FAILED = 11
-    SHRANK = 12
+    DIFFERENT_STARTS = 3
+    GONE = 4
+    CLOSED = 5
+    EXHAUSTED = 6
+    ROUTE_FAILED = 7
+    CANCELLED = 8
+    GAVE_UP = 9
+    TIMED_OUT = 10
+    DEADLOCKED = 11
+    OPERATOR_FAILED = 12
+    SHRANK = 13
 
 
 class Fault(NamedTuple):
@@ -56,11 +57,6 @@ class Fault(NamedTuple):
         )
 
 
-def name_ranks(ranks: Iterable[int]) -> str:
-    *most, last = map(str, sorted(ranks))
-    return f"ranks {', '.join(most)} and {last}" if most else f"rank {last}"
-
-
 def name_call(request: Request) -> str:
     """What a request is doing, as in "allreduce(float32[8], op=add), call 3 on world"."""
     call, group = call_of(request), group_of(request)
@@ -81,8 +77,10 @@ def error_for(fault: Fault, request: Request) -> BaseException:
     rank, call = fault.ranks[0], name_call(request)
     who = "this rank" if rank == group.job.rank else group.rank_name(rank)
     match fault.code:
-        case Code.DIFFERENT_CALLS | Code.DIFFERENT_LENGTHS:
+        case Code.DIFFERENT_CALLS | Code.DIFFERENT_LENGTHS | Code.DIFFERENT_STARTS:
             return disagreement(fault, group)
+        case Code.CANCELLED:
+            return RoundelError(JOB_ENDED)
         case Code.TIMED_OUT:
             return TimeoutError(f"{who} {fault.text}")
         case Code.DEADLOCKED:
@@ -97,6 +95,12 @@ def error_for(fault: Fault, request: Request) -> BaseException:
         case Code.EXHAUSTED if rank == group.job.rank:
             return MemoryError(f"no memory was left for a message in {call}")
     return RankFailedError(f"{who} {_deed(fault, group)}, so {call} can't finish", rank)
+
+
+def absence(rank: int, group: Roster) -> str:
+    """Why a member will send no more."""
+    deed = _deed(Fault(Code.CLOSED, (rank, -1), 0, (0, 0), (0, 0), (b"", b"")), group)
+    return f"{group.rank_name(rank)} {deed}"
 
 
 def _deed(fault: Fault, group: Roster) -> str:
@@ -125,16 +129,31 @@ def _deed(fault: Fault, group: Roster) -> str:
 
 def unreported(fault: Fault, job: Attachment) -> RoundelError | None:
     """The error for what a rank that only sent finds out as it ends."""
+    if fault.code in (Code.CLOSED, Code.DIFFERENT_STARTS) and job.has_lost_a_rank():
+        return None  # the survivors may well have stopped at different calls
     if fault.code != Code.CLOSED:
         return disagreement(fault, None)
-    if max(job.engine.lives()) > Life.FINISHED:
-        return None  # after a failure, the survivors may well have stopped at different calls
     rank, number = fault.ranks[0], fault.number + 1
     return RankFailedError(
         f"rank {rank} left a communicator without making collective call {number}, "
         f"which rank {job.rank} made",
         rank,
     )
+
+
+def unreceived(job: Attachment) -> MismatchWarning | None:
+    """The warning for the messages that this rank knows were never received."""
+    count, first = job.engine.unreceived()
+    if not count or job.has_lost_a_rank():
+        return None
+    lines = [
+        f"  rank {source} sent {nbytes:,} byte{'s' * (nbytes != 1)} to rank {dest} with tag {tag}"
+        for source, dest, tag, nbytes in first
+    ]
+    if count > len(first):
+        lines.append(f"  and {count - len(first):,} more")
+    heading = "a message was" if count == 1 else f"{count:,} messages were"
+    return MismatchWarning("\n".join([f"{heading} sent and never received", *lines]))
 
 
 def disagreement(fault: Fault, group: Roster | None) -> MismatchError:
@@ -161,6 +180,8 @@ def disagreement(fault: Fault, group: Roster | None) -> MismatchError:
     if fault.code == Code.DIFFERENT_LENGTHS:
         lines[0] += f" sends {_amount(fault.lengths[0], calls[0])} to {names[1]}"
         lines[1] += f" expects {_amount(fault.lengths[1], calls[1])} from {names[0]}"
+    if fault.code == Code.DIFFERENT_STARTS:
+        lines[0] += f" was started more often than on {names[1]}"
     if fault.ranks[0] > fault.ranks[1]:
         lines.reverse()
     return MismatchError("\n".join([heading, *lines, advice]))
@@ -187,6 +208,8 @@ def _differing_option(a: Signature, b: Signature) -> str:
 
 
 def _advice(calls: list[Signature], fault: Fault) -> str:
+    if fault.code == Code.DIFFERENT_STARTS:
+        return "Every rank must start a persistent request the same number of times."
     a, b = calls
     only_one_is_open = (a.algorithm == OPEN) != (b.algorithm == OPEN)
     if a.collective != b.collective or a.mode != b.mode or only_one_is_open:

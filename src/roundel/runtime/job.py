@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..engine.native import cancel
+from ..engine.native import abandon, is_running, wait_any
 from ..engine.segment import Life, Notice
-from ..errors import MismatchError, RoundelError
+from ..errors import DeadlockError, MismatchError, RoundelError
 from ..selection.selector import Selector, Tuned
 from . import faults
 from .attachment import Attachment, Cluster, jobs
@@ -62,6 +63,8 @@ class Job(Attachment):
         self._say_last_words()
         if late := self.unreported():
             raise late
+        if lost := faults.unreceived(self):
+            warnings.warn_explicit(lost, None, "roundel", 0)
 
     def unreported(self) -> RoundelError | None:
         """What went wrong without any call of this rank raising it."""
@@ -78,13 +81,20 @@ class Job(Attachment):
         self._say_last_words()
 
     def _complete_pending(self) -> None:
-        for request in dict.fromkeys(request for request, _ in self.engine.snapshot()[2]):
-            if cancel(request):
-                continue
+        """All but the receives that nothing has met, and the calls that daemon threads are in."""
+        running = dict.fromkeys(request for request, _ in self.engine.needs())
+        pending = [request for request in running if not abandon(request)]
+        was_stuck = False
+        for request in pending:
             try:
                 request.wait()
             except MismatchError:
                 raise
+            except DeadlockError:  # finding one takes a second, so find the others all at once
+                with suppress(DeadlockError):
+                    while not was_stuck and (rest := tuple(filter(is_running, pending))):
+                        wait_any(rest, None)
+                was_stuck = True
             except RoundelError:
                 pass  # nobody wants this result, and whoever caused the failure reports it
 

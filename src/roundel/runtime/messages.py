@@ -37,6 +37,8 @@ class Flag(IntFlag):
     """A receive has no target, and leaves the message where it is."""
     GATED = 256
     """A send, or a request that moves nothing, waits for `release`."""
+    NEEDS_NO_RECEIVER = 1024
+    """A short send ends well though its receiver has left. It is reported as not received."""
 
 
 BYTES = Plan(None, 0, b"")

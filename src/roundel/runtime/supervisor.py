@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..engine.native import Request, abort, call_of, fault_of, group_of, is_running
 from ..engine.native import detach as try_to_detach
-from ..errors import DeadlockError, RoundelError
-from . import faults
+from ..errors import DeadlockError, MismatchWarning, RoundelError, name_ranks
+from ..host.threads import end_if_left_behind
+from . import faults, threads
 from .arrays import Array
 from .attachment import Attachment, Roster, jobs
-from .deadlock import Detector, Verdict
+from .deadlock import Detector
 from .faults import Code
+from .stalls import REPORT_FROM
+from .wait_graph import Verdict
+from .waits import waiting
 
 TICK = 0.1
 """Seconds between looks at signals, time limits and the other ranks."""
@@ -22,11 +30,15 @@ TICK = 0.1
 _STALLED_AFTER = 2.0
 """Seconds without progress that end a request which can't let go of the caller's arrays."""
 
+_VAIN_AFTER = 5.0
+"""Seconds of polling for a message from a rank that has left, before that gets a warning."""
+
 
 class Supervisor:
     def __init__(self, job: Attachment) -> None:
         self._job = job
         self._detector = Detector(job)
+        self._vain_since: dict[int, float] = {}
         self._thread: threading.Thread | None = None
         self._thread_lock = threading.Lock()
 
@@ -39,7 +51,8 @@ class Supervisor:
         limit = group_of(requests[0]).timeout if timeout is None else timeout
         began = time.monotonic() - waited
         awaited_jobs = {group_of(request).job for request in requests} - {self._job}
-        with self._detector.waiting(requests, endless=timeout is None and not awaited_jobs) as wait:
+        endless_in = self._job if timeout is None and not awaited_jobs else None
+        with waiting(requests, faults.name_call, began, endless_in) as wait:
             while all(map(is_running, requests)):
                 waited = time.monotonic() - began
                 if limit is not None and waited >= limit:
@@ -49,6 +62,7 @@ class Supervisor:
                 if verdict := self._detector.check(wait, waited):
                     self._release(requests, verdict)
                     return
+                report_stall(waited)
                 pause = self._serve_others(awaited_jobs)
                 left = pause if limit is None else min(pause, limit - waited)
                 self._job.engine.wait_any(requests, left, waited > 0)
@@ -82,7 +96,7 @@ class Supervisor:
         late = self._late_ranks(request)
         text = f"waited {limit:g} s in {faults.name_call(request)}"
         if late:
-            text += f": {faults.name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
+            text += f": {name_ranks(late)} {'has' if len(late) == 1 else 'have'} not arrived"
         return text
 
     def failure(self, request: Request) -> BaseException:
@@ -91,6 +105,22 @@ class Supervisor:
         assert fault is not None
         self.see_to_backlog()
         return faults.error_for(faults.Fault(*fault), request)
+
+    def desertion(self) -> None:
+        """Comes before a thread gets the error of a request that a rank has walked away from."""
+        if not self._job.has_lost_a_rank():
+            end_if_left_behind()
+
+    def polled_in_vain(self, request: Request, sender: int) -> None:
+        """Warn once for each sender. It is no error, as the program may only be looking."""
+        now = time.monotonic()
+        if now - self._vain_since.setdefault(sender, now) < _VAIN_AFTER:
+            return
+        self._vain_since[sender] = math.inf
+        text = f"rank {self._job.rank} keeps polling {faults.name_call(request)}, but "
+        text += f"{faults.absence(sender, group_of(request))}, so no message can come"
+        ours = itertools.takewhile(threads.is_roundels, threads.stack(sys._getframe()))
+        warnings.warn(text, MismatchWarning, stacklevel=len(list(ours)) + 1)
 
     def reduce(
         self, request: Request, function: Callable[[Array, Array], Array], a: Array, b: Array
@@ -108,7 +138,7 @@ class Supervisor:
             if self._thread is None and self._job.background:
                 thread = threading.Thread(target=self._serve, name="roundel", daemon=True)
                 thread.start()
-                self._detector.helper, self._thread = thread.ident, thread
+                self._thread = thread
 
     def stop_background(self, wait: bool) -> None:
         self._job.engine.stop_serving()
@@ -146,7 +176,7 @@ class Supervisor:
             others |= {job for job in list(jobs) if not (job.background or job.ended)} - {self._job}
         for job in others:
             job.engine.wait_any((), 0, True)
-        busy = any(job.engine.snapshot()[2] for job in others)
+        busy = any(job.engine.condition()[2] for job in others)
         return TICK / 1000 if awaited else TICK / 100 if busy else TICK
 
     def _end_overdue(self, requests: tuple[Request, ...], limit: float) -> None:
@@ -157,9 +187,7 @@ class Supervisor:
     def _late_ranks(self, request: Request) -> set[int]:
         job, call = self._job, call_of(request)
         group: Roster = group_of(request)
-        awaited = {
-            peer for other, peer in job.engine.snapshot()[2] if other is request and peer >= 0
-        }
+        awaited = {peer for other, peer in job.engine.needs() if other is request and peer >= 0}
         if call is None or call[3] or call[4] >= 0:  # persistent or point-to-point
             return awaited
         late = set()
@@ -184,13 +212,30 @@ class Retired:
     """Stands in for the supervisor of a job that has ended."""
 
     def failure(self, request: Request) -> BaseException:
-        return RoundelError("the job ended before this request did")
+        return RoundelError(faults.JOB_ENDED)
 
     def wait(self, requests: tuple[Request, ...], timeout: float | None, waited: float) -> None:
+        self.desertion()
         raise self.failure(requests[0])
+
+    def desertion(self) -> None:
+        end_if_left_behind()
 
     def see_to_backlog(self) -> None:
         pass
+
+
+def report_stall(waited: float) -> None:
+    """Take part in the report of a stall. Of this process's jobs, that is the largest one's."""
+    if waited < REPORT_FROM:
+        return
+    job = max((job for job in list(jobs) if not job.ended), key=_extent, default=None)
+    if job and job.size == job.segment.layout.ranks and job.reporter.is_due():
+        job.reporter.check(job.engine.lives(), job.engine.condition()[1])
+
+
+def _extent(job: Attachment) -> tuple[int, float]:
+    return job.size, -job.joined_at
 
 
 def detach(request: Request) -> None:
@@ -199,7 +244,7 @@ def detach(request: Request) -> None:
     while not try_to_detach(request) and is_running(
         request
     ):  # MPI has its arrays, or memory is short
-        if activity != (activity := engine.snapshot()[0]):
+        if activity != (activity := engine.condition()[0]):
             deadline = time.monotonic() + _STALLED_AFTER
         elif time.monotonic() >= deadline:
             abort(request, Code.GAVE_UP, b"TimeoutError")

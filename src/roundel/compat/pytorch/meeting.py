@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 from torch._C._distributed_c10d import Store
 
-from ...errors import RoundelError
+from ...errors import RoundelError, name_ranks
 from ...launch.join import environment, world
 from ...launch.join.handover import UnreachableError
 from ...launch.join.meeting import Meeting, Ticket, new_ticket
-from ...runtime.faults import name_ranks
 from ...runtime.job import Job
 
 

@@ -16,6 +16,7 @@ from ...engine.native import Request, abort, is_running, status_of, wait_any
 from ...errors import RoundelError
 from ...runtime.faults import Code
 from ...runtime.group import Group
+from ...runtime.supervisor import detach
 from .errors import TimeoutError, for_torch
 from .tensors import tensors_in
 from .transfer import Transfer
@@ -91,10 +92,15 @@ class Work(Finished):
         return tuple(filter(is_running, self.requests))
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """After `timeout`, this raises and the call goes on. PyTorch gives 0 for no limit."""
+        """After `timeout`, this raises and the call goes on in copies. 0 means no limit."""
         seconds = timeout.total_seconds() if timeout else 0
-        if seconds > 0 and not self._ends_within(seconds) and (running := self.running):
-            raise TimeoutError(self.group.job.supervisor.lateness(running[0], seconds))
+        try:
+            if seconds > 0 and not self._ends_within(seconds) and (running := self.running):
+                raise TimeoutError(self.group.job.supervisor.lateness(running[0], seconds))
+        except BaseException:
+            for request in self.requests:
+                detach(request)
+            raise
         self.settle()
         if self._error:
             raise self._error

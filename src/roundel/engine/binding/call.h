@@ -110,6 +110,7 @@ typedef struct Request {
     bool outstanding; /* it was started, and mpi4py's handle has not been waited for */
     bool let_go;      /* the caller has its arrays back, so only a wait may write to them */
     bool watched;     /* the engine holds a reference until it has ended */
+    bool deserted;    /* it failed because a rank had ended or left, perhaps this one */
     bool dropped, cancelled;
     unsigned long concluder;    /* the thread that is dealing with its end, or 0 */
     int64_t began, waited_from; /* only while tracing */

@@ -36,36 +36,32 @@ typedef struct {
 
 enum { NO_PEER = -2 };
 
-static size_t fill_rows(rd_engine *core, row *rows, bool *busy)
+static size_t fill_rows(rd_engine *core, row *rows)
 {
     size_t count = 0;
-    RD_EACH(rd_op, op, &core->ops.running, node)
-        for (int32_t i = -1; i < op->task_count; i++) {
-            const rd_task *task = i < 0 ? NULL : &op->tasks[i];
-            if (task && (task->state == RD_BLOCKED || task->state == RD_OVER))
-                continue;
-            *busy |= op->pins || (task && (task->state == RD_READY || task->state == RD_PULLING));
-            if (rows)
-                rows[count] =
-                    (row){Py_NewRef(op->owner), !task || task->step->kind > RD_RECV ? NO_PEER
-                                                : task->link ? task->link->rank
-                                                             : RD_ANY};
-            count++;
-        }
+    RD_EACH_RUNNING(op, core)
+    for (int32_t i = -1; i < op->task_count; i++) {
+        const rd_task *task = i < 0 ? NULL : &op->tasks[i];
+        if (task && (task->state == RD_BLOCKED || task->state == RD_OVER))
+            continue;
+        if (rows)
+            rows[count] = (row){Py_NewRef(op->owner), !task || task->step->kind > RD_RECV ? NO_PEER
+                                                      : task->link ? task->link->rank
+                                                                   : RD_ANY};
+        count++;
+    }
     return count;
 }
 
-static PyObject *engine_snapshot(Engine *self, PyObject *Py_UNUSED(ignored))
+static PyObject *engine_needs(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     rd_engine *core = self->core;
-    bool busy = false;
     rd_lock(core);
     rd_progress(core, true);
-    size_t count = fill_rows(core, NULL, &busy);
+    size_t count = fill_rows(core, NULL);
     row *rows = malloc((count + 1) * sizeof *rows);
     if (rows)
-        fill_rows(core, rows, &busy);
-    unsigned long long activity = core->activity;
+        fill_rows(core, rows);
     rd_unlock(core);
     if (!rows)
         return PyErr_NoMemory();
@@ -78,7 +74,29 @@ static PyObject *engine_snapshot(Engine *self, PyObject *Py_UNUSED(ignored))
         Py_DECREF(rows[i].request);
     }
     free(rows);
-    return list ? Py_BuildValue("KON", activity, busy ? Py_True : Py_False, list) : NULL;
+    return list;
+}
+
+static bool is_at_work(const rd_op *op)
+{
+    for (const rd_task *task = op->tasks; task < op->tasks + op->task_count; task++)
+        if (task->state == RD_READY || task->state == RD_PULLING || task->state == RD_STREAMING)
+            return true;
+    return op->pins;
+}
+
+static PyObject *engine_condition(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_engine *core = self->core;
+    bool busy = false;
+    rd_lock(core);
+    rd_progress(core, true);
+    RD_EACH_RUNNING(op, core)
+    busy |= is_at_work(op);
+    unsigned long long activity = core->activity;
+    int running = core->ops.running_count;
+    rd_unlock(core);
+    return Py_BuildValue("KOi", activity, busy ? Py_True : Py_False, running);
 }
 
 static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
@@ -118,6 +136,29 @@ static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
     rd_fault fault = self->core->health.unreported;
     rd_unlock(self->core);
     return fault.code ? fault_to_tuple(&fault) : Py_NewRef(Py_None);
+}
+
+static PyObject *engine_unreceived(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_engine *core = self->core;
+    rd_lock(core);
+    rd_progress(core, true);
+    RD_EACH(rd_context, context, &core->contexts, node)
+        if (self->ended && !context->size)
+            rd_context_drop_messages(context);
+    rd_unreceived all = core->health.unreceived;
+    core->health.unreceived.count = 0;
+    rd_unlock(core);
+    PyObject *first = PyTuple_New((Py_ssize_t)rd_min(all.count, RD_LISTED));
+    for (Py_ssize_t i = 0; first && i < PyTuple_GET_SIZE(first); i++) {
+        const rd_lost_message *lost = &all.first[i];
+        PyTuple_SET_ITEM(first, i,
+                         Py_BuildValue("iiiK", lost->source, lost->dest, lost->tag,
+                                       (unsigned long long)lost->bytes));
+        if (!PyTuple_GET_ITEM(first, i))
+            Py_CLEAR(first);
+    }
+    return first ? Py_BuildValue("KN", (unsigned long long)all.count, first) : NULL;
 }
 
 static PyObject *engine_can_read(Engine *self, PyObject *args)
@@ -205,9 +246,8 @@ static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
     attend_to_ended(self);
     bool used = false;
     rd_lock(self->core);
-    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS && !used; bucket++)
-        for (rd_context *context = self->core->contexts[bucket]; context; context = context->next)
-            used |= context->users > 0;
+    RD_EACH(rd_context, context, &self->core->contexts, node)
+        used |= context->users > 0;
     rd_unlock(self->core);
     return PyBool_FromLong(used);
 }
@@ -262,11 +302,13 @@ static PyMethodDef engine_methods[] = {
     {"wait_any", METHOD(engine_wait_any), METH_VARARGS, NULL},
     {"serve", METHOD(engine_serve), METH_NOARGS, NULL},
     {"stop_serving", METHOD(engine_stop_serving), METH_NOARGS, NULL},
-    {"snapshot", METHOD(engine_snapshot), METH_NOARGS, NULL},
+    {"needs", METHOD(engine_needs), METH_NOARGS, NULL},
+    {"condition", METHOD(engine_condition), METH_NOARGS, NULL},
     {"look_around", METHOD(engine_look_around), METH_NOARGS, NULL},
     {"lives", METHOD(engine_lives), METH_NOARGS, NULL},
     {"has_backlog", METHOD(engine_has_backlog), METH_NOARGS, NULL},
     {"unreported", METHOD(engine_unreported), METH_NOARGS, NULL},
+    {"unreceived", METHOD(engine_unreceived), METH_NOARGS, NULL},
     {"can_read", METHOD(engine_can_read), METH_VARARGS, NULL},
     {"heap_array", METHOD(engine_heap_array), METH_VARARGS, NULL},
     {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},

@@ -177,6 +177,12 @@ static PyObject *wait_for_objects(PyObject *type, PyObject *const *args, Py_ssiz
         results = collect_each(handles);
     else if (!PyErr_Occurred())
         results = PyObject_CallMethod(type, "_finish_each", "OO", handles, given[1]);
+    if (!results) {
+        PyObject *error = take_exception();
+        Py_XDECREF(PyObject_CallMethod(type, "_let_go", "(O)", handles));
+        PyErr_Clear();
+        raise_object(error);
+    }
     Py_DECREF(handles);
     return results;
 }

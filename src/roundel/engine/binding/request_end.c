@@ -166,6 +166,8 @@ void conclude(Request *self)
         return;
     self->active = false;
     bool failed = self->op && self->op->failed;
+    int code = failed && self->op->fault ? self->op->fault->code : 0;
+    self->deserted = code == RD_GONE || code == RD_CLOSED || code == RD_CANCELLED;
     if (self->op) {
         take_status(self);
         rd_op_reattach(self->op);
@@ -175,6 +177,7 @@ void conclude(Request *self)
     self->concluder = PyThread_get_thread_ident();
     if (self->partner) {
         conclude(self->partner);
+        self->deserted |= self->partner->deserted;
         if (self->partner->error && !self->error)
             self->error = Py_NewRef(self->partner->error);
     }
@@ -213,6 +216,12 @@ PyObject *outcome_of(Request *self)
     }
     if (engine_of(self)->watched)
         attend_to_ended(engine_of(self));
+    if (self->error && self->deserted) {
+        PyObject *done = PyObject_CallMethod(engine_of(self)->supervisor, "desertion", NULL);
+        if (!done)
+            return NULL;
+        Py_DECREF(done);
+    }
     if (self->error)
         return raise_object(Py_NewRef(self->error));
     return Py_NewRef(self->result ? self->result : Py_None);

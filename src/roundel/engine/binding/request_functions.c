@@ -70,6 +70,14 @@ static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *object)
     return checked(object) ? PyBool_FromLong(request_cancel((Request *)object)) : NULL;
 }
 
+static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    Request *self = checked(object);
+    return self ? PyBool_FromLong(self->recipe->mode == BLOCKING ||
+                                  apply_if_running(self, cancel_op))
+                : NULL;
+}
+
 static bool release_op(rd_op *op)
 {
     if (op->flags & RD_GATED)
@@ -155,10 +163,17 @@ static PyObject *active(PyObject *Py_UNUSED(module), PyObject *object)
 }
 
 PyMethodDef request_functions[] = {
-    {"wait_any", wait_any, METH_VARARGS, NULL}, {"abort", abort_request, METH_VARARGS, NULL},
-    {"cancel", cancel, METH_O, NULL},           {"release", release, METH_O, NULL},
-    {"detach", detach, METH_O, NULL},           {"when_ended", when_ended, METH_VARARGS, NULL},
-    {"fault_of", fault_of, METH_O, NULL},       {"call_of", call_of, METH_O, NULL},
-    {"status_of", status_of, METH_O, NULL},     {"is_running", running, METH_O, NULL},
-    {"is_active", active, METH_O, NULL},        {0},
+    {"wait_any", wait_any, METH_VARARGS, NULL},
+    {"abort", abort_request, METH_VARARGS, NULL},
+    {"cancel", cancel, METH_O, NULL},
+    {"release", release, METH_O, NULL},
+    {"detach", detach, METH_O, NULL},
+    {"when_ended", when_ended, METH_VARARGS, NULL},
+    {"fault_of", fault_of, METH_O, NULL},
+    {"call_of", call_of, METH_O, NULL},
+    {"status_of", status_of, METH_O, NULL},
+    {"is_running", running, METH_O, NULL},
+    {"is_active", active, METH_O, NULL},
+    {"abandon", abandon, METH_O, NULL},
+    {0},
 };

@@ -305,6 +305,24 @@ static bool wait_for_parts(Request *const *requests, Py_ssize_t count, PyObject 
     return fine;
 }
 
+/* A receive whose sender has left fails only in a wait for good. Polling it may go on for ever, so
+ * the supervisor hears of that. False with an exception. */
+static bool note_vain_poll(Request *self)
+{
+    rd_engine *core = engine_of(self)->core;
+    if (!runs_itself(self) || self->op->program || self->op->message.kind != RD_RECV)
+        return true;
+    rd_lock(core);
+    bool posted = runs_itself(self) && self->op->tasks->state == RD_POSTED;
+    const rd_link *absent = posted ? rd_absent_sender(self->op) : NULL;
+    rd_unlock(core);
+    PyObject *done = absent ? PyObject_CallMethod(engine_of(self)->supervisor, "polled_in_vain",
+                                                  "Oi", self, absent->rank)
+                            : Py_NewRef(Py_None);
+    Py_XDECREF(done);
+    return done;
+}
+
 Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeout)
 {
     double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
@@ -324,6 +342,9 @@ Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeo
         if (index < 0 && timeout != Py_None && (double)(rd_now() - began) >= seconds * 1e9)
             break;
     }
+    for (Py_ssize_t i = 0; index < 0 && i < count; i++)
+        if (!note_vain_poll(requests[i]))
+            return give_up(requests, count), WAIT_FAILED;
     return index;
 }
 

@@ -8,13 +8,20 @@
 
 #include "engine.h"
 
+static void each_table(rd_context *context, void (*visit)(rd_table *))
+{
+    visit(&context->ops);
+    visit(&context->early_by_run);
+    visit(&context->unexpected_by_envelope);
+    visit(&context->posted_by_envelope);
+}
+
 rd_context *rd_context_find(rd_engine *engine, uint64_t id)
 {
-    rd_context **bucket = &engine->contexts[id % RD_CONTEXT_BUCKETS], *context;
-    for (context = *bucket; context; context = context->next)
-        if (context->id == id)
-            return context;
-    context = calloc(1, sizeof *context + (size_t)engine->size * sizeof(rd_farewell));
+    rd_entry *entry = rd_table_first(&engine->contexts_by_id, id);
+    if (entry)
+        return RD_OWNER(entry, rd_context, entry);
+    rd_context *context = calloc(1, sizeof *context + (size_t)engine->size * sizeof(rd_farewell));
     if (!context)
         return NULL;
     context->engine = engine;
@@ -22,10 +29,13 @@ rd_context *rd_context_find(rd_engine *engine, uint64_t id)
     context->farewells = (rd_farewell *)(context + 1);
     context->horizon = UINT64_MAX;
     context->call_count = &engine->status->call_counts[id % RD_CALL_COUNTS];
-    rd_list_init(&context->posted);
+    rd_list_init(&context->running);
+    rd_list_init(&context->early);
     rd_list_init(&context->unexpected);
-    context->next = *bucket;
-    return *bucket = context;
+    each_table(context, rd_table_init);
+    rd_list_append(&engine->contexts, &context->node);
+    rd_table_add(&engine->contexts_by_id, &context->entry, id);
+    return context;
 }
 
 rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *members, int32_t size,
@@ -90,11 +100,10 @@ void rd_context_collect(rd_context *context)
 
 void rd_context_free(rd_context *context)
 {
-    rd_context **at = &context->engine->contexts[context->id % RD_CONTEXT_BUCKETS];
-    while (*at != context)
-        at = &(*at)->next;
-    *at = context->next;
+    rd_list_remove(&context->node);
+    rd_table_remove(&context->entry);
     rd_context_drop_messages(context);
+    each_table(context, rd_table_free);
     free(context->members);
     free(context);
 }

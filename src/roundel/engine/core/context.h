@@ -4,11 +4,14 @@
 
 #include "state.h"
 
+/* The ways in which a receive may name a point-to-point message that is not the oldest. */
+enum { RD_BY_BOTH, RD_BY_SOURCE, RD_BY_TAG, RD_INDEXES };
+
 /* A message that came before its receive. */
 struct rd_message {
     rd_node node;
     rd_link *link;
-    rd_message *next; /* in its bucket */
+    rd_entry entries[RD_INDEXES]; /* a collective's has only the first */
     _Alignas(16) rd_packet packet;
     char payload[];
 };
@@ -21,7 +24,8 @@ typedef struct {
 } rd_farewell;
 
 struct rd_context {
-    rd_context *next; /* in its bucket */
+    rd_node node; /* among the engine's */
+    rd_entry entry;
     rd_engine *engine;
     uint64_t id;
     int32_t size, rank; /* no size: messages have come, but this rank hasn't opened it yet */
@@ -35,13 +39,22 @@ struct rd_context {
     uint64_t horizon;       /* calls from this number on fail with `cause` */
     rd_fault cause;
     rd_call_count *call_count;
-    rd_node posted, unexpected; /* point-to-point */
+    rd_node running; /* operations */
+    rd_table ops;    /* the collective ones that are not over, by number */
+    rd_node early;   /* the messages that wait for a collective, in the order of arrival */
+    rd_table early_by_run;
+    rd_node unexpected; /* the same for point-to-point */
+    rd_table unexpected_by_envelope, posted_by_envelope;
+    uint64_t posts; /* counts the receives that were posted */
     struct {
         uint64_t signature, extent;
     } history[RD_HISTORY];
-    rd_op *ops[RD_BUCKETS];
-    rd_message *early[RD_BUCKETS];
 };
+
+/* Visits each running operation of an engine. The body may end the one that it is given. */
+#define RD_EACH_RUNNING(name, engine)                                                              \
+    RD_EACH(rd_context, name##_context, &(engine)->contexts, node)                                 \
+        RD_EACH(rd_op, name, &name##_context->running, node)
 
 /* ---- unexpected.c */
 
@@ -51,7 +64,11 @@ void rd_message_drop(rd_message *message);
 /* The text of the signature of a message that is RD_DESCRIBED. */
 const char *rd_description_of(const rd_message *message);
 void rd_context_drop_early(rd_context *context, uint64_t from_number);
+/* Drops all that wait in a context, and notes those that should have been received. */
 void rd_context_drop_messages(rd_context *context);
+void rd_note_unreceived(rd_engine *engine, int32_t source, int32_t dest, int32_t tag, size_t bytes);
+/* Notes a message that has come to a closed context, if somebody should have received it. */
+void rd_note_leftover(rd_context *context, const rd_link *link, const rd_packet *packet);
 
 /* ---- context.c */
 

@@ -6,20 +6,13 @@
 /* The peer gave up its end of an announced point-to-point message. */
 static void end_message(rd_link *link, const rd_packet *packet, const rd_fault *fault)
 {
-    int our_kind = packet->kind == RD_REVOKE ? RD_RECV : RD_SEND;
-    RD_EACH(rd_op, op, &link->engine->ops.running, node)
-        if (!op->program && op->message.kind == our_kind && op->tasks->link == link &&
-            op->tasks->state >= RD_ANNOUNCED && op->tasks->id == packet->id) {
-            rd_op_abort(op, fault);
-            return;
-        }
-    rd_context *context =
-        our_kind == RD_RECV ? rd_context_find(link->engine, packet->context) : NULL;
-    if (context)
-        RD_EACH(rd_message, message, &context->unexpected, node)
-            if (message->link == link && message->packet.kind == RD_ANNOUNCE &&
-                message->packet.id == packet->id)
-                rd_message_drop(message);
+    bool revoked = packet->kind == RD_REVOKE;
+    rd_task *task = rd_find_task(link, revoked ? RD_RECV : RD_SEND, packet->id);
+    rd_context *context = !task && revoked ? rd_context_find(link->engine, packet->context) : NULL;
+    if (task)
+        rd_op_abort(task->op, fault);
+    else if (context)
+        rd_message_revoked(context, link, packet->id);
 }
 
 static void handle_fault(rd_link *link, const rd_packet *packet, const char *payload)
@@ -50,7 +43,7 @@ static void handle_close(rd_link *link, const rd_packet *packet)
     context->farewells[link->rank] =
         (rd_farewell){true, packet->number, packet->signature, packet->extent};
     context->leavers++;
-    rd_check_all_peers(link->engine);
+    rd_check_members(context);
     rd_context_collect(context);
 }
 

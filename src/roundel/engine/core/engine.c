@@ -6,10 +6,12 @@
 static void init_lists(rd_engine *engine)
 {
     rd_ready_queues *ready = &engine->ready;
-    rd_node *lists[] = {&ready->sends, &ready->receives,  &ready->short_work,   &ready->long_work,
-                        &ready->pulls, &ready->callbacks, &engine->ops.running, &engine->ops.ended};
+    rd_node *lists[] = {&ready->sends, &ready->receives,  &ready->short_work, &ready->long_work,
+                        &ready->pulls, &ready->callbacks, &engine->contexts,  &engine->ops.ended};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         rd_list_init(lists[i]);
+    rd_table_init(&engine->ops.rendezvous);
+    rd_table_init(&engine->contexts_by_id);
 }
 
 rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed)
@@ -36,10 +38,9 @@ rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed)
 
 static void each_open_context(rd_engine *engine, void (*visit)(rd_context *))
 {
-    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS; bucket++)
-        for (rd_context *context = engine->contexts[bucket]; context; context = context->next)
-            if (context->size && !context->closed)
-                visit(context);
+    RD_EACH(rd_context, context, &engine->contexts, node)
+        if (context->size && !context->closed)
+            visit(context);
 }
 
 void rd_engine_leave(rd_engine *engine, enum rd_life life)
@@ -62,9 +63,10 @@ void rd_engine_free(rd_engine *engine)
 {
     for (int32_t peer = 0; peer < engine->size; peer++)
         engine->links[peer].life = RD_DEAD; /* so that nothing below sends a packet */
-    for (int bucket = 0; bucket < RD_CONTEXT_BUCKETS; bucket++)
-        while (engine->contexts[bucket])
-            rd_context_free(engine->contexts[bucket]);
+    RD_EACH(rd_context, context, &engine->contexts, node)
+        rd_context_free(context);
+    rd_table_free(&engine->contexts_by_id);
+    rd_table_free(&engine->ops.rendezvous);
     for (int32_t peer = 0; peer < engine->size; peer++) {
         rd_drop_controls(&engine->links[peer]);
         free(engine->links[peer].texts);

@@ -19,6 +19,7 @@ static void abort_task(rd_task *task)
     task->early = NULL;
     rd_expect(task, false);
     rd_list_remove(&task->node);
+    rd_table_remove(&task->entry);
     task->state = RD_OVER;
 }
 
@@ -37,7 +38,7 @@ void rd_op_abort(rd_op *op, const rd_fault *fault)
 
 static bool is_disagreement(const rd_fault *fault)
 {
-    return fault->code == RD_DIFFERENT_CALLS || fault->code == RD_DIFFERENT_LENGTHS;
+    return fault->code >= RD_DIFFERENT_CALLS && fault->code <= RD_DIFFERENT_STARTS;
 }
 
 /* A rank that only sends finishes its call even if a member never makes it. */
@@ -75,7 +76,6 @@ void rd_context_break(rd_context *context, uint64_t number, const rd_fault *faul
 {
     if (number >= context->horizon)
         return;
-    rd_engine *engine = context->engine;
     context->horizon = number;
     context->cause = *fault;
     context->told = false;
@@ -86,8 +86,8 @@ void rd_context_break(rd_context *context, uint64_t number, const rd_fault *faul
     if (tell)
         tell_members(context);
     rd_context_drop_early(context, number); /* or their senders would never get the credit back */
-    RD_EACH(rd_op, op, &engine->ops.running, node)
-        if (op->context == context && op->program && op->number >= number)
+    RD_EACH(rd_op, op, &context->running, node)
+        if (op->program && op->number >= number)
             rd_op_abort(op, &context->cause);
 }
 
@@ -106,16 +106,16 @@ void rd_op_fail(rd_op *op, const rd_fault *fault)
     rd_op_abort(op, fault);
 }
 
-/* Aborting one operation can abort others, so each search starts afresh. */
+/* The collectives come first, as failing one can end others. Failing a message ends only that. */
 void rd_fail_everything(rd_engine *engine, const rd_fault *fault)
 {
-    for (rd_node *at = engine->ops.running.next; at != &engine->ops.running;) {
-        rd_op *op = RD_OWNER(at, rd_op, node);
-        if (op->failed) {
-            at = at->next;
-        } else {
+    RD_EACH(rd_context, context, &engine->contexts, node) {
+        uint64_t first = UINT64_MAX;
+        RD_EACH(rd_op, op, &context->running, node)
+            if (op->program && !op->failed && op->number < first)
+                first = op->number;
+        rd_context_break(context, first, fault, true);
+        RD_EACH(rd_op, op, &context->running, node)
             rd_op_fail(op, fault);
-            at = engine->ops.running.next;
-        }
     }
 }

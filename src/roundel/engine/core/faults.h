@@ -28,6 +28,8 @@ void rd_free_annexes(rd_engine *engine);
 /* Sets the call that a packet belongs to beside ours. */
 rd_fault rd_disagreement(const rd_link *link, const rd_packet *packet, uint64_t signature,
                          uint64_t extent);
+/* For a packet from a run of a persistent operation that this rank will never start. */
+rd_fault rd_extra_start(const rd_link *link, const rd_packet *packet);
 
 /* ---- faults.c */
 
@@ -45,7 +47,10 @@ void rd_keep_unreported(rd_context *context);
 
 /* Fails an operation that needs a peer which will never serve it. */
 bool rd_check_peers(rd_op *op);
+void rd_check_members(rd_context *context);
 void rd_check_all_peers(rd_engine *engine);
+/* For a posted point-to-point receive: a sender that has left, if all those it may have did. */
+rd_link *rd_absent_sender(const rd_op *op);
 void rd_mark_departed(rd_link *link, enum rd_life life);
 
 /* ---- watchdog.c */

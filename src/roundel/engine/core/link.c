@@ -31,9 +31,8 @@ void rd_link_init(rd_link *link, rd_engine *engine, int32_t rank)
     *link = (rd_link){.engine = engine, .route = &no_route, .rank = rank, .life = RD_ALIVE};
     link->credit = window_for(engine->size);
     link->most_owed = link->credit / 4;
-    link->next_id = 1;
-    rd_node *lists[] = {&link->controls, &link->outbox, &link->announced, &link->streaming,
-                        &link->receiving};
+    link->next_id = UINT32_MAX - 20; /* so that any job would show an id being cut to 32 bits */
+    rd_node *lists[] = {&link->controls, &link->outbox, &link->streaming, &link->receiving};
     for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         rd_list_init(lists[i]);
 }
@@ -196,12 +195,24 @@ void rd_enqueue(rd_task *task, enum rd_task_state state, rd_node *list)
     rd_link_activate(task->link);
 }
 
-rd_task *rd_find_task(rd_node *list, uint32_t id)
+/* Two messages share a key only if 2^47 others came between them, which takes years. */
+static uint64_t rendezvous_key(const rd_link *link, enum rd_step_kind kind, uint64_t id)
 {
-    RD_EACH(rd_task, task, list, node)
-        if (task->id == id && task->state != RD_UNSENT)
-            return task;
-    return NULL;
+    _Static_assert(RD_MAX_RANKS <= 1 << 16, "a rank fits its part of the key");
+    return id << 17 | (uint64_t)(kind == RD_SEND) << 16 | (uint64_t)link->rank;
+}
+
+void rd_begin_rendezvous(rd_task *task, uint64_t id)
+{
+    task->id = id;
+    rd_table_add(&task->link->engine->ops.rendezvous, &task->entry,
+                 rendezvous_key(task->link, task->step->kind, id));
+}
+
+rd_task *rd_find_task(const rd_link *link, enum rd_step_kind kind, uint64_t id)
+{
+    rd_entry *entry = rd_table_first(&link->engine->ops.rendezvous, rendezvous_key(link, kind, id));
+    return entry ? RD_OWNER(entry, rd_task, entry) : NULL;
 }
 
 void rd_reclaim(rd_task *task)

@@ -18,12 +18,12 @@ struct rd_link {
     int32_t expected;        /* tasks that wait for a packet from it */
     uint8_t life;
     bool must_wake, has_news, suspect;
-    uint32_t next_id;
+    uint64_t next_id;
     int64_t credit; /* for eager messages to it */
     int64_t owed;   /* credit to hand back, once it has reached `most_owed` */
     int64_t most_owed;
-    rd_node controls;                                /* control packets that wait for room */
-    rd_node outbox, announced, streaming, receiving; /* tasks */
+    rd_node controls;                     /* control packets that wait for room */
+    rd_node outbox, streaming, receiving; /* tasks */
     uint64_t told[RD_TEXTS]; /* the signatures whose texts it has, mirrored in its `texts` */
     rd_signature *texts;
 };
@@ -72,7 +72,9 @@ void rd_release_credit(rd_link *link, const rd_packet *packet);
 /* Counts a task among those for which its link must be polled, or no longer. */
 void rd_expect(rd_task *task, bool expecting);
 void rd_enqueue(rd_task *task, enum rd_task_state state, rd_node *list);
-rd_task *rd_find_task(rd_node *list, uint32_t id);
+/* From now until it is over, rd_find_task gives the task. */
+void rd_begin_rendezvous(rd_task *task, uint64_t id);
+rd_task *rd_find_task(const rd_link *link, enum rd_step_kind kind, uint64_t id);
 /* Stops the route and the peer from using a task's memory. */
 void rd_reclaim(rd_task *task);
 

@@ -1,20 +1,7 @@
 /* Bring each message to its receive, and notice when the ranks disagree.
  *
- * A collective's message is matched by context, call number, run and address. A point-to-point
- * message goes to the first receive that fits its source and tag. */
-#include <stdlib.h>
-#include <string.h>
-
+ * A collective's message is matched by context, call number, run and address. */
 #include "engine.h"
-
-static rd_fault wrong_length(const rd_link *link, const rd_packet *packet, const rd_task *task)
-{
-    rd_fault fault = rd_disagreement(link, packet, task->op->signature->hash, task->op->extent);
-    fault.code = RD_DIFFERENT_LENGTHS;
-    fault.lengths[0] = rd_message_length(packet);
-    fault.lengths[1] = task->length;
-    return fault;
-}
 
 static void break_at(rd_context *context, uint64_t number, rd_fault fault)
 {
@@ -53,7 +40,7 @@ static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet
         break_at(op->context, op->number,
                  rd_disagreement(link, packet, op->signature->hash, op->extent));
     else if (task->length != rd_message_length(packet) && !op->unsized)
-        break_at(op->context, op->number, wrong_length(link, packet, task));
+        break_at(op->context, op->number, rd_wrong_length(link, packet, task));
     else
         return task;
     return NULL;
@@ -68,18 +55,28 @@ static void judge_stray(rd_context *context, const rd_link *link, const rd_packe
     uint64_t signature = remembered ? context->history[number % RD_HISTORY].signature : 0;
     uint64_t extent = remembered ? context->history[number % RD_HISTORY].extent : 0;
     bool differs = remembered && !is_same_call(packet, signature, extent);
-    if (packet->kind != RD_PROBE || differs)
+    if (!differs && packet->kind != RD_PROBE && (uint16_t)packet->number)
+        break_at(context, number, rd_extra_start(link, packet));
+    else if (differs || packet->kind != RD_PROBE)
         break_at(context, number, rd_disagreement(link, packet, signature, extent));
 }
+
+/* A persistent operation's first run shares its key with a call that is not persistent, so that
+ * either finds the other's messages. */
+static uint64_t run_key(uint64_t number, uint16_t run) { return number << 16 | (run ? run : 1); }
 
 static bool hold_early(rd_context *context, rd_link *link, const rd_packet *packet,
                        const char *payload)
 {
-    rd_message **bucket = &context->early[rd_number_of(packet) % RD_BUCKETS];
-    rd_message *message = context->closed ? NULL : rd_message_store(link, packet, payload);
+    if (context->closed) {
+        rd_note_leftover(context, link, packet);
+        return false;
+    }
+    rd_message *message = rd_message_store(link, packet, payload);
     if (message) {
-        message->next = *bucket;
-        *bucket = message;
+        rd_list_append(&context->early, &message->node);
+        rd_table_add(&context->early_by_run, message->entries,
+                     run_key(rd_number_of(packet), (uint16_t)packet->number));
     }
     return message;
 }
@@ -104,13 +101,12 @@ static bool collective_arrival(rd_context *context, rd_link *link, const rd_pack
         return false;
     if (number >= context->upcoming)
         return hold_early(context, link, packet, payload);
-    rd_op *op = context->ops[number % RD_BUCKETS];
-    while (op && op->number != number)
-        op = op->next;
-    if (!op) {
+    rd_entry *entry = rd_table_first(&context->ops, number);
+    if (!entry) {
         judge_stray(context, link, packet);
         return false;
     }
+    rd_op *op = RD_OWNER(entry, rd_op, entry);
     if (!agrees(op, link, packet) || packet->kind == RD_PROBE)
         return false;
     if (!is_for_this_run(op, packet))
@@ -130,18 +126,18 @@ static bool collective_arrival(rd_context *context, rd_link *link, const rd_pack
 /* Breaking the context drops early messages, so the walk ends there. */
 void rd_match_early(rd_op *op)
 {
-    rd_message **at = &op->context->early[op->number % RD_BUCKETS];
-    for (rd_message *message; op->number < op->context->horizon && (message = *at);) {
+    rd_entry *next = rd_table_first(&op->context->early_by_run, run_key(op->number, op->run));
+    while (next && op->number < op->context->horizon) {
+        rd_message *message = RD_OWNER(next, rd_message, entries);
         const rd_packet *packet = &message->packet;
-        bool ours = rd_number_of(packet) == op->number;
-        if (ours && !agrees(op, message->link, packet))
+        next = rd_table_after(next);
+        if (!agrees(op, message->link, packet))
             return;
-        bool counts = ours && packet->kind != RD_PROBE;
-        if (!ours || (counts && !is_for_this_run(op, packet))) {
-            at = &message->next;
+        bool counts = packet->kind != RD_PROBE;
+        if (counts && !is_for_this_run(op, packet))
             continue;
-        }
-        *at = message->next;
+        rd_table_remove(message->entries);
+        rd_list_remove(&message->node);
         rd_task *task = counts ? receiver(op, message->link, packet) : NULL;
         if (task)
             task->early = message;
@@ -150,101 +146,13 @@ void rd_match_early(rd_op *op)
     }
 }
 
-static bool wants(const rd_task *task, const rd_packet *packet)
-{
-    const rd_step *step = task->step;
-    return (step->peer == RD_ANY || step->peer == (int32_t)(uint32_t)packet->number) &&
-           (step->ordinal == RD_ANY || step->ordinal == (int32_t)packet->address);
-}
-
-static bool fits(const rd_op *op, const rd_packet *packet, rd_fault *fault)
-{
-    const rd_task *task = op->tasks;
-    size_t length = rd_message_length(packet);
-    if (packet->signature && op->signature->hash && packet->signature != op->signature->hash &&
-        !(op->form && packet->signature & RD_DESCRIBED))
-        *fault = rd_disagreement(task->link, packet, op->signature->hash, op->extent);
-    else if (!(op->flags & RD_ALLOCATES) &&
-             (length > task->length || (length < task->length && !(op->flags & RD_MAY_BE_SHORT))))
-        *fault = wrong_length(task->link, packet, task);
-    else
-        return true;
-    fault->number = RD_POINT_TO_POINT;
-    return false;
-}
-
-static bool allocate_for(rd_op *op, size_t length, rd_fault *fault)
-{
-    free(op->allocated); /* by a persistent run that failed */
-    op->allocated = aligned_alloc(64, rd_lines(length + 1));
-    op->pieces[0] = rd_contiguous(op->allocated, length);
-    if (!op->allocated)
-        *fault = rd_fault_of(RD_EXHAUSTED, op->context->engine->rank);
-    return op->allocated;
-}
-
-/* `stored` is the message that has the packet, or NULL if that has only just come. */
-static void note_form(rd_form *form, const rd_link *link, const rd_packet *packet,
-                      const rd_message *stored)
-{
-    form->extent = packet->extent;
-    form->text[0] = 0;
-    if (packet->signature & RD_DESCRIBED && link->texts)
-        memcpy(form->text,
-               stored ? rd_description_of(stored) : link->texts[packet->signature % RD_TEXTS].text,
-               RD_TEXT);
-}
-
-/* Gives a point-to-point message to a receive. False if that only looked at it. */
-static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const char *payload,
-                 const rd_message *stored)
-{
-    rd_op *op = task->op;
-    rd_expect(task, false);
-    rd_list_remove(&task->node);
-    task->link = link;
-    op->source = (int32_t)(uint32_t)packet->number;
-    op->tag = (int32_t)packet->address;
-    op->received = rd_message_length(packet);
-    if (op->form)
-        note_form(op->form, link, packet, stored);
-    if (op->flags & RD_PEEKS) {
-        rd_task_finish(task);
-        return false;
-    }
-    rd_fault fault;
-    if (fits(op, packet, &fault) &&
-        (!(op->flags & RD_ALLOCATES) || allocate_for(op, op->received, &fault))) {
-        task->length = op->received;
-        rd_accept(task, packet, payload);
-        return true;
-    }
-    if (packet->kind == RD_ANNOUNCE)
-        rd_send_control(link, &(rd_packet){.kind = RD_REFUSE, .id = packet->id}, &fault,
-                        sizeof fault);
-    rd_op_fail(op, &fault);
-    return true;
-}
-
-static bool point_to_point_arrival(rd_context *context, rd_link *link, const rd_packet *packet,
-                                   const char *payload)
-{
-    RD_EACH(rd_task, task, &context->posted, node)
-        if (wants(task, packet) && meet(task, link, packet, payload, NULL))
-            return false;
-    rd_message *message = context->closed ? NULL : rd_message_store(link, packet, payload);
-    if (message)
-        rd_list_append(&context->unexpected, &message->node);
-    return message;
-}
-
 void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payload)
 {
     rd_context *context = rd_context_find(link->engine, packet->context);
     if (!context)
         link->engine->health.exhausted = true;
     else if (packet->number & RD_POINT_TO_POINT
-                 ? point_to_point_arrival(context, link, packet, payload)
+                 ? rd_message_arrives(context, link, packet, payload)
                  : collective_arrival(context, link, packet, payload))
         return;
     rd_release_credit(link, packet);
@@ -252,7 +160,6 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 
 void rd_match_receive(rd_task *task)
 {
-    rd_context *context = task->op->context;
     rd_list_remove(&task->node);
     rd_message *early = task->early;
     if (early && task->op->unsized) {
@@ -265,15 +172,8 @@ void rd_match_receive(rd_task *task)
         rd_message_drop(early);
         return;
     }
-    if (!task->op->program) {
-        RD_EACH(rd_message, message, &context->unexpected, node)
-            if (wants(task, &message->packet)) {
-                if (meet(task, message->link, &message->packet, message->payload, message))
-                    rd_message_drop(message);
-                return;
-            }
-        rd_list_append(&context->posted, &task->node);
-    }
+    if (!task->op->program && rd_receive_or_post(task))
+        return;
     task->state = RD_POSTED;
     rd_expect(task, true);
 }

@@ -7,6 +7,7 @@ static void reset_task(rd_op *op, rd_task *task)
 {
     const rd_step *step = task->step;
     rd_list_init(&task->node);
+    task->entry.table = NULL;
     task->state = RD_BLOCKED;
     task->expecting = task->probed = false;
     task->waits = step->waits + !!(op->flags & RD_GATED);
@@ -34,9 +35,7 @@ void rd_op_enter(rd_op *op)
     if (!op->program)
         return;
     op->number = context->upcoming++;
-    op->numbered = true;
-    op->next = context->ops[op->number % RD_BUCKETS];
-    context->ops[op->number % RD_BUCKETS] = op;
+    rd_table_add(&context->ops, &op->entry, op->number);
     context->history[op->number % RD_HISTORY].signature = op->signature->hash;
     context->history[op->number % RD_HISTORY].extent = op->extent;
     /* Relaxed: segment.py reads these, and only to choose the words of an error. */
@@ -69,14 +68,14 @@ void rd_op_start(rd_op *op)
     reset_op(op);
     /* Relaxed: no other thread knows of this run yet. */
     atomic_store_explicit(&op->state, RD_RUNNING, memory_order_relaxed);
-    rd_list_move(&engine->ops.running, &op->node);
+    rd_list_move(&context->running, &op->node);
     rd_op_count_running(op, 1);
     for (rd_task *task = op->tasks; task < op->tasks + op->task_count; task++) {
         reset_task(op, task);
         if (!task->waits)
             rd_task_ready(task);
     }
-    if (op->program && context->early[op->number % RD_BUCKETS])
+    if (op->program && !rd_list_empty(&context->early))
         rd_match_early(op);
     if (op->program && op->number >= context->horizon)
         rd_op_fail(op, &context->cause);
@@ -98,13 +97,15 @@ bool rd_op_launch(rd_op *op)
     if (!op->entered)
         rd_op_enter(op);
     rd_read_alerts(engine);
+    if (engine->health.bereaved && !op->program)
+        rd_progress(engine, true); /* a receive from any source fails unless its message is here */
     rd_op_start(op);
     return true;
 }
 
 void rd_op_leave(rd_op *op)
 {
-    rd_op_forget_number(op);
+    rd_table_remove(&op->entry);
     rd_list_remove(&op->node);
     rd_op_keep_scratch(op);
     rd_context_release(op->context);

@@ -26,6 +26,7 @@ enum rd_task_state {
 
 struct rd_task {
     rd_node node;
+    rd_entry entry; /* while it is a posted point-to-point receive, or in a rendezvous */
     rd_op *op;
     const rd_step *step;
     rd_link *link;
@@ -33,8 +34,8 @@ struct rd_task {
     bool expecting; /* counted in link->expected */
     bool probed;
     int32_t waits;
-    uint32_t id;
     uint32_t last_packet; /* the route's number for it, while the task is RD_LEAVING */
+    uint64_t id; /* that of its ANNOUNCE; before, a receive's place in the order of posting */
     size_t length, done;
     uint64_t key; /* as in its ANNOUNCE; a send has one only if the route has staged it */
     rd_message *early;
@@ -56,6 +57,8 @@ enum rd_op_flag {
     RD_OPEN = 128,       /* a collective whose messages tell the lengths of its output blocks */
     RD_GATED = 256,      /* its one step waits for rd_op_release */
     RD_REPORTS = 512,    /* once it has ended, rd_ended_take gives it */
+    RD_NEEDS_NO_RECEIVER =
+        1024, /* a send that ends well, if it is short, though its receiver has left */
 };
 
 /* How pulling and streaming have done in one kind of call. See routes/shm/trials.c. */
@@ -73,8 +76,8 @@ typedef struct {
 } rd_pull_state;
 
 struct rd_op {
-    rd_node node; /* in the engine's running or ended operations */
-    rd_op *next;  /* in its context's bucket */
+    rd_node node;   /* in its context's running operations, or the engine's ended ones */
+    rd_entry entry; /* in its context's `ops` */
     rd_context *context;
     const rd_program *program; /* NULL for point-to-point */
     const rd_signature *signature;
@@ -88,7 +91,7 @@ struct rd_op {
     int32_t unfinished, age;
     int32_t pins;    /* an aborted operation stays RD_RUNNING while others still use its memory */
     int32_t unsized; /* while it is open: the messages that have yet to come, plus one */
-    bool entered, numbered, failed;
+    bool entered, failed;
     rd_fault *fault; /* NULL after a failure only if memory ran out */
 
     int32_t block_count, outputs, task_count;
@@ -145,7 +148,6 @@ enum { RD_SHORT_WORK = 64 << 10 }; /* a copy or a reduce up to this is done at o
 void rd_task_ready(rd_task *task);
 void rd_task_finish(rd_task *task);
 void rd_op_count_running(const rd_op *op, int change);
-void rd_op_forget_number(rd_op *op);
 /* Ends an operation that has finished or failed, unless it is pinned. */
 void rd_op_settle(rd_op *op);
 void rd_op_unpin(rd_op *op);

@@ -43,9 +43,9 @@ typedef struct {
             union {
                 uint64_t key;       /* ANNOUNCE: by which the route can pull it, or 0 */
                 int32_t direct_tag; /* ASK_DIRECT */
+                uint32_t size;      /* of the payload that travels behind this packet, if any */
             };
-            uint32_t id;   /* names an announced message among those of its link */
-            uint32_t size; /* of the payload that travels behind this packet */
+            uint64_t id; /* names an announced message among those of its link */
         };
     };
     uint64_t context;
@@ -85,6 +85,7 @@ typedef struct {
 enum rd_fault_code {
     RD_DIFFERENT_CALLS = 1,
     RD_DIFFERENT_LENGTHS,
+    RD_DIFFERENT_STARTS, /* ranks[0] started a persistent operation more often than ranks[1] */
     RD_GONE,
     RD_CLOSED,
     RD_EXHAUSTED,
@@ -107,7 +108,7 @@ static inline uint64_t rd_lines(uint64_t size) { return (size + 63) & ~(uint64_t
 
 static inline bool rd_fits_inline(enum rd_packet_kind kind, size_t size)
 {
-    return kind == RD_EAGER && size <= RD_INLINE;
+    return size <= (kind == RD_EAGER ? RD_INLINE : 0);
 }
 
 /* Sets the kind and the size. `where` is the `inline_size` for a payload that doesn't fit. */

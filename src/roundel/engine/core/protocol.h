@@ -9,6 +9,8 @@
 /* Fills in what a message is matched and checked by. */
 void rd_sign(rd_packet *packet, const rd_task *task);
 void rd_send(rd_task *task);
+/* Ends a send whose receiver has left, if it would have gone eagerly. */
+bool rd_send_to_nobody(rd_task *task);
 /* These two send one packet, and are false if that has to wait. */
 bool rd_begin_send(rd_task *task);
 bool rd_send_fragment(rd_task *task);
@@ -28,6 +30,17 @@ void rd_pull_slice(rd_task *task);
 /* The receive of a DATA packet; NULL if it was aborted. */
 rd_task *rd_fragment_receiver(rd_link *link, const rd_packet *packet);
 void rd_handle_fragment(rd_link *link, const rd_packet *packet, const char *payload);
+
+/* ---- point_to_point.c */
+
+rd_fault rd_wrong_length(const rd_link *link, const rd_packet *packet, const rd_task *task);
+/* Whether it stored the message. */
+bool rd_message_arrives(rd_context *context, rd_link *link, const rd_packet *packet,
+                        const char *payload);
+/* Gives a receive the oldest message that it wants. False if there is none, and it is posted. */
+bool rd_receive_or_post(rd_task *task);
+/* Drops an announced message that no receive has met. */
+void rd_message_revoked(rd_context *context, const rd_link *link, uint64_t id);
 
 /* ---- matching.c */
 

@@ -51,7 +51,7 @@ static void accept_rendezvous(rd_task *task, const rd_packet *packet)
     const rd_route *route = task->link->route;
     if (!route->direct || task->length < route->direct->shortest)
         fuse_if_possible(task);
-    task->id = packet->id;
+    rd_begin_rendezvous(task, packet->id);
     task->key = packet->key;
     rd_expect(task, true);
     if (!task->length)
@@ -90,8 +90,9 @@ void rd_pull_slice(rd_task *task)
 
 rd_task *rd_fragment_receiver(rd_link *link, const rd_packet *packet)
 {
-    rd_task *task = rd_find_task(&link->receiving, packet->id);
-    return task && packet->size <= task->length - task->done ? task : NULL;
+    rd_task *task = rd_find_task(link, RD_RECV, packet->id);
+    bool fits = task && task->state == RD_RECEIVING && packet->size <= task->length - task->done;
+    return fits ? task : NULL;
 }
 
 void rd_handle_fragment(rd_link *link, const rd_packet *packet, const char *payload)

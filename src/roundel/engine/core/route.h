@@ -12,7 +12,7 @@
 
 enum rd_pull_result {
     RD_PULLED,
-    RD_UNREADABLE, /* nothing was read, so the rest must come in packets */
+    RD_UNREADABLE, /* nothing counts as read, so the rest must come in packets */
     RD_TORN,       /* the sender gave up during the read, whose bytes can't be trusted */
 };
 

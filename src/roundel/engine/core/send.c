@@ -79,10 +79,11 @@ static bool announce(rd_task *task)
         return false;
     packet->key = key_of(task);
     packet->length = task->length;
-    packet->id = task->id = link->next_id++;
+    rd_begin_rendezvous(task, packet->id = link->next_id++);
     rd_sign(packet, task);
     rd_link_commit(link, packet, RD_ANNOUNCE, 0);
-    rd_enqueue(task, RD_ANNOUNCED, &link->announced);
+    task->state = RD_ANNOUNCED;
+    rd_list_remove(&task->node);
     rd_expect(task, true);
     return true;
 }
@@ -108,11 +109,21 @@ void rd_send(rd_task *task)
         rd_enqueue(task, RD_UNSENT, &link->outbox);
 }
 
+bool rd_send_to_nobody(rd_task *task)
+{
+    if (task->state >= RD_LEAVING || !suits_eager(task) || !has_credit(task))
+        return false;
+    task->link->credit -= (int64_t)(task->length + RD_EAGER_OVERHEAD);
+    rd_task_finish(task);
+    return true;
+}
+
 /* ---- The rest of a rendezvous */
 
 void rd_handle_answer(rd_link *link, const rd_packet *packet)
 {
-    rd_task *task = rd_find_task(&link->announced, packet->id);
+    rd_task *task = rd_find_task(link, RD_SEND, packet->id);
+    task = task && task->state == RD_ANNOUNCED ? task : NULL;
     if (packet->kind == RD_ASK_DIRECT) {
         if (task)
             task->state = RD_DIRECT;

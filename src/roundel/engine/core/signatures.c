@@ -7,7 +7,7 @@
 void rd_remember_signature(rd_engine *engine, const rd_signature *signature)
 {
     rd_signatures *own = &engine->signatures;
-    rd_signature *known = &own->cached[signature->hash % RD_BUCKETS];
+    rd_signature *known = &own->cached[signature->hash % RD_SIGNATURES];
     if (known->hash != signature->hash) {
         own->evicted[own->evictions++ % RD_HISTORY] = *known;
         *known = *signature;
@@ -16,7 +16,7 @@ void rd_remember_signature(rd_engine *engine, const rd_signature *signature)
 
 const rd_signature *rd_own_signature(const rd_engine *engine, uint64_t hash)
 {
-    const rd_signature *known = &engine->signatures.cached[hash % RD_BUCKETS];
+    const rd_signature *known = &engine->signatures.cached[hash % RD_SIGNATURES];
     for (int i = 0; i < RD_HISTORY && known->hash != hash; i++)
         known = &engine->signatures.evicted[i];
     return hash && known->hash == hash ? known : NULL;
@@ -66,5 +66,13 @@ rd_fault rd_disagreement(const rd_link *link, const rd_packet *packet, uint64_t 
     copy_text(fault.texts[0], link->texts ? &link->texts[packet->signature % RD_TEXTS] : NULL,
               packet->signature);
     copy_text(fault.texts[1], rd_own_signature(engine, signature), signature);
+    return fault;
+}
+
+rd_fault rd_extra_start(const rd_link *link, const rd_packet *packet)
+{
+    rd_fault fault = rd_disagreement(link, packet, packet->signature, packet->extent);
+    fault.code = RD_DIFFERENT_STARTS;
+    fault.number = rd_number_of(packet);
     return fault;
 }

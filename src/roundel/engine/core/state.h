@@ -9,6 +9,7 @@
 #include "list.h"
 #include "packet.h"
 #include "status.h"
+#include "table.h"
 
 typedef struct rd_engine rd_engine;
 typedef struct rd_context rd_context;
@@ -18,7 +19,7 @@ typedef struct rd_op rd_op;
 typedef struct rd_route rd_route;
 typedef struct rd_task rd_task;
 
-enum { RD_BUCKETS = 256, RD_CONTEXT_BUCKETS = 1024, RD_HISTORY = 32 };
+enum { RD_SIGNATURES = 256, RD_HISTORY = 32, RD_LISTED = 8 };
 
 /* lock.c */
 typedef struct {
@@ -43,18 +44,32 @@ typedef struct {
 
 /* tasks.c, operation.c */
 typedef struct {
-    rd_node running, ended;
+    rd_node ended;
+    rd_table rendezvous; /* the tasks that are in one, for rd_find_task */
     int32_t running_count, background_count;
     rd_piece spare_scratch; /* kept for the next operation */
 } rd_operations;
 
+typedef struct {
+    int32_t source, dest, tag; /* ranks in the world */
+    uint64_t bytes;
+} rd_lost_message;
+
+/* Point-to-point messages that nobody received: the first few, and how many. unexpected.c */
+typedef struct {
+    rd_lost_message first[RD_LISTED];
+    uint64_t count;
+} rd_unreceived;
+
 /* peers.c, watchdog.c, faults.c */
 typedef struct {
     int32_t departed; /* peers that have ended */
+    bool bereaved;    /* one of them ended badly */
     uint32_t alerts;  /* those of the status block that were read */
     bool exhausted;   /* a packet was lost for lack of memory, so nothing can be trusted to come */
     int64_t next_tick;
     rd_fault unreported; /* a disagreement that no call has raised */
+    rd_unreceived unreceived;
 } rd_health;
 
 /* What decides between spinning, yielding and sleeping. backoff.c */
@@ -75,7 +90,7 @@ typedef struct {
 
 /* Those that this rank has used lately. signatures.c */
 typedef struct {
-    rd_signature cached[RD_BUCKETS];
+    rd_signature cached[RD_SIGNATURES];
     rd_signature evicted[RD_HISTORY];
     uint32_t evictions;
     struct rd_annex *annexes; /* the peers' */
@@ -95,7 +110,8 @@ struct rd_engine {
     rd_threads threads;
     rd_health health;
     rd_signatures signatures;
-    rd_context *contexts[RD_CONTEXT_BUCKETS];
+    rd_node contexts;
+    rd_table contexts_by_id;
 };
 
 #endif

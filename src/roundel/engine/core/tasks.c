@@ -17,17 +17,6 @@ void rd_task_ready(rd_task *task)
                    &task->node);
 }
 
-void rd_op_forget_number(rd_op *op)
-{
-    if (!op->numbered)
-        return;
-    rd_op **at = &op->context->ops[op->number % RD_BUCKETS];
-    while (*at != op)
-        at = &(*at)->next;
-    *at = op->next;
-    op->numbered = false;
-}
-
 void rd_op_count_running(const rd_op *op, int change)
 {
     rd_engine *engine = op->context->engine;
@@ -46,7 +35,7 @@ void rd_op_settle(rd_op *op)
     if (op->flags & RD_REPORTS)
         rd_list_append(&op->context->engine->ops.ended, &op->node);
     if (!(op->flags & RD_PERSISTENT))
-        rd_op_forget_number(op);
+        rd_table_remove(&op->entry);
     rd_op_count_running(op, -1);
     /* Release: pairs with rd_op_running. */
     atomic_store_explicit(&op->state, op->failed ? RD_ABORTED : RD_SUCCEEDED, memory_order_release);
@@ -62,6 +51,7 @@ void rd_task_finish(rd_task *task)
 {
     rd_op *op = task->op;
     rd_list_remove(&task->node);
+    rd_table_remove(&task->entry);
     rd_expect(task, false);
     task->state = RD_OVER;
     op->context->engine->activity++;

@@ -1,4 +1,4 @@
-/* Keep the messages that came before their receives. */
+/* Keep the messages that came before their receives, and note those that never get one. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +14,8 @@ rd_message *rd_message_store(rd_link *link, const rd_packet *packet, const char 
         return NULL;
     }
     rd_list_init(&message->node);
+    for (int way = 0; way < RD_INDEXES; way++)
+        message->entries[way].table = NULL;
     message->link = link;
     memcpy(&message->packet, packet, offsetof(rd_packet, flag));
     rd_copy(message->payload, payload, size);
@@ -32,25 +34,47 @@ const char *rd_description_of(const rd_message *message)
 void rd_message_drop(rd_message *message)
 {
     rd_list_remove(&message->node);
+    for (int way = 0; way < RD_INDEXES; way++)
+        rd_table_remove(&message->entries[way]);
     rd_release_credit(message->link, &message->packet);
     free(message);
 }
 
 void rd_context_drop_early(rd_context *context, uint64_t from_number)
 {
-    for (int bucket = 0; bucket < RD_BUCKETS; bucket++)
-        for (rd_message **at = &context->early[bucket], *message; (message = *at);)
-            if (rd_number_of(&message->packet) < from_number) {
-                at = &message->next;
-            } else {
-                *at = message->next;
-                rd_message_drop(message);
-            }
+    RD_EACH(rd_message, message, &context->early, node)
+        if (rd_number_of(&message->packet) >= from_number)
+            rd_message_drop(message);
+}
+
+void rd_note_unreceived(rd_engine *engine, int32_t source, int32_t dest, int32_t tag, size_t bytes)
+{
+    rd_unreceived *all = &engine->health.unreceived;
+    if (all->count < RD_LISTED)
+        all->first[all->count] = (rd_lost_message){source, dest, tag, bytes};
+    all->count++;
+}
+
+/* A collective's message is left over from a call that this rank made only if that is persistent.
+ * After a failure, the ranks may well have stopped at different runs. */
+void rd_note_leftover(rd_context *context, const rd_link *link, const rd_packet *packet)
+{
+    rd_engine *engine = context->engine;
+    bool intact = !context->cause.code || context->cause.code == RD_CLOSED;
+    if (packet->number & RD_POINT_TO_POINT)
+        rd_note_unreceived(engine, link->rank, engine->rank, (int32_t)packet->address,
+                           rd_message_length(packet));
+    else if (intact && rd_number_of(packet) < context->upcoming && !engine->health.unreported.code)
+        engine->health.unreported = rd_extra_start(link, packet);
 }
 
 void rd_context_drop_messages(rd_context *context)
 {
-    RD_EACH(rd_message, message, &context->unexpected, node)
-        rd_message_drop(message);
-    rd_context_drop_early(context, 0);
+    rd_node *lists[] = {&context->unexpected, &context->early};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        RD_EACH(rd_message, message, lists[i], node) {
+            if (message->packet.kind != RD_PROBE)
+                rd_note_leftover(context, message->link, &message->packet);
+            rd_message_drop(message);
+        }
 }

@@ -61,7 +61,7 @@ void rd_watch(rd_engine *engine, int64_t now, bool everyone)
     if (now < engine->health.next_tick)
         return;
     engine->health.next_tick = now + RD_TICK;
-    RD_EACH(rd_op, op, &engine->ops.running, node)
-        age(op);
+    RD_EACH_RUNNING(op, engine)
+    age(op);
     rd_look_around(engine, everyone);
 }

@@ -25,9 +25,8 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
-from ...errors import RankFailedError, RoundelError
+from ...errors import RankFailedError, RoundelError, name_ranks
 from ...host import identity, sockets
-from ...runtime.faults import name_ranks
 from ...version import __version__
 
 POLL_INTERVAL = 0.1

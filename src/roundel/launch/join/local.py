@@ -11,9 +11,8 @@ import warnings
 from collections.abc import Collection
 from functools import partial
 
-from ...errors import RankFailedError
+from ...errors import RankFailedError, name_ranks
 from ...host import processes
-from ...runtime.faults import name_ranks
 from ...runtime.job import Job
 from ...runtime.settings import new_segment
 from ..arguments import check_ranks

@@ -10,6 +10,7 @@ from ....engine import native
 from ....launch.join.world import current_job
 from ....runtime.calls import Mode
 from ....runtime.messages import Flag
+from ....runtime.supervisor import detach
 from ..base.constants import ERR_IN_STATUS, ERR_REQUEST, SUCCESS, UNDEFINED
 from ..base.errors import Error, error
 from ..base.handles import Handle, integers
@@ -45,6 +46,13 @@ class Request(native.RequestHandle, Handle[Any], null="REQUEST_NULL", invalid=ER
     @classmethod
     def _finish_each(cls, requests: Sequence[Request], statuses: Statuses) -> list[Any]:
         return _each(_checked(requests), statuses, Request._finish)
+
+    @classmethod
+    def _let_go(cls, requests: Sequence[Request]) -> None:
+        """After `Waitall` has raised, the others write their buffers only in a later wait."""
+        for request in requests:
+            if isinstance(request, Request) and native.is_outstanding(request):
+                detach(request._impl)
 
     def _look(self, status: Status | None) -> None:
         """`_finish` for a request that has ended, but leave it active."""

@@ -65,7 +65,7 @@ def describe(
         dest, tag = _envelope(impl, send, wildcards=False)
         arguments, flags = (
             arguments._replace(source=send.data, dest=dest, send_tag=tag),
-            flags | send.flags,
+            flags | send.flags | Flag.NEEDS_NO_RECEIVER,
         )
     if receive:
         source, tag = _envelope(impl, receive, wildcards=True)

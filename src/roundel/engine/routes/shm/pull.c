@@ -1,13 +1,16 @@
 /* Receive a long message by reading the sender's memory: through the kernel, or directly if it
  * lies in the sender's heap or multicast buffer. */
 #include <sched.h>
+#include <string.h>
 
 #include "route.h"
 
-enum {
-    SLICE = 1 << 20,
-    READ_TIMEOUT = 200 * 1000 * 1000, /* nanoseconds for a peer to end one read */
-};
+enum { SLICE = 1 << 20, MILLISECOND = 1000 * 1000, QUICK_LOOKS = 200 };
+
+/* A read that its sender stopped waiting for is made again, in packets. That can't be done for a
+ * reduce straight from the sender's memory, which has spoilt its target by then. */
+enum reading { NOT_READING, REPEATABLY, ONCE_AND_FOR_ALL };
+static const int MOST_NAPS[] = {[REPEATABLY] = 20, [ONCE_AND_FOR_ALL] = 10000};
 
 /* ---- The sender */
 
@@ -29,20 +32,26 @@ uint64_t rd_shm_expose(const rd_task *task)
 
 /* Ends the peer's right to read all that we have announced. It asks for the rest in packets.
  * A peer that was stopped in mid-read can't be waited for, so it is told to distrust that read.
- * The atomics pair with those in rd_shm_read_slice. */
+ * Naps are counted and not timed, as this process may have been stopped too. The atomics pair with
+ * those in rd_shm_read_slice. */
 void rd_shm_withdraw(rd_task *task)
 {
     const rd_link *link = task->link;
     rd_shm_peer *peer = rd_shm_peer_of(link);
     if (atomic_exchange(&peer->ours->withdrawn, link->next_id) == link->next_id)
         return;
-    int64_t deadline = rd_now() + READ_TIMEOUT;
-    while (atomic_load(&peer->theirs->reading) && link->life == RD_ALIVE) {
-        if (rd_now() > deadline) {
+    for (int naps = -QUICK_LOOKS; link->life == RD_ALIVE; naps++) {
+        uint32_t reading = atomic_load(&peer->theirs->reading);
+        if (!reading)
+            return;
+        if (naps >= MOST_NAPS[reading] || (naps > 0 && link->route->has_exited(link))) {
             atomic_fetch_add(&peer->ours->abandoned, 1);
             return;
         }
-        sched_yield();
+        if (naps < 0)
+            sched_yield();
+        else
+            rd_sleep(&peer->theirs->reading, reading, MILLISECOND);
     }
 }
 
@@ -63,15 +72,22 @@ static const char *mapped_address(const rd_task *task)
     return peer->heap ? peer->heap + rd_key_offset(task->key) : NULL;
 }
 
+/* What the kernel refuses now it may allow later, so it is asked again, ever more rarely. */
 bool rd_shm_can_read(rd_link *link)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    if (peer->readable && !peer->process.id) {
-        peer->process = (rd_process){rd_claimant(rd_shm_of(link)->fd, peer->local_rank),
-                                     link->status->cookie, link->status->cookie_address};
-        peer->readable = peer->process.id > 0 && rd_read_process(&peer->process, NULL, 0, 0);
+    if (peer->process.id || rd_now() < peer->retry_at)
+        return peer->process.id;
+    rd_process process = {rd_claimant(rd_shm_of(link)->fd, peer->local_rank), link->status->cookie,
+                          link->status->cookie_address};
+    if (process.id > 0 && rd_read_process(&process, NULL, 0, 0)) {
+        peer->process = process;
+        peer->patience = 0;
+    } else {
+        peer->patience = 2 * peer->patience + 100 * MILLISECOND;
+        peer->retry_at = rd_now() + peer->patience;
     }
-    return peer->readable;
+    return peer->process.id;
 }
 
 bool rd_shm_choose_pull(rd_task *task)
@@ -84,35 +100,39 @@ bool rd_shm_choose_pull(rd_task *task)
            rd_shm_prefers_pull(task, in_heap);
 }
 
-static bool read_through_kernel(rd_task *task, size_t most)
+/* What a read needs in order to be undone. */
+typedef struct {
+    uint32_t abandoned;
+    size_t done;
+    rd_cursor cursors[RD_OPERANDS];
+} checkpoint;
+
+/* The load pairs with the addition in rd_shm_withdraw. */
+static bool is_abandoned(const rd_task *task, const checkpoint *before)
 {
-    const rd_process *process = &rd_shm_peer_of(task->link)->process;
-    uint64_t address = task->key + task->done;
-    rd_task *consumer = rd_consumer_of(task);
-    rd_cursor *target = &consumer->cursors[RD_TARGET];
-    size_t count = consumer->step->kind == RD_REDUCE ? 0 : rd_cursor_run(target, most);
-    if (count) {
-        if (!rd_read_process(process, rd_cursor_take(target, 0), address, count))
-            return false;
-        rd_cursor_take(target, count);
-        task->done += count;
-        return true;
-    }
-    char *bounce_buffer = rd_shm_of(task->link)->bounce_buffer;
-    count = rd_min(most, RD_BOUNCE_BYTES);
-    if (!rd_read_process(process, bounce_buffer, address, count))
-        return false;
-    rd_deliver(task, bounce_buffer, count);
-    return true;
+    return before->abandoned != atomic_load(&rd_shm_peer_of(task->link)->theirs->abandoned);
 }
 
-static bool read_some(rd_task *task)
+static bool read_through_kernel(rd_task *task, size_t most, const checkpoint *before)
 {
-    size_t count = rd_min(SLICE, task->length - task->done);
-    const char *mapped = mapped_address(task);
-    if (!mapped)
-        return rd_shm_peer_of(task->link)->readable = read_through_kernel(task, count);
-    rd_deliver(task, mapped + task->done, count);
+    rd_process *process = &rd_shm_peer_of(task->link)->process;
+    rd_task *consumer = rd_consumer_of(task);
+    rd_cursor *target = &consumer->cursors[RD_TARGET];
+    size_t straight = consumer->step->kind == RD_REDUCE ? 0 : rd_cursor_run(target, most);
+    size_t count = straight ? straight : rd_min(most, RD_BOUNCE_BYTES);
+    char *into = straight ? rd_cursor_take(target, 0) : rd_shm_of(task->link)->bounce_buffer;
+    if (!process->id || !rd_read_process(process, into, task->key + task->done, count)) {
+        process->id = 0; /* the next message finds out whether only this memory was refused */
+        return false;
+    }
+    if (is_abandoned(task, before))
+        return false;
+    if (straight) {
+        rd_cursor_take(target, count);
+        task->done += count;
+    } else {
+        rd_deliver(task, into, count);
+    }
     return true;
 }
 
@@ -121,12 +141,22 @@ static bool read_some(rd_task *task)
 enum rd_pull_result rd_shm_read_slice(rd_task *task)
 {
     rd_shm_peer *peer = rd_shm_peer_of(task->link);
-    uint32_t abandoned = atomic_load(&peer->theirs->abandoned);
-    atomic_store(&peer->ours->reading, 1);
-    bool offered = (int32_t)(task->id - atomic_load(&peer->theirs->withdrawn)) >= 0;
-    bool read = offered && read_some(task);
-    atomic_store(&peer->ours->reading, 0);
-    if (!read)
-        return RD_UNREADABLE;
-    return abandoned == atomic_load(&peer->theirs->abandoned) ? RD_PULLED : RD_TORN;
+    rd_task *consumer = rd_consumer_of(task);
+    size_t count = rd_min(SLICE, task->length - task->done);
+    const char *mapped = mapped_address(task);
+    bool repeatable = !mapped || consumer->step->kind != RD_REDUCE;
+    checkpoint before = {.abandoned = atomic_load(&peer->theirs->abandoned), .done = task->done};
+    memcpy(before.cursors, consumer->cursors, sizeof before.cursors);
+    atomic_store(&peer->ours->reading, repeatable ? REPEATABLY : ONCE_AND_FOR_ALL);
+    bool read = task->id >= atomic_load(&peer->theirs->withdrawn);
+    if (read && mapped)
+        rd_deliver(task, mapped + task->done, count);
+    else if (read)
+        read = read_through_kernel(task, count, &before);
+    atomic_store(&peer->ours->reading, NOT_READING);
+    if (!read || !mapped || !is_abandoned(task, &before))
+        return read ? RD_PULLED : RD_UNREADABLE;
+    task->done = before.done;
+    memcpy(consumer->cursors, before.cursors, sizeof before.cursors);
+    return repeatable ? RD_UNREADABLE : RD_TORN;
 }

@@ -54,7 +54,6 @@ static void take_link(rd_shm *shm, rd_link *link, int own, int other)
         .out = ring_between(shm, own, other),
         .in = ring_between(shm, other, own),
         .local_rank = other,
-        .readable = true,
         .ours = counters(shm, own, other),
         .theirs = counters(shm, other, own),
     };

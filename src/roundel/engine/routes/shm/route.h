@@ -32,9 +32,9 @@ typedef struct {
 /* What a rank writes for one peer, besides packets. */
 typedef struct {
     rd_consumed consumed;
-    _Alignas(64) _Atomic uint32_t reading; /* it is reading the peer's arrays right now */
-    _Atomic uint32_t withdrawn;            /* its announcements below this id must not be read */
-    _Atomic uint32_t abandoned;            /* how often it stopped waiting for such a read to end */
+    _Alignas(64) _Atomic uint64_t withdrawn; /* its announcements below this id must not be read */
+    _Atomic uint32_t reading;   /* how it is reading the peer's arrays right now; see pull.c */
+    _Atomic uint32_t abandoned; /* how often it stopped waiting for such a read to end */
 } rd_counters;
 
 _Static_assert(sizeof(rd_counters) == 128, "as in segment.py");
@@ -46,8 +46,8 @@ typedef struct {
     uint32_t fills;
     int votes; /* for writing payloads to it past the cache */
     int32_t local_rank;
-    bool readable; /* through the kernel, as far as we know */
-    rd_process process;
+    rd_process process; /* with an id only while the kernel lets us read it, as far as we know */
+    int64_t retry_at, patience; /* after a refusal: when to ask again, and how long that was */
     rd_counters *ours, *theirs;
     char *heap; /* mapped on first use */
 } rd_shm_peer;
