@@ -314,7 +314,7 @@ def repeated(comm):
         comm.send(np.ones((2, 3)), other)
         return prober.probe(other, **timeout), comm.recv(source=other)
 
-    return python_in_repeats(
+    found = python_in_repeats(
         {
             "halves": lambda: halves(np.ones(3), np.empty(3)),
             "no out": lambda: halves(np.ones(50_000), None),
@@ -326,6 +326,8 @@ def repeated(comm):
             "look": lambda: comm.probe(tag=99, timeout=0),
         }
     )
+    comm.barrier()  # looking for a message from a rank that has left does run Python
+    return found
 
 
 def test_repeated_messages_run_no_python(ranks):

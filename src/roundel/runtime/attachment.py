@@ -6,7 +6,7 @@ import os
 import time
 import weakref
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..engine.native import Context, Engine, limit_cache
@@ -93,6 +93,8 @@ class Roster(Context):
     setting: Setting
     partners: range
     timeout: float | None
+    vain_polls: Mapping[int, tuple[float, int]] = {}
+    """For each member that was polled for a message after it left: since when, and how often."""
 
     def rank_name(self, world_rank: int) -> str:
         """How a message names a member."""

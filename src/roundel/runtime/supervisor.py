@@ -30,15 +30,14 @@ TICK = 0.1
 _STALLED_AFTER = 2.0
 """Seconds without progress that end a request which can't let go of the caller's arrays."""
 
-_VAIN_AFTER = 5.0
-"""Seconds of polling for a message from a rank that has left, before that gets a warning."""
+_VAIN_AFTER, _VAIN_POLLS = 5.0, 3
+"""Seconds and polls for a message from a rank that has left, before that gets a warning."""
 
 
 class Supervisor:
     def __init__(self, job: Attachment) -> None:
         self._job = job
         self._detector = Detector(job)
-        self._vain_since: dict[int, float] = {}
         self._thread: threading.Thread | None = None
         self._thread_lock = threading.Lock()
 
@@ -113,12 +112,14 @@ class Supervisor:
 
     def polled_in_vain(self, request: Request, sender: int) -> None:
         """Warn once for each sender. It is no error, as the program may only be looking."""
-        now = time.monotonic()
-        if now - self._vain_since.setdefault(sender, now) < _VAIN_AFTER:
+        now, group = time.monotonic(), group_of(request)
+        since, polls = group.vain_polls.get(sender, (now, 0))
+        is_due = now - since >= _VAIN_AFTER and polls >= _VAIN_POLLS
+        group.vain_polls = {**group.vain_polls, sender: (math.inf if is_due else since, polls + 1)}
+        if not is_due:
             return
-        self._vain_since[sender] = math.inf
         text = f"rank {self._job.rank} keeps polling {faults.name_call(request)}, but "
-        text += f"{faults.absence(sender, group_of(request))}, so no message can come"
+        text += f"{faults.absence(sender, group)}, so no message can come"
         ours = itertools.takewhile(threads.is_roundels, threads.stack(sys._getframe()))
         warnings.warn(text, MismatchWarning, stacklevel=len(list(ours)) + 1)
 
