@@ -18,6 +18,7 @@ from scenarios import is_stopped
 from torch.distributed import ReduceOp
 
 import roundel
+from roundel import MPI
 
 SOON = timedelta(seconds=0.3)
 
@@ -316,3 +317,106 @@ def check_polling_obeys_the_time_limit(rank, size):
         same(x, data(1))
     elif rank == 1:
         dist.send(data(1), 0, group)
+
+
+def _front_ends():
+    """Calls that sum or spread a tensor in place, with the rank and the mode mattering."""
+    comm, world = roundel.world(), MPI.COMM_WORLD
+
+    def started(request):
+        request.Start()
+        request.Wait()
+
+    return {
+        "own": lambda x: comm.allreduce(x, x),
+        "own, non-blocking": lambda x: comm.nonblocking.allreduce(x, x).wait(),
+        "own, persistent": lambda x: comm.persistent.allreduce(x, x).start().wait(),
+        "own, bcast": comm.bcast,
+        "stand-in": lambda x: world.Allreduce(MPI.IN_PLACE, x),
+        "stand-in, persistent": lambda x: started(world.Allreduce_init(MPI.IN_PLACE, x)),
+        "stand-in, bcast": world.Bcast,
+        "backend": dist.all_reduce,
+        "backend, async": lambda x: dist.all_reduce(x, async_op=True).wait(),
+        "backend, bcast": lambda x: dist.broadcast(x, 0),
+    }
+
+
+def check_tensors_without_values_are_refused_by_name(rank, size):
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.distributed.tensor import DTensor, Replicate, init_device_mesh
+
+    def shortened(nbytes, part=slice(None)):
+        tensor = torch.ones(1000)[part]
+        tensor.untyped_storage().resize_(nbytes)
+        return tensor
+
+    spread = DTensor.from_local(
+        torch.full((4,), 3.0), init_device_mesh("cpu", (size,)), [Replicate()]
+    )
+    for name, call in _front_ends().items():
+        call(torch.ones(4))  # so that the engine remembers the call
+        for x, error, text in [
+            (spread, TypeError, "is a DTensor"),
+            (spread[1:], TypeError, "is a DTensor"),
+            (FakeTensorMode().from_tensor(torch.ones(4)), TypeError, "is a FakeTensor"),
+            (torch.ones(4, device="meta"), TypeError, "is a meta tensor"),
+            (torch._efficientzerotensor(4), ValueError, "no memory"),
+            (shortened(0), ValueError, "freed or resized"),
+            (shortened(0, slice(5, None)), ValueError, "freed or resized"),
+            (shortened(3996), ValueError, "freed or resized"),
+            (shortened(2000, slice(None, None, 2)), ValueError, "freed or resized"),
+        ]:
+            with pytest.raises(error, match=text):
+                print(name, call(x))
+
+
+def check_lazy_tensors_and_subclasses(rank, size):
+    from torch.distributed._functional_collectives import all_reduce
+
+    class Tagged(torch.Tensor):
+        pass
+
+    for name, call in _front_ends().items():
+        total = 3.0 if "bcast" in name else 3.0 * size
+        call(torch.ones(4))
+        for x in (
+            all_reduce(torch.full((4,), 3.0), "max", dist.group.WORLD),
+            torch.full((4,), 3.0).as_subclass(Tagged),
+            torch.full((4,), 3.0, dtype=torch.bfloat16),
+        ):
+            call(x)
+            assert x.tolist() == [total] * 4, name
+        for x in torch.full((4,), -3.0)._neg_view(), torch.full((4,), 3 - 3j).conj():
+            expected = x * (total / 3)
+            if "backend" in name and x.is_conj():  # PyTorch refuses it itself
+                with pytest.raises(RuntimeError, match="conjugated"):
+                    call(x)
+            elif "backend" in name:
+                call(x)
+                assert torch.equal(x, expected)
+            else:
+                with pytest.raises(TypeError, match="lazy view"):
+                    call(x)
+
+
+def check_storage_that_changes_between_two_starts(rank, size):
+    comm, world = roundel.world(), MPI.COMM_WORLD
+    for change in (
+        lambda x: x.untyped_storage().resize_(0),
+        lambda x: x.untyped_storage().resize_(2**22),
+        lambda x: x.resize_(2**20),
+        lambda x: x.set_(torch.ones(4)),
+    ):
+        x, other = torch.ones(4), torch.ones(4)
+        own = comm.persistent.allreduce(x), comm.persistent.allreduce(other, x)
+        theirs = (
+            world.Allreduce_init([x, MPI.FLOAT], other),
+            world.Recv_init(x, rank),
+            world.Bsend_init(x, rank),
+            world.Psend_init(x, 2, rank),
+        )
+        assert own[0].start().wait().tolist() == [size] * 4
+        change(x)
+        for start in *(each.start for each in own), *(each.Start for each in theirs):
+            with pytest.raises(ValueError, match="resized"):
+                start()

@@ -11,13 +11,15 @@ import numpy as np
 from ..engine.native import Caller
 from ..runtime import calls, sizes
 from ..runtime.array_calls import ArrayCall
-from ..runtime.arrays import Counts, view_of
+from ..runtime.arrays import Counts
 from ..runtime.calls import Call, Dialect, Exchange, Mode
 from ..runtime.group import Group, Root
 from ..runtime.intergroup import reduce_scatterv_across
 from ..runtime.operands import NO_TABLE
 from ..runtime.operators import OpLike
+from ..runtime.part import KEEP_SHAPE
 from ..runtime.plans import Choice
+from ..runtime.staging import ArrayStaging, staged
 from .requests import PersistentRequest, Request
 
 P = ParamSpec("P")
@@ -44,7 +46,14 @@ def collective(
             return call._replace(request_type=_REQUESTS[call.mode]) if call.mode else call
 
         all_roles: dict[str, Any] = {"source": "x", "target": "out"} | roles
-        method: _Method[P] = calls.entry(with_request_type, dialect, **all_roles)
+        traits = {
+            "fills": "recv_counts" not in roles,
+            "keeps_shape": describe.__name__ in KEEP_SHAPE,
+        }
+        on_host = staged(
+            with_request_type, all_roles, lambda self: ArrayStaging(self._mode, **traits)
+        )
+        method: _Method[P] = calls.entry(on_host, dialect, **all_roles)
         return method
 
     return enter
@@ -274,9 +283,9 @@ class Collectives(Caller, Generic[R]):
 
     @collective(source="", target="x")
     def bcast(self, x: Any, *, root: Root = 0, algorithm: Choice = None) -> Call:
-        """Overwrite every rank's `x` with the root's. A scalar or a list gets a new result."""
-        out = None if view_of(x, "x") is None else x
-        return self._call("bcast", root).call(x, out, algorithm)
+        """Overwrite every rank's `x` with the root's. What is immutable gets a new result."""
+        call = self._call("bcast", root)
+        return call.call(x, None if call.needs_copy(x) else x, algorithm)
 
     @collective()
     def barrier(self, *, algorithm: Choice = None) -> Call:

@@ -21,6 +21,7 @@ from ..runtime.making import Maker
 from ..runtime.operators import OpLike, resolve
 from ..runtime.plans import lead_side
 from ..runtime.shrink import survivors
+from ..runtime.staging import Staging
 from ..runtime.values import Manner
 from .collectives import collective
 from .halos import GridCalls
@@ -101,7 +102,7 @@ class Communicator(Calls[Any]):
         definition, setting = named(collective), self._group.setting
         nbytes, commutative = None, True
         if collective != "barrier":
-            array = as_input(x)
+            array = as_input(Staging().source(x, "x"))
             commutative = not definition.reduces or resolve(op, array.dtype).commutative
             if lead_side(collective, setting) >= 0:
                 nbytes = array.nbytes // max(definition.sides(setting, 0)[0].blocks, 1)

@@ -53,8 +53,6 @@ class ArrayCall(ShapeRule):
 
         before: list[Callable[[], object]] = []
         after: list[Step] = []
-        if sample.origin is not None and self.mode is Mode.PERSISTENT:
-            before.append(partial(refill, sample.array, sample.origin))
         if operator and dtype != native(dtype):
             _swap_bytes(source, target, before, after)
         if source and target and turns:  # a function takes whole rows, so they travel row by row
@@ -172,15 +170,3 @@ def _divider(dtype: np.dtype[Any], operands: Any) -> Step:
 def _run(steps: list[Callable[[], object]]) -> None:
     for step in steps:
         step()
-
-
-def refill(copy: Array, origin: object) -> None:
-    """Give the array that was made from a list what that holds now."""
-    array = np.asarray(origin)
-    if array.shape != copy.shape:
-        raise ValueError(
-            f"x had the shape {copy.shape} when the request was made, not {array.shape}"
-        )
-    if not np.can_cast(array.dtype, copy.dtype):
-        raise TypeError(f"x held {copy.dtype} when the request was made, not {array.dtype}")
-    copy[...] = array

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from . import tensors
+from .warning import warn
 
 Array: TypeAlias = NDArray[Any]
 Counts: TypeAlias = "Iterable[int] | Array"
@@ -57,8 +59,7 @@ def as_input(value: object, name: str = "x") -> Array:
     if array is None:
         if value is None:
             raise TypeError(f"{name} must be an array, not None")
-        array = np.asarray(value)
-        check_dtype(array.dtype, name)
+        array = _converted(value, name)
     return array
 
 
@@ -88,12 +89,14 @@ def view_of(value: Any, name: str) -> Array | None:
         array = value
     elif isinstance(value, np.ndarray):
         if isinstance(value, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a masked array; pass its data and its mask separately")
+            raise _mask_error(name)
         array = np.asarray(value)
     elif value is None or isinstance(value, _WITHOUT_MEMORY):
         return None
     elif hasattr(value, "__dlpack__"):
-        array = _from_dlpack(value, name)
+        if (found := _from_dlpack(value, name)) is None:
+            return None
+        array = found
     elif hasattr(value, "__cuda_array_interface__"):
         raise _device_error(name)
     else:
@@ -103,6 +106,23 @@ def view_of(value: Any, name: str) -> Array | None:
             return None
     check_dtype(array.dtype, name)
     return array
+
+
+def is_on_host(value: Any) -> bool:
+    """Whether an array with DLPack says so."""
+    try:
+        return value.__dlpack_device__()[0] in _DLPACK_CPU
+    except (ValueError, BufferError):  # a device that DLPack has no name for, or several
+        return False
+
+
+def is_immutable(value: object) -> bool:
+    """Whether its type has no way to change it, unlike an array that is merely read-only."""
+    jax = sys.modules.get("jax")
+    if jax and isinstance(value, jax.Array):  # its __setitem__ only raises
+        return True
+    view = None if hasattr(value, "__setitem__") else view_of(value, "x")
+    return view is not None and not view.flags.writeable
 
 
 def rows_of(array: Array) -> int:
@@ -157,37 +177,61 @@ def _long_strides(array: Array) -> list[int]:
     return [stride for stride, length in zip(array.strides, array.shape, strict=True) if length > 1]
 
 
+def _mask_error(name: str) -> TypeError:
+    return TypeError(f"{name} is a masked array; pass its data and its mask separately")
+
+
 def _device_error(name: str) -> TypeError:
-    return TypeError(f"{name} is in a device's memory; copy it to the CPU first")
+    return TypeError(
+        f"{name} is in a device's memory, and its library offers no way to stage it for this call; "
+        "copy it to the CPU first"
+    )
 
 
-def _from_dlpack(value: Any, name: str) -> Array:
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and isinstance(value, torch.Tensor)
-    try:
-        on_cpu = value.is_cpu if is_tensor else value.__dlpack_device__()[0] in _DLPACK_CPU
-    except ValueError:  # a device that DLPack has no name for
-        on_cpu = False
-    if not on_cpu:
+def _from_dlpack(value: Any, name: str) -> Array | None:
+    """None if its library can only convert it, as Arrow's booleans and JAX's bfloat16."""
+    if tensors.is_tensor(value):
+        tensor = tensors.on_host(value, name)
+        if not tensor.is_cpu:
+            raise _device_error(name)
+        return tensors.as_array(tensor, name)
+    if not is_on_host(value):
         raise _device_error(name)
     try:
-        return _from_torch(value, torch) if is_tensor else np.from_dlpack(value)
-    except (BufferError, RuntimeError, ImportError, TypeError) as error:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError) as error:
+        if hasattr(value, "__array__"):
+            return None
         raise TypeError(f"{name} can't be viewed as an array: {error}") from error
 
 
-def _from_torch(tensor: Any, torch: Any) -> Array:
-    """Not by `tensor.numpy()`, after which the tensor's storage could never be resized."""
-    if tensor.is_conj() or tensor.is_neg():
-        raise BufferError("it is a lazy view; call resolve_conj() and resolve_neg()")
-    tensor = tensor.detach() if tensor.requires_grad else tensor
-    is_bfloat16 = tensor.dtype is torch.bfloat16  # NumPy's DLPack reader lacks this one
-    array: Array = np.from_dlpack(tensor.view(torch.int16) if is_bfloat16 else tensor)
-    if not array.flags.writeable:  # as older versions of NumPy make every view by DLPack
-        interface = array.__array_interface__ | {"data": (tensor.data_ptr(), False)}
-        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    if is_bfloat16:
-        import ml_dtypes
+def _converted(value: object, name: str) -> Array:
+    """Conversion must not lose a mask or a null in silence."""
+    array = np.asanyarray(value)
+    if masks := sys.modules.get("numpy.ma"):
+        kinds = {type(array), *map(type, value if isinstance(value, list | tuple) else ())}
+        if any(issubclass(kind, masks.MaskedArray) for kind in kinds):
+            raise _mask_error(name)
+    if array.dtype.kind in "fO" and (nulls := _nulls_in(value)):
+        text = f"{name} has {nulls} null{'s' * (nulls != 1)}, which an array can't hold"
+        if array.dtype.hasobject:
+            raise TypeError(f"{text}; fill or drop them, or use comm.objects")
+        warn(
+            f"{text}. They travel as NaN and all values as {array.dtype}, which rounds large "
+            "integers. Fill or drop the nulls first."
+        )
+    check_dtype(array.dtype, name)
+    return np.asarray(array)
 
-        array = array.view(np.dtype(ml_dtypes.bfloat16))
-    return array
+
+def _nulls_in(table: Any) -> int:
+    """Of a column or a table of pandas, polars or Arrow. A NaN is no null."""
+    library = type(table).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(table, "isna"):
+        columns = [each for _, each in table.items()] if table.ndim == 2 else [table]
+        return sum(int(c.isna().sum()) for c in columns if not isinstance(c.dtype, np.dtype))
+    if library == "polars" and hasattr(table, "null_count"):
+        return int(np.asarray(table.null_count()).sum())
+    if library == "pyarrow":
+        return sum(getattr(c, "null_count", 0) for c in getattr(table, "columns", [table]))
+    return 0

@@ -10,7 +10,6 @@ from typing import Any
 
 from ..engine.native import Caller, Plan, run
 from . import forms
-from .array_calls import refill
 from .arrays import Array, as_input, as_output
 from .calls import Arguments, Call, Gives, Message, Mode
 from .forms import Envelope, plan_for
@@ -76,13 +75,11 @@ def origin(group: Group, source: int | None, tag: int | None) -> dict[str, int |
 def describe(group: Group, mode: Mode, x: object, out: object, envelopes: dict[str, Any]) -> Call:
     """A send, a receive or both at once, by what `destination` and `origin` have given."""
     action, gives = message(group, None, None), Gives.NOTHING
-    source = target = before = None
+    source = target = None
     after: tuple[Callable[[Any], object], ...] = ()
     if "dest" in envelopes:
         source = as_input(x)
         action = action._replace(sends=plan_of(source), annex=forms.annex_for(source.dtype))
-        if mode is Mode.PERSISTENT and isinstance(x, list | tuple):
-            before = partial(refill, source, x)
     if "sender" in envelopes and out is None:
         action, gives = _of_any_form(group, action, Flag.ALLOCATES), Gives.ARRAY
     elif "sender" in envelopes:
@@ -90,7 +87,7 @@ def describe(group: Group, mode: Mode, x: object, out: object, envelopes: dict[s
         action, gives = action._replace(receives=plan_of(target)), Gives.TARGET
         after = () if out is target else (lambda _: out,)
     arguments = Arguments(source, target=target, **envelopes)
-    return Call(action, arguments, mode, gives, not (before or after), None, before, after)
+    return Call(action, arguments, mode, gives, not after, after=after)
 
 
 def probe(group: Group, source: int | None, tag: int | None, timeout: float | None) -> Call:

@@ -6,7 +6,7 @@ from typing import Self, SupportsIndex
 
 import numpy as np
 
-from .arrays import Array, Counts, Cut, as_input, as_output, cut, view_of
+from .arrays import Array, Counts, Cut, as_input, as_output, cut, is_immutable, view_of
 from .axes import Shape, counted_from_start, row_shape_along, rows_along, whole_number, with_rows
 from .part import KEEP_SHAPE, Part
 
@@ -18,14 +18,12 @@ NO_TABLE: Table = (None, None)
 class Operand:
     """The input or the output of a call. Its blocks are equal unless it has a `cut`."""
 
-    __slots__ = ("array", "blocks", "cut", "origin")
+    __slots__ = ("array", "blocks", "cut")
 
-    def __init__(self, array: Array, blocks: int, cut: Cut | None, origin: object = None) -> None:
+    def __init__(self, array: Array, blocks: int, cut: Cut | None) -> None:
         self.array = array
         self.blocks = blocks
         self.cut = cut
-        self.origin = origin
-        """The list that `array` is a copy of, if it is one."""
 
 
 class ShapeRule(Part):
@@ -98,7 +96,7 @@ class ShapeRule(Part):
                 f"{self.name} cuts x into {side.blocks} equal blocks along axis {axis}, "
                 f"but x has {_rows(rows)}"
             )
-        return Operand(array, side.blocks, blocks, x if isinstance(x, list | tuple) else None)
+        return Operand(array, side.blocks, blocks)
 
     def output(
         self, x: object, out: object, source: Operand | None, table: Table = NO_TABLE
@@ -133,6 +131,10 @@ class ShapeRule(Part):
             self.settle_axes(array.shape, "out")
         return array
 
+    def needs_copy(self, x: object) -> bool:
+        """Whether a call that works in `x` must give a new array instead."""
+        return view_of(x, "x") is None or (not self.is_root and is_immutable(x))
+
     def _new(self, x: object, source: Operand | None, blocks: Cut | None) -> Array:
         if source is None and (x is None or self.name not in ("gather", "gatherv", "reduce")):
             raise ValueError(f"{self.name} needs `out` on this rank, to know what it will receive")
@@ -157,9 +159,8 @@ class ShapeRule(Part):
                 "bcast needs an array on every rank, not None. "
                 "With comm.objects.bcast only the root needs a value."
             )
-        if view_of(x, "x") is None:
-            origin = x if self.is_root and isinstance(x, list | tuple) else None
-            return Operand(np.array(as_input(x)), 1, None, origin)
+        if self.needs_copy(x):
+            return Operand(np.array(as_input(x)), 1, None)
         array = as_input(x) if self.is_root else as_output(x, "x")
         return Operand(array, 1, None)
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
-from typing import Any
 
-import ml_dtypes
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...engine.native import Buffer, Layout
+from ...engine.native import Buffer, Layout, address_of
+from ...runtime.devices import torch_library
+from ...runtime.staging import Mirror
+from ...runtime.tensors import checked, is_wrapper, wrapper_error
 
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+NAME = "the tensor"
 
 
 def buffer_of(tensor: Tensor, cut: bool) -> Buffer | None:
@@ -22,14 +21,19 @@ def buffer_of(tensor: Tensor, cut: bool) -> Buffer | None:
     `Tensor.numpy()` would forbid resizing the storage for good, and `fully_shard` frees its
     buffers that way.
     """
-    plain = type(tensor) is Tensor or type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH
-    if not (plain and tensor.is_cpu and tensor.layout is torch.strided):
-        return None
-    if tensor.is_neg() or tensor.is_conj():
+    if tensor.layout is not torch.strided:
+        raise TypeError(
+            "only all_reduce takes sparse tensors, and only torch.sparse_coo; "
+            f"this one is {tensor.layout}"
+        )
+    if (
+        is_wrapper(tensor)
+        or not checked(tensor, NAME).is_cpu
+        or tensor.is_neg()
+        or tensor.is_conj()
+    ):
         return None
     address, count, item = tensor.data_ptr(), tensor.numel(), tensor.dtype.itemsize
-    if count and address == tensor.storage_offset() * item:  # a view adds that to a null pointer
-        raise ValueError(f"a tensor of {count} elements has no memory; was its storage freed?")
     if tensor.is_contiguous():
         return Buffer(tensor, address, count, _layout(item))
     if cut or 0 in tensor.stride():
@@ -38,14 +42,21 @@ def buffer_of(tensor: Tensor, cut: bool) -> Buffer | None:
     return Buffer(tensor, address, 1, _layout(item, loops))
 
 
-def stand_in(tensor: Tensor) -> Tensor:
-    """An empty contiguous CPU tensor of the same shape and dtype."""
-    if tensor.layout is not torch.strided:
-        raise TypeError(
-            "only all_reduce takes sparse tensors, and only torch.sparse_coo; "
-            f"this one is {tensor.layout}"
-        )
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+def stage(tensor: Tensor, reads: bool) -> tuple[Buffer, Mirror]:
+    """A contiguous copy in host memory.
+
+    A subclass is always read, so that one which forbids that is refused by the receivers too.
+    """
+    mirror = Mirror(torch_library(tensor), tensor, NAME)
+    try:
+        if reads or is_wrapper(tensor):
+            mirror.download()
+    except Exception as error:
+        if is_wrapper(tensor):
+            raise wrapper_error(tensor, NAME) from error
+        raise
+    host = mirror.host
+    return Buffer(host, address_of(host), host.size, _layout(host.itemsize)), mirror
 
 
 def copy(target: Tensor, source: Tensor) -> Tensor:
@@ -60,16 +71,6 @@ def tensors_in(data: object) -> list[Tensor]:
         return [tensor for item in data for tensor in tensors_in(item)]
     found = data.owner if isinstance(data, Buffer) else data
     return [found] if isinstance(found, Tensor) else []
-
-
-@cache
-def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    """The dtype of the same name, or else plain bytes, which can travel but not be reduced."""
-    name = str(dtype).removeprefix("torch.")
-    scalar: type[np.generic] | None = getattr(np, name, None) or getattr(ml_dtypes, name, None)
-    if scalar is None or np.dtype(scalar).itemsize != dtype.itemsize:
-        return np.dtype(f"V{dtype.itemsize}")
-    return np.dtype(scalar)
 
 
 def _layout(item: int, loops: tuple[tuple[int, int], ...] = ()) -> Layout:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from ...runtime.calls import SOURCE, TARGET, Arguments, Call, Cutting, Gives, Mo
 from ...runtime.group import Group
 from ...runtime.operators import resolve
 from ...runtime.part import Part
+from ...runtime.tensors import numpy_dtype
 from .errors import translate
-from .tensors import buffer_of, copy, numpy_dtype, stand_in
+from .tensors import buffer_of, stage
 
 Data = Tensor | Sequence[Tensor]
 """One tensor that is cut into a side's blocks, or one for each block."""
@@ -112,12 +112,11 @@ class Transfer:
     def _buffer(self, tensor: Tensor, cut: bool, writes: bool, reads: bool) -> Buffer:
         if buffer := buffer_of(tensor, cut):
             return buffer
-        self.repeats, staged = False, stand_in(tensor)
-        if reads or not writes:
-            copy(staged, tensor)
+        self.repeats = False
+        buffer, mirror = stage(tensor, reads or not writes)
         if writes:
-            self.after.append(partial(copy, tensor, staged))
-        return self._buffer(staged, cut, writes, reads)
+            self.after.append(mirror.upload)
+        return buffer
 
 
 def _flat(side: Side) -> Side:

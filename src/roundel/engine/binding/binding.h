@@ -75,6 +75,8 @@ extern PyTypeObject *call_type;
     X(_impl)                                                                                       \
     X(_null)                                                                                       \
     X(_words)                                                                                      \
+    X(nbytes)                                                                                      \
+    X(untyped_storage)                                                                             \
     X(layout)                                                                                      \
     X(dumps)                                                                                       \
     X(loads)                                                                                       \

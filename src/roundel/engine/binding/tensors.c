@@ -29,11 +29,19 @@ static Py_ssize_t ask(PyObject *object, PyObject *method)
     return number;
 }
 
-/* A view of a storage that was freed has its offset for an address. No offset is above 1 TiB. */
-static bool has_memory(PyObject *object, const buffer *self)
+/* A storage can be freed or shortened under its tensor. A view of a freed one has its offset for an
+ * address. */
+static bool has_memory(PyObject *object, const dlpack_tensor *tensor, const buffer *self)
 {
-    uintptr_t address = (uintptr_t)self->address;
-    return address >> 40 || address > (size_t)ask(object, names.storage_offset) * self->item;
+    Py_ssize_t offset = ask(object, names.storage_offset);
+    PyObject *storage = PyObject_CallMethodNoArgs(object, names.untyped_storage);
+    Py_ssize_t held = storage ? ask(storage, names.nbytes) : (PyErr_Clear(), -1);
+    Py_XDECREF(storage);
+    size_t span = tensor->strides ? 1 : self->length * self->unit / self->item;
+    for (int axis = 0; tensor->strides && axis < tensor->axes; axis++)
+        span += (size_t)((tensor->shape[axis] - 1) * tensor->strides[axis]);
+    return offset >= 0 && held >= 0 && (uintptr_t)self->address > (size_t)offset * self->item &&
+           (size_t)held >= ((size_t)offset + span) * self->item;
 }
 
 static void read_tensor(PyObject *object, const dlpack_tensor *tensor, buffer *into)
@@ -48,7 +56,7 @@ static void read_tensor(PyObject *object, const dlpack_tensor *tensor, buffer *i
     read_axes(into, tensor->axes, tensor->shape, tensor->strides ? strides : NULL);
     bool lazy =
         ask(object, names.is_neg) || (tensor->code == DLPACK_COMPLEX && ask(object, names.is_conj));
-    if (lazy || (into->length && into->unit && !has_memory(object, into)))
+    if (lazy || (into->length && into->unit && !has_memory(object, tensor, into)))
         into->kind = UNREADABLE;
 }
 

@@ -24,6 +24,7 @@ from ..base.errors import error, translate
 from ..base.info import INFO_NULL, Info
 from ..datatypes.memory import IN_PLACE
 from ..datatypes.specs import Spec, Table, block_of, blocks_of
+from ..datatypes.staging import staged
 from ..groups.comm_base import CommBase, CommImpl
 from ..messages.requests import HANDLES
 
@@ -105,7 +106,7 @@ def modes(describe: Callable[..., Call]) -> tuple[Any, Any, Any]:
         method.__name__ = method.__qualname__ = title
         vars(method)["__signature__"] = signature
         return entry(
-            method,
+            staged(method, {"source": "sendbuf", "target": target}),
             Dialect.SPECS,
             handles=("op", "info"),
             typed=any(parameter.name == "op" for parameter in parameters),

@@ -19,10 +19,14 @@ from ....engine.native import (
     view_of_buffer,
     view_of_numbers,
 )
+from ....runtime import devices, tensors
 from ....runtime.arrays import Array
+from ....runtime.warning import warn
 
 NOWHERE = np.empty(0, np.uint8)
 """The memory of None and of BOTTOM, whose address counts as 0."""
+EXTRA = "ml_dtypes."
+"""The start of the code of a type that NumPy itself lacks."""
 
 _DLPACK_CPU = 1
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
@@ -85,6 +89,8 @@ def address(memory: Array) -> int:
 
 def memory_of(value: Any, writable: bool) -> tuple[Array, str]:
     """The bytes of a contiguous buffer, and the code of its items' type."""
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        warn("a buffer is a masked array. All its data travels, and its mask doesn't.")
     memory = view_of_numbers(value)
     if memory is not None:
         code = value.dtype.char
@@ -127,6 +133,12 @@ def _of_other(value: Any) -> tuple[Array, str]:
         raise TypeError(f"MPI.{value} can't stand for this buffer")
     if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
         return memory_of(value.view(value.dtype.byteorder + "i8"), False)
+    if isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2:  # as ml_dtypes makes them
+        return memory_of(value.view(f"V{value.itemsize}"), False)[0], f"{EXTRA}{value.dtype}"
+    if tensors.is_tensor(value):
+        return _of_dlpack(tensors.on_host(value, "the buffer"))
+    if devices.is_jax(value) and not devices.library_of(value):
+        return memory_of(np.asarray(value), False)
     try:
         exported = memoryview(value)
     except TypeError:
@@ -167,7 +179,10 @@ def _of_dlpack(value: Any) -> tuple[Array, str]:
     if (_DLPACK_KINDS.get(kind), lanes) == ("f", 2):  # `bits` is too narrow for the longest complex
         return memory, f"c{item}"
     known = kind in _DLPACK_KINDS and lanes == 1
-    return memory, f"{_DLPACK_KINDS[kind]}{item}" if known else "B"
+    if known:
+        return memory, f"{_DLPACK_KINDS[kind]}{item}"
+    name = str(getattr(value, "dtype", "")).removeprefix("torch.")
+    return memory, f"{EXTRA}{name}" if name.startswith(("bfloat16", "float8")) else "B"
 
 
 def _of_cuda_interface(value: Any) -> tuple[Array, str]:

@@ -15,7 +15,7 @@ from ..base.constants import ERR_COUNT
 from ..base.errors import error
 from ..base.handles import integers
 from .datatype import BY_CODE, Datatype
-from .memory import memory_of, native_code
+from .memory import EXTRA, memory_of, native_code
 from .typemaps import TypeImpl, predefine
 
 Spec: TypeAlias = Any
@@ -152,7 +152,7 @@ def _kind(datatype: Any, code: str) -> TypeImpl:
     if datatype is not None and not isinstance(datatype, str):
         raise TypeError(f"expected an MPI.Datatype or a type code, not {datatype!r}")
     code = code if datatype is None else datatype
-    found = BY_CODE.get(code)
+    found = _extra_type(code.removeprefix(EXTRA)) if code.startswith(EXTRA) else BY_CODE.get(code)
     if found is None and (found := BY_CODE.get(native_code(code))) is None:
         raise UnknownCode(f"no MPI datatype has the code {code!r}; pass [buffer, datatype]")
     return found._impl
@@ -175,6 +175,14 @@ def _type_of(dtype: np.dtype[Any]) -> Datatype:
     impl = predefine(dtype)
     impl.name, impl.of_array = str(dtype), True
     return Datatype._of(impl)
+
+
+def _extra_type(name: str) -> Datatype | None:
+    try:
+        import ml_dtypes
+    except ImportError:  # plain bytes can travel, and no predefined operator takes them
+        return _type_of(np.dtype("V2" if name == "bfloat16" else "V1"))
+    return _type_of(np.dtype(getattr(ml_dtypes, name))) if hasattr(ml_dtypes, name) else None
 
 
 def _extent(kind: TypeImpl) -> int:

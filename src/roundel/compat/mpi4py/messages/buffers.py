@@ -14,6 +14,7 @@ from ..base.errors import error
 from ..base.info import INFO_NULL, Info
 from ..datatypes.memory import BUFFER_AUTOMATIC, memory_of
 from ..datatypes.specs import Spec, block_of
+from ..datatypes.staging import SpecStaging, array_in
 from ..groups.comm_base import CommBase
 from .extras import Partitioned, idle_request
 from .matched import Message, look_once
@@ -61,8 +62,10 @@ class Messages(CommBase):
         return Request._of(idle_request())
 
     def Bsend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        send = partial(send_copy, self._impl, dest < 0 or block_of(buf, False), dest, tag)
-        return Prequest._of(idle_request(mode=PERSISTENT, before=send))
+        staging = SpecStaging()
+        block = dest < 0 or block_of(staging.source(buf, "buf"), False)
+        send = partial(send_copy, self._impl, block, dest, tag)
+        return Prequest._of(idle_request(mode=PERSISTENT, before=partial(staging.start, send)))
 
     @_receives
     def Recv(
@@ -83,7 +86,7 @@ class Messages(CommBase):
     ) -> Prequest:
         impl = self._impl.partitioned
         send = sending(block_of(buf, False, partitions), dest, tag, Flag.GATED)
-        made: Prequest = run(impl, describe(impl, PERSISTENT, send))
+        made: Prequest = run(impl, _guarded(buf, describe(impl, PERSISTENT, send)))
         set_extra(made._impl, Partitioned(partitions))
         return made
 
@@ -97,7 +100,7 @@ class Messages(CommBase):
     ) -> Any:
         impl = self._impl.partitioned
         receive = receiving(block_of(buf, True, partitions), source, tag)
-        return run(impl, describe(impl, PERSISTENT, None, receive))
+        return run(impl, _guarded(buf, describe(impl, PERSISTENT, None, receive)))
 
     @_swaps
     def Sendrecv(
@@ -187,6 +190,13 @@ class Messages(CommBase):
 
     def Iflush_buffer(self) -> Request:
         return Request._of(idle_request())
+
+
+def _guarded(buf: Spec, call: Any) -> Any:
+    """Partitions are filled after the start, so they can't be staged."""
+    staging = SpecStaging()
+    staging.guard(array_in(buf), "buf")
+    return staging.finish(call)
 
 
 def attachable(buf: Any, attached: object) -> object:

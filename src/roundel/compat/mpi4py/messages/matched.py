@@ -12,6 +12,7 @@ from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_REQUEST, ERR_TRUNCATE, PRO
 from ..base.errors import error
 from ..base.handles import Handle
 from ..datatypes.specs import Spec, block_of
+from ..datatypes.staging import SpecStaging
 from ..groups.comm_base import CommBase
 from .extras import Arrived, idle_request
 from .pickling import MESSAGES
@@ -104,13 +105,15 @@ class Message(Handle[Taken], null="MESSAGE_NULL", invalid=ERR_REQUEST):
 
     def _take_into(self, buf: Spec) -> Envelope:
         envelope, data = self._impl.envelope, self._impl.data
-        block = None if data is None else block_of(buf, True)
+        staging = SpecStaging()
+        block = None if data is None else block_of(staging.target(buf, "buf"), True)
         self._forget()
         if block and data is not None:
             if len(data) > block.nbytes:
                 cause = f"the message has {len(data)} bytes, but the buffer takes {block.nbytes}"
                 raise error(ERR_TRUNCATE, cause)
             block.buffer.unpack(data)
+            staging.finish(None)
         return envelope
 
 

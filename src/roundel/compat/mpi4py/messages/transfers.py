@@ -12,6 +12,7 @@ from ....runtime.messages import BYTES, MAX_TAG, Flag, message
 from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
 from ..base.errors import error, translate
 from ..datatypes.specs import Spec, block_of
+from ..datatypes.staging import SpecStaging, staged
 from ..groups.comm_base import CommImpl
 from .pickling import MESSAGES
 from .requests import HANDLES
@@ -35,6 +36,8 @@ def point_to_point(dialect: Dialect, **roles: str) -> Callable[[F], F]:
     usual = {"dest": "dest", "sender": "source", "status": "status"}
     tags = {"send_tag": "tag", "recv_tag": "tag"}
     all_roles: dict[str, Any] = usual | tags | roles
+    if dialect is Dialect.SPECS:
+        return lambda method: entry(staged(method, roles), dialect, **all_roles)
     return lambda method: entry(method, dialect, **all_roles)
 
 
@@ -80,7 +83,7 @@ def describe(
 
 def send_copy(impl: CommImpl, spec: Spec, dest: int, tag: int) -> None:
     """A buffered send ends at once. The engine completes the send of the copy."""
-    send = sending(spec, dest, tag)
+    send = sending(SpecStaging().source(spec, "buf"), dest, tag)
     run(impl, describe(impl, NONBLOCKING, send._replace(data=send.data and send.data.packed())))
 
 
