@@ -91,3 +91,20 @@ def test_the_benchmark_prints_its_table_and_removes_its_hosts(two_hosts_script, 
     assert done.returncode == 0, done.stderr
     assert "| Block | 8 B | 1 MiB |" in done.stdout and "| *target* | 1.25x | 1.1x |" in done.stdout
     assert not has_hosts()
+
+
+@pytest.mark.slow
+def test_each_host_has_its_own_shared_array(run):
+    source = """
+comm = roundel.world()
+array, here = comm.shared(4, int), comm.split_by_host()
+array[comm.rank] = 1
+comm.barrier()
+try:
+    comm.shared(4 + comm.rank % 2)
+except roundel.MismatchError:
+    os.write(1, f"{comm.rank} {array} {here.allgather(comm.rank)}\\n".encode())
+"""
+    done, _ = run((2, 2), source, interleaved=True)
+    even, odd = "[1 0 1 0] [0 2]", "[0 1 0 1] [1 3]"
+    assert sorted_lines(done) == [f"0 {even}", f"1 {odd}", f"2 {even}", f"3 {odd}"]

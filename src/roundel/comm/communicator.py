@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from ..algorithms.collectives import named
 from ..algorithms.parts.lattice import Lattice
 from ..engine.native import group_of
-from ..runtime import grids, messages, shuffles
+from ..runtime import grids, messages, shared, shuffles
 from ..runtime.arrays import Array, as_input
 from ..runtime.axes import counted_from_start, whole_number
 from ..runtime.calls import Call, Dialect, Mode
@@ -94,6 +94,12 @@ class Communicator(Calls[Any]):
         """A new array that peers on this machine can read directly. This involves no other rank."""
         return self._group.job.heap.empty(shape, dtype)
 
+    def shared(
+        self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = float
+    ) -> Array:
+        """An array of zeros for each machine, which all its ranks map. This is collective."""
+        return shared.zeros(self._group, self._maker, shape, dtype)
+
     def explain(self, collective: str, x: Any = None, *, op: OpLike = np.add) -> str:
         """Say which algorithm this call would use, and why. This involves no other rank.
 
@@ -128,6 +134,14 @@ class Communicator(Calls[Any]):
         lattice = grids.lattice_of(shape, periodic, self.size)
         self._maker.agree("grid", f"shape={lattice.shape}, periodic={lattice.periodic}")
         return Grid(self._maker.twin(f"grid({lattice.shape})"), lattice)
+
+    def split_by_host(self) -> Communicator:
+        """A communicator of the ranks that share memory with this one, in their order here."""
+        if self._group.inter:
+            raise ValueError("an inter-communicator can't be split by host; merge() it first")
+        group = self._maker.split(shared.host_of(self._group, self._group.index), 0)
+        assert group is not None
+        return Communicator(group)
 
     def intercomm(self, side: bool) -> Communicator:
         """Divide the ranks by `side` into two groups, whose collectives cross to the other."""
