@@ -1,4 +1,4 @@
-"""Run random programs with random delays, stops and kills, and check every result.
+"""Run random programs among threads, signals, stops and kills, and check every result.
 
     python scripts/soak.py --seconds 20
     python scripts/soak.py --kills 1000
@@ -10,19 +10,24 @@ shrink and go on until every victim is dead. In the rest, the first death must e
 import argparse
 import ctypes
 import faulthandler
+import io
 import itertools
 import random
 import signal
 import struct
 import sys
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 import roundel
+from roundel.runtime.supervisor import Supervisor
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 from oracle import MODES, Trial, compose
@@ -83,22 +88,93 @@ def round_the_ring(comm, shared):
     assert np.all(out == left)
 
 
-def step(comm, shared, own):
+def a_deadlock(comm, shared):
+    """It must be found whatever threads and handlers the ranks have."""
+    try:
+        comm.recv(np.zeros(1), (comm.rank + 1) % comm.size, tag=1)
+    except roundel.DeadlockError:
+        return
+    raise AssertionError("a message came that nobody sent")
+
+
+def no_deadlock(comm, shared):
+    """The ranks wait in a ring, for longer than finding a deadlock takes, until a thread helps."""
+
+    def help():
+        time.sleep(1.2)
+        with suppress(roundel.RankFailedError):
+            comm.send(np.ones(1), 1 % comm.size, tag=2)
+
+    with ThreadPoolExecutor(1) as pool:
+        if comm.rank == 0:
+            pool.submit(help)
+        token = comm.recv(np.zeros(1), (comm.rank - 1) % comm.size, tag=2)
+    if comm.rank:
+        comm.send(token, (comm.rank + 1) % comm.size, tag=2)
+    assert token == 1
+
+
+def an_interrupted_receive(comm, shared):
+    """A handler raises in the wait. The message comes later, and must not reach that array."""
+
+    def interrupt(_, frame):
+        if frame.f_code is Supervisor.wait.__code__:
+            raise InterruptedError
+        signal_after(0.02, signal.SIGUSR1)
+
+    rows, left = shared.choice(ROWS), (comm.rank - 1) % comm.size
+    out = np.full(rows, -1)
+    signal.signal(signal.SIGUSR1, interrupt)
+    signal_after(0.1, signal.SIGUSR1)
+    try:
+        with suppress(InterruptedError):
+            comm.recv(out, left, tag=3)
+    finally:
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+    comm.barrier()
+    sent = comm.nonblocking.send(np.full(rows, comm.rank), (comm.rank + 1) % comm.size, tag=3)
+    assert np.all(comm.recv(source=left, tag=3) == left) and np.all(out == -1)
+    sent.wait()
+
+
+STEPS = {collective: 300, several_at_once: 50, in_parts: 10, round_the_ring: 10}
+STEPS |= {a_deadlock: 3, no_deadlock: 3, an_interrupted_receive: 3}
+
+
+def get_company(own):
+    """Start some of what libraries leave behind. Gives a pool, or None."""
+    if own.random() < 0.3:
+        tqdm(file=io.StringIO())
+    if own.random() < 0.3:
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    if own.random() < 0.3:
+        signal.signal(signal.SIGALRM, lambda *_: np.ones(100).sum())
+        signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+        return None  # a main thread that is woken all the time hides a deadlock in another
+    return ThreadPoolExecutor(2) if own.random() < 0.5 else None
+
+
+def step(comm, shared, own, pool):
+    """Gives the name of what it did."""
     if own.random() < 0.05:
         time.sleep(own.random() / 200)
     if own.random() < 0.01:
         for seconds in (0.01, 0.3, 10):  # the later ones in case the stop is late
             signal_after(seconds, signal.SIGCONT)
         signal_after(own.random() / 500, signal.SIGSTOP)
-    shared.choices([collective, several_at_once, in_parts, round_the_ring], [30, 5, 1, 1])[0](
-        comm, shared
-    )
+    [action] = shared.choices(list(STEPS), list(STEPS.values()))
+    if pool and own.random() < 0.3 and action is not an_interrupted_receive:
+        pool.submit(action, comm, shared).result()
+    else:
+        action(comm, shared)
+    return action.__name__
 
 
 def program(world, seed, victims):
     """`victims` gives, for each, the size of the communicator at which its fuse is lit."""
     faulthandler.dump_traceback_later(HANG)
     own, fuse = random.Random(f"{seed} {world.rank}"), victims.get(world.rank, 0)
+    pool = get_company(own)
     comm, done, last_size = world, Counter(), world.size - len(victims)
     while True:
         shared = random.Random(f"{seed} {done['shrinks']}")
@@ -108,8 +184,7 @@ def program(world, seed, victims):
                 if comm.size <= fuse and index == quiet:
                     signal_after(own.random() ** 2 / 30, signal.SIGKILL)
                     fuse = 0
-                step(comm, shared, own)
-                done["steps"] += 1
+                done[step(comm, shared, own, pool)] += 1
             return comm.allgather(world.rank).tolist(), done
         except roundel.RankFailedError as error:
             assert error.rank in victims, error
@@ -163,7 +238,7 @@ def main():
             raise
         if total["kills"] >= args.kills or time.monotonic() - began >= args.seconds:
             break
-    counts = ", ".join(f"{count} {name}" for name, count in total.items())
+    counts = ", ".join(f"{name} {count}" for name, count in total.items())
     print(f"Seeds {args.seed} to {seed}: {counts} in {time.monotonic() - began:.0f} s. No fault.")
 
 

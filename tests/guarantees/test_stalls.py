@@ -1,11 +1,12 @@
 """Where a deadlock can't be proved, the job says where it is, and goes on."""
 
+import os
+import signal
 import time
 
 import pytest
 from jobs import ROUNDEL_RUN, finish, read_until
 
-pytestmark = pytest.mark.slow
 HEADING = "every rank has been waiting for about 10 s"
 
 KEEPER = """
@@ -53,6 +54,7 @@ POLLS = """
 """
 
 
+@pytest.mark.slow
 def test_reports(jobs):
     def start(name, source, *flags):
         return jobs.start(*ROUNDEL_RUN, *flags, jobs.script(source, name))
@@ -78,3 +80,28 @@ def test_reports(jobs):
         done = finish(job)
         assert done.returncode == 0, done.stderr
         assert "roundel" not in done.stderr and "Warning" not in done.stderr
+
+
+def test_a_report_on_demand(jobs):
+    script = jobs.script("""
+        comm = roundel.world()
+        if comm.rank == 3:
+            signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+        comm.barrier()
+        print("ready")
+        while comm.rank == 0 and not os.path.exists("go"): time.sleep(0.01)
+        comm.allreduce(1.5)
+    """)
+    job = jobs.start(*ROUNDEL_RUN, "-n", 4, script)
+    read_until(job.stdout, "ready", 4)
+    for kill in (os.kill, os.killpg):  # a terminal signals the whole group
+        report = ""
+        while "ranks 1 and 2: waiting in allreduce(" not in report:  # once they have got there
+            kill(job.pid, signal.SIGQUIT)
+            report = read_until(job.stderr, "handles SIGQUIT itself\n")
+        assert report.count("roundel: this is where the ranks are") == 1
+        assert f"rank 0: running at {jobs.folder}/app.py:9: while comm.rank == 0" in report
+        assert "app.py:10: comm.allreduce(1.5)\n  rank 3: gave no answer" in report
+    (jobs.folder / "go").touch()
+    done = finish(job)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -19,6 +19,7 @@ from ...engine.segment import Segment, report_death
 from ...host import processes
 from . import rank, wire
 from .channel import AT_ONCE, Channel
+from .inquiry import answer_inquiries, inquire
 from .signaller import Signaller
 from .signals import PATIENCE, WARNINGS
 
@@ -37,6 +38,8 @@ def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     spec, segment, reports = _receive_spec(connection)
     number = _Supervisor(spec, segment, connection, launcher).fork_ranks()
     signal.signal(signal.SIGINT, interrupt)
+    if isinstance(spec.work, wire.Program):
+        answer_inquiries(Segment(segment), number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNINGS)
     rank.main(spec, number, segment, Channel(reports))
 
@@ -184,6 +187,8 @@ class _Supervisor:
         match message:
             case wire.Stop():
                 self._signals.stop(message)
+            case wire.Pass(signal.SIGQUIT):
+                inquire(Segment(self._segment), self._ranks)
             case wire.Pass(signum):
                 self._signals.pass_on(signum)
             case wire.Drain():
