@@ -46,7 +46,7 @@ def test_memory_stays_flat():
                 inner.allreduce(np.ones(1 + comm.rank))
 
         return {
-            "calls": growth(calls, 2000, 20_000),
+            "calls": growth(calls, 5000, 50_000),
             "shapes": growth(lambda i: comm.allreduce(np.ones((1, i % 70, i // 70))), 2000, 2000),
             "communicators": growth(communicators, 500, 1500),
             "errors": growth(errors, 500, 1500),
