@@ -84,8 +84,8 @@ display.algorithm_svg = _draw
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "MPI":
-            return import_module(".MPI", __name__)
+        if name in ("MPI", "accel"):
+            return import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
             if name in names:
                 value = globals()[name] = getattr(import_module(f".{home}", __name__), name)

@@ -1,0 +1,74 @@
+"""Give a program Roundel's collectives without changing it: `python -m roundel.accel app.py`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+__all__ = ["install"]
+
+_USAGE = """\
+usage: python -m roundel.accel [options] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]
+
+Run a program under mpiexec or srun, with Roundel's collectives.
+
+options:
+  -h, --help  show this help and exit
+"""
+_FLAGS: tuple[str, ...] = ()
+
+_installed = False
+
+
+def install() -> None:
+    """Do for this program what `python -m roundel.accel` does.
+
+    Every rank must call it, before it first uses MPI. It imports no library by itself.
+    """
+    global _installed
+    if _installed:
+        return
+    _installed = True
+
+
+def _main(arguments: list[str]) -> None:
+    from .launch import program
+
+    _, kind, argv = _parse(arguments)
+    install()
+    if kind == "-c":
+        sys.argv[:] = ["-c", *argv[1:]]
+        program.run_code(argv[0])
+    else:
+        sys.argv[:] = argv
+        program.run(argv[0], is_module=kind == "-m")
+
+
+def _parse(arguments: list[str]) -> tuple[set[str], str, list[str]]:
+    """Our flags; "-m", "-c" or ""; and the program with its arguments."""
+    flags, argv = set(), list(arguments)
+    while argv and argv[0] in _FLAGS:
+        flags.add(argv.pop(0))
+    kind = argv.pop(0) if argv and argv[0].startswith("-") else ""
+    if kind in ("-h", "--help"):
+        print(_USAGE, end="")
+        raise SystemExit(0)
+    if kind not in ("", "--", "-m", "-c"):
+        raise _refusal(f"there is no option {kind}")
+    if not argv:
+        raise _refusal("name a script, a module with -m, or code with -c")
+    if kind in ("", "--") and not os.path.exists(argv[0]):
+        raise _refusal(f"there is no file {argv[0]!r}")
+    return flags, kind, argv
+
+
+def _refusal(cause: str) -> SystemExit:
+    print(f"{_USAGE.splitlines()[0]}\nroundel.accel: {cause}", file=sys.stderr)
+    return SystemExit(2)
+
+
+if __name__ == "__main__":
+    # The program may import this module too, and must find it installed.
+    from importlib import import_module
+
+    import_module("roundel.accel")._main(sys.argv[1:])
