@@ -31,6 +31,7 @@ python.extension_module(
     engine / 'binding/forms.c',
     engine / 'binding/folds.c',
     engine / 'binding/layout_type.c',
+    engine / 'binding/mending.c',
     engine / 'binding/message.c',
     engine / 'binding/module.c',
     engine / 'binding/mpi4py.c',

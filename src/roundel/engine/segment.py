@@ -61,6 +61,7 @@ class Notice(IntEnum):
     VERDICT = 4
     OPERATORS = 5  # the values that those of its last calls hold
     ACCOUNT = 6  # of what its threads are doing
+    RUN = 7  # the last one that a team's rank is through with
 
 
 _NOTICE_BYTES = 256 * 1024

@@ -37,6 +37,8 @@ _VAIN_AFTER, _VAIN_POLLS = 5.0, 3
 class Supervisor:
     def __init__(self, job: Attachment) -> None:
         self._job = job
+        self.on_tick: Callable[[tuple[Request, ...], float], None] = lambda requests, waited: None
+        """Is called during each wait with no time-out of its own, and may abort its requests."""
         self._detector = Detector(job)
         self._thread: threading.Thread | None = None
         self._thread_lock = threading.Lock()
@@ -61,6 +63,8 @@ class Supervisor:
                 if verdict := self._detector.check(wait, waited):
                     self._release(requests, verdict)
                     return
+                if timeout is None:
+                    self.on_tick(requests, waited)
                 report_stall(waited)
                 pause = self._serve_others(awaited_jobs)
                 left = pause if limit is None else min(pause, limit - waited)
@@ -86,6 +90,7 @@ class Supervisor:
 
     def overdue(self, request: Request, waited: float) -> None:
         """End a request that is being polled, if its group's time limit has passed."""
+        self.on_tick((request,), waited)
         limit = group_of(request).timeout
         if limit is not None and waited >= limit:
             self._end_overdue((request,), limit)

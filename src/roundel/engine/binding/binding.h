@@ -99,6 +99,11 @@ static inline bool inherited(const Engine *engine) { return engine->forks != for
 bool engine_usable(Engine *engine);
 bool context_usable(Context *context);
 
+/* ---- mending.c */
+
+PyObject *engine_tally(Engine *engine, PyObject *ignored);
+PyObject *engine_mend(Engine *engine, PyObject *args);
+
 /* ---- waiting.c */
 
 /* Waits with the GIL released, and on the way does what needs it. False with an exception. */

@@ -309,6 +309,8 @@ static PyMethodDef engine_methods[] = {
     {"has_backlog", METHOD(engine_has_backlog), METH_NOARGS, NULL},
     {"unreported", METHOD(engine_unreported), METH_NOARGS, NULL},
     {"unreceived", METHOD(engine_unreceived), METH_NOARGS, NULL},
+    {"tally", METHOD(engine_tally), METH_NOARGS, NULL},
+    {"mend", METHOD(engine_mend), METH_VARARGS, NULL},
     {"can_read", METHOD(engine_can_read), METH_VARARGS, NULL},
     {"heap_array", METHOD(engine_heap_array), METH_VARARGS, NULL},
     {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},

@@ -85,6 +85,15 @@ static PyObject *let_output_be_read(PyObject *Py_UNUSED(module), PyObject *Py_UN
     Py_RETURN_NONE;
 }
 
+static PyObject *flush_output(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    bool unread;
+    Py_BEGIN_ALLOW_THREADS
+    unread = rd_flush_output();
+    Py_END_ALLOW_THREADS
+    return PyBool_FromLong(unread);
+}
+
 static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)
 {
     int ancestor;
@@ -100,6 +109,7 @@ static PyMethodDef functions[] = {
     {"set_cache_bytes", set_cache_bytes, METH_VARARGS, NULL},
     {"choose_kernels", choose_kernels, METH_VARARGS, NULL},
     {"let_output_be_read", let_output_be_read, METH_NOARGS, NULL},
+    {"flush_output", flush_output, METH_NOARGS, NULL},
     {"allow_readers", allow_readers, METH_VARARGS, NULL},
     {0},
 };

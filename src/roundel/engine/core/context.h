@@ -36,6 +36,7 @@ struct rd_context {
     int32_t leavers;
     rd_farewell *farewells; /* by rank in the world */
     uint64_t upcoming;      /* the next call's number */
+    uint64_t starts;        /* of its persistent collectives */
     uint64_t horizon;       /* calls from this number on fail with `cause` */
     rd_fault cause;
     rd_call_count *call_count;

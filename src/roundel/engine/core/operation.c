@@ -53,6 +53,8 @@ static void reset_op(rd_op *op)
     }
     op->failed = false;
     op->run += op->flags & RD_PERSISTENT;
+    if (op->flags & RD_PERSISTENT && op->program)
+        op->context->starts++;
     op->age = 0;
     op->flags &= ~(uint32_t)RD_AWAITED;
     op->unfinished = op->task_count;

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -120,6 +121,16 @@ static bool is_unread(int fd)
     struct stat file;
     int bytes;
     return !fstat(fd, &file) && S_ISFIFO(file.st_mode) && !ioctl(fd, FIONREAD, &bytes) && bytes;
+}
+
+bool rd_flush_output(void)
+{
+    fflush(stdout);
+    fflush(stderr);
+    int out = 1, err = 1; /* as if there were some, for a descriptor that can't say */
+    ioctl(STDOUT_FILENO, FIONREAD, &out);
+    ioctl(STDERR_FILENO, FIONREAD, &err);
+    return out || err;
 }
 
 void rd_let_output_be_read(void)

@@ -37,6 +37,8 @@ void rd_allow_readers(int ancestor);
 /* Waits, for a few seconds at most, until the launcher has read this process's output. After
  * MPI_Abort it drops what is still in the pipes. */
 void rd_let_output_be_read(void);
+/* Flushes C's stdout and stderr, and says whether their pipes may hold bytes that are unread. */
+bool rd_flush_output(void);
 
 typedef struct {
     int id;
