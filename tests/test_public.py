@@ -14,7 +14,7 @@ from roundel.cli import COMMANDS
 
 NAMES = """
     Algorithm Communicator DeadlockError Grid Machine MismatchError MismatchWarning Op
-    PersistentRequest ROOT RankFailedError Request RoundelError VerificationError
+    PersistentRequest ROOT RankFailedError Request RoundelError Team VerificationError
     algorithm catalog from_mpi invite join run simulate verify wait_all wait_any world
 """
 
@@ -22,6 +22,7 @@ FUNCTIONS = """
     Machine(latency, bandwidth, overhead=0.0, reduce_rate=inf, ranks_per_host=None, \
 local_latency=None, local_bandwidth=None, copy_rate=inf, call_overhead=0.0)
     Op(function, commutative=False)
+    Team(ranks, timeout=None)
     algorithm(collective, *, commutative=False, power_of_two=False, inter=False)
     catalog(collective, *, inter=False)
     from_mpi(comm)
@@ -178,7 +179,7 @@ def test_the_names():
 
 
 def test_the_functions():
-    wanted = [name for name in roundel.__all__ if name.islower() or name in ("Machine", "Op")]
+    wanted = [name for name in roundel.__all__ if name.islower()] + ["Machine", "Op", "Team"]
     assert {spelt(name, getattr(roundel, name)) for name in wanted} == lines(FUNCTIONS)
 
 
@@ -186,6 +187,12 @@ def surfaces_on_a_rank(comm):
     requests = comm.nonblocking.barrier(), comm.persistent.barrier()
     requests[0].wait()
     return [*map(surface, (comm, comm.nonblocking, comm.persistent, comm.objects, *requests))]
+
+
+def test_a_team():
+    methods = {name: each for name, each in vars(roundel.Team).items() if name[0] != "_"}
+    signatures = {spelt(name, each) for name, each in methods.items()}
+    assert signatures == {"run(self, fn, args=())", "restart(self)"}
 
 
 def test_communicators_and_requests(ranks):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .launch.join.invitation import invite, join
     from .launch.join.world import from_mpi, world
     from .launch.start.run import run
+    from .launch.start.team import Team
     from .runtime.group import ROOT
     from .runtime.operators import Op
 
@@ -43,6 +44,7 @@ __all__ = [
     "RankFailedError",
     "Request",
     "RoundelError",
+    "Team",
     "VerificationError",
     "algorithm",
     "catalog",
@@ -68,6 +70,7 @@ _HOMES = {
     "runtime.operators": ("Op",),
     "comm.requests": ("PersistentRequest", "Request", "wait_all", "wait_any"),
     "launch.start.run": ("run",),
+    "launch.start.team": ("Team",),
     "launch.join.invitation": ("invite", "join"),
     "launch.join.world": ("from_mpi", "world"),
 }

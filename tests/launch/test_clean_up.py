@@ -7,6 +7,7 @@ import time
 
 import pytest
 from jobs import LIMIT, ROUNDEL_RUN, finish, read_until, sorted_lines
+from notebooks import kernel
 
 # Rank 0 sleeps. Rank 1 waits for rank 2, which ignores signals and has a child.
 STUCK = """
@@ -166,40 +167,14 @@ def test_exhausted_descriptors_give_an_exception(jobs):
 
 @pytest.mark.slow
 def test_a_notebook_shows_output_and_runs_again_after_an_interrupt(jobs):
-    pytest.importorskip("ipykernel")
-    from jupyter_client import KernelManager
-
-    folder = str(jobs.folder)
-    kernel = KernelManager(transport="ipc", ip=f"{folder}/kernel", connection_file=f"{folder}/k")
-    kernel.kernel_spec.argv[0] = sys.executable
-    kernel.start_kernel(env={**jobs.environment, "IPYTHONDIR": folder})
-    client = kernel.client()
-    shown = []
-
-    def cell(code, interrupt_at=None):
-        def show(message):
-            shown.append(message["content"].get("text", ""))
-            if interrupt_at and interrupt_at in shown[-1]:
-                kernel.interrupt_kernel()
-
-        # By default a kernel drops the cells that come right after an error.
-        options = {"output_hook": show, "timeout": LIMIT, "stop_on_error": False}
-        return client.execute_interactive(code, **options)["content"]
-
-    try:
-        client.start_channels()
-        client.wait_for_ready(LIMIT)
+    with kernel(jobs) as cell:
         cell("import roundel, time\ndef fail(comm):\n    return comm.rank / 0")
         before = jobs.alive()
         blocked = "lambda c: time.sleep(600) if c.rank else (print('waiting'), c.barrier())"
-        assert cell(f"roundel.run({blocked}, 2)", "waiting")["ename"] == "KeyboardInterrupt"
+        assert cell(f"roundel.run({blocked}, 2)", "waiting").error == "KeyboardInterrupt"
         assert jobs.alive() == before
-        assert cell("roundel.run(lambda c: print('sum', c.allreduce(1)), 2)")["status"] == "ok"
-        assert "".join(shown).count("sum 2\n") == 2
-        assert "return comm.rank / 0" in "".join(cell("roundel.run(fail, 2)")["traceback"])
-    finally:
-        client.stop_channels()
-        kernel.shutdown_kernel(now=True)
+        assert cell("roundel.run(lambda c: print('sum', c.allreduce(1)), 2)").text == "sum 2\n" * 2
+        assert "return comm.rank / 0" in cell("roundel.run(fail, 2)").traceback
 
 
 WARNED = """

@@ -116,6 +116,7 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
 
 
 def _supervisor(spec: wire.JobSpec) -> AbstractContextManager[spawn.Spawned]:
+    assert spec.work
     fds = processes.inherited_descriptors()
     return spawn.supervisor(spec.ranks, for_call=False, title=spec.work.argv[:1], pass_fds=fds)
 

@@ -118,6 +118,14 @@ def has_loaded(library: str) -> bool:
     return os.fsencode(f"/{library}") in _read("/proc/self/maps")
 
 
+def current_folder() -> str | None:
+    """None if it has been removed."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
+
+
 def inherited_descriptors() -> list[int]:
     """The descriptors above stderr that a shell handed down, as in `app.py <(ls)`."""
     candidates = [fd for fd in _numbered_entries("/proc/self/fd") if fd > 2]

@@ -1,4 +1,4 @@
-"""Check the numbers that describe a job, before anything is made for it."""
+"""Check the arguments that describe a job, before anything is made for it."""
 
 from __future__ import annotations
 
@@ -26,3 +26,10 @@ def check_timeout(timeout: object) -> float | None:
     if not float(timeout) > 0:
         raise ValueError(f"timeout must be positive, not {timeout}")
     return None if timeout == float("inf") else float(timeout)
+
+
+def check_call(fn: object, args: object) -> None:
+    if not callable(fn):
+        raise TypeError(f"fn must be callable as fn(comm, *args), not {type(fn).__name__}")
+    if not isinstance(args, (tuple, list)):  # an array or a string would be taken apart
+        raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")

@@ -49,6 +49,17 @@ def world() -> Communicator:
         return _world
 
 
+def renew(identity: int) -> Communicator:
+    """Give a team's rank a new world, after a function has closed the old one on some rank."""
+    from ...comm.communicator import Communicator
+    from ...runtime.group import Group
+
+    global _world
+    job = world_job()
+    _world = Communicator(Group(job, identity, range(job.size), "world"))
+    return _world
+
+
 def world_job() -> Job:
     """The job behind `world()`, which this joins if need be."""
     global _job

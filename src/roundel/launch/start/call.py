@@ -12,6 +12,7 @@ from typing import Any
 
 from ...errors import summary
 from . import debugger, outcome, pickling, wire
+from .functions import Functions
 from .launcher import Launcher
 from .output import Lines
 from .spawn import Spawned
@@ -27,11 +28,13 @@ def callers_streams() -> tuple[Lines, Lines]:
     return Lines(_TextWriter("stdout")), Lines(_TextWriter("stderr"))
 
 
-def pack(fn: Callable[..., Any], args: tuple[Any, ...]) -> wire.Call:
+def pack(
+    fn: Callable[..., Any], args: tuple[Any, ...], known: Functions | None = None
+) -> wire.Call:
     if inspect.iscoroutinefunction(fn):
         raise TypeError("fn is an async function; pass lambda comm: asyncio.run(fn(comm))")
     try:
-        pickled, sources = pickling.dump_code((fn, args))
+        pickled, sources = known.dump_call(fn, args) if known else pickling.dump_code((fn, args))
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"the function and its arguments can't be sent to the ranks: {error}\n"

@@ -19,7 +19,7 @@ from typing import Any, Self
 
 from ...host import memory, sockets, syscalls
 
-AT_ONCE = int(socket.MSG_DONTWAIT)
+AT_ONCE, _NO_SIGNAL = int(socket.MSG_DONTWAIT), int(socket.MSG_NOSIGNAL)
 LONGEST_INLINE = 66 * 1024
 _WORTH_MAPPING = 1 << 20  # a shorter buffer is copied, so that it can't keep a long file alive
 _IN_FILE = b"f"
@@ -62,7 +62,10 @@ class Channel(socket.socket):
             self.put_encoded(encoded, fds)
 
     def put_encoded(self, encoded: Encoded, fds: Sequence[int] = ()) -> None:
-        sockets.send(self, encoded.data, [*fds, *encoded.fds])
+        if fds or encoded.fds:
+            sockets.send(self, encoded.data, [*fds, *encoded.fds])
+        else:
+            self.send(encoded.data, _NO_SIGNAL)
 
     def get(self, flags: int = 0) -> tuple[Any, list[int]]:
         """The next message and the descriptors that came with it. None follows the last."""
@@ -72,7 +75,7 @@ class Channel(socket.socket):
             )
         except ConnectionResetError:  # it left ours unread; its own may still be queued
             return self.get(flags)
-        fds = [fd for _, _, packed in extras for fd in memoryview(packed).cast("i")]
+        fds = memoryview(extras[0][2]).cast("i").tolist() if extras else []
         if state & _CUT_SHORT:
             for fd in fds:
                 os.close(fd)

@@ -58,7 +58,7 @@ class Contact:
         self._reports.close()
         self._reporters.close()
 
-    def tell(self, message: wire.Stop | wire.Pass | wire.Drain) -> None:
+    def tell(self, message: wire.Stop | wire.Pass | wire.Interrupt | wire.Drain) -> None:
         with suppress(OSError):  # the job is over already
             self._supervisor.put(message)
 
@@ -94,6 +94,8 @@ class Contact:
     def handle(self, seconds: float) -> bool:
         """Deal with what comes within this time. False if nothing does."""
         ready = dict(self._poll.poll(1000 * seconds))
+        if not ready and not seconds:
+            return False
         if self._reports.fileno() in ready:
             self._take_report()
             if len(ready) == 1:
@@ -106,7 +108,7 @@ class Contact:
             self._stirred = True
         elif ready:
             self._take_message()
-        elif seconds and self._process.poll() is not None:
+        elif self._process.poll() is not None:
             self.is_over = not self._poll.poll(0)
         for lines in self._lines:
             lines.show_prompts()

@@ -126,3 +126,10 @@ def read_descriptor() -> str:
     with suppress(OSError), open(0, "rb", buffering=0, closefd=False) as stdin:
         return os.fsdecode(stdin.readline())
     return ""
+
+
+def stop_stepping() -> None:
+    """A debugger that has stepped out of one run's function must not stop in the next one's."""
+    tracer = sys.gettrace()
+    if tracer and type(getattr(tracer, "__self__", None)).__module__ == __name__:
+        sys.settrace(None)

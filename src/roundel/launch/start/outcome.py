@@ -27,8 +27,7 @@ class Failure(NamedTuple):
 
     def error(self) -> RankFailedError:
         """The error for the caller of `roundel.run`, with the rank's own as its cause."""
-        error = RankFailedError(f"rank {self.rank} {self.reason}", self.rank)
-        setattr(error, _OF_INNER_JOB, True)
+        error = of_inner_job(RankFailedError(f"rank {self.rank} {self.reason}", self.rank))
         error.__cause__ = self.cause()
         return error
 
@@ -41,6 +40,11 @@ class Failure(NamedTuple):
         cause = load_exception(self.exception)
         BaseException.add_note(cause, f"\n{self.traceback.rstrip()}")
         return cause
+
+
+def of_inner_job(error: RankFailedError) -> RankFailedError:
+    setattr(error, _OF_INNER_JOB, True)
+    return error
 
 
 def from_exit(ended: Ended) -> Failure:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import linecache
 import marshal
+import os
 import pickle
 import sys
 import threading
@@ -18,10 +19,22 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from ...errors import summary
+from ...host.processes import current_folder
 from .wire import Pickled
 
 _LARGE = 32 * 1024
 _registry_lock = threading.RLock()  # cloudpickle's list of modules to copy is global
+_found: dict[str, object] = {}  # by file: its module's name, and from where the search found it
+PLAIN = (type(None), bool, int, float)
+
+
+def _rebuilders() -> frozenset[int]:
+    """The identities of the functions that every pickled function refers to, by name."""
+    reduced = cloudpickle.Pickler(io.BytesIO()).reducer_override(lambda: None)
+    return frozenset(id(each) for each in (*reduced, marshal.loads) if callable(each))
+
+
+_REBUILDERS = _rebuilders()
 
 
 class RankError(Exception):
@@ -29,11 +42,17 @@ class RankError(Exception):
 
 
 def dump(value: object) -> Pickled:
-    return _Pickler().pickled(value)
+    return dump_plain(value) if type(value) in PLAIN else _Pickler().pickled(value)
+
+
+def dump_plain(value: object) -> Pickled:
+    """For a value that holds no code and no buffers."""
+    return pickle.dumps(value), ()
 
 
 def load(pickled: Pickled) -> Any:
-    return pickle.loads(pickled.data, buffers=pickled.buffers)
+    data, buffers = pickled
+    return pickle.loads(data, buffers=buffers)
 
 
 def dump_code(
@@ -43,13 +62,13 @@ def dump_code(
 
     Also gives the source lines that only this process has, for the ranks' tracebacks.
     """
-    with _registry_lock:
-        pickler = _CodePickler(also_copy)
-        try:
-            return pickler.pickled(value), pickler.sources
-        finally:
-            for module in pickler.copied:
-                cloudpickle.unregister_pickle_by_value(module)
+    pickler = CodePickler(also_copy)
+    return pickler.pickled(value), pickler.sources
+
+
+def copied_on_request() -> set[str]:
+    """The modules that the user has told cloudpickle to copy."""
+    return cloudpickle.list_registry_pickle_by_value()  # type: ignore[no-any-return]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -63,7 +82,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def pickled(self, value: object) -> Pickled:
         self.dump(value)
         data = self._file.getvalue()
-        return Pickled(pickle.PickleBuffer(data) if len(data) >= _LARGE else data, self._buffers)
+        return pickle.PickleBuffer(data) if len(data) >= _LARGE else data, self._buffers
 
     def reducer_override(self, value: Any) -> Any:
         numpy = sys.modules.get("numpy")
@@ -87,22 +106,39 @@ def _would_be_in_band(array: Any) -> bool:
     return is_plain and (not array.flags.forc or array.dtype.kind in "mMV")
 
 
-class _CodePickler(_Pickler):
-    def __init__(self, also_copy: Callable[[ModuleType], bool]) -> None:
+class CodePickler(_Pickler):
+    def __init__(self, also_copy: Callable[[ModuleType], bool] = lambda module: False) -> None:
         super().__init__()
-        self.copied: list[ModuleType] = []
+        self.copies: list[Any] = []
+        """The functions, classes and modules that travel whole, and not by name."""
         self.sources: dict[str, list[str]] = {}
         self._also_copy = also_copy
-        self._decided = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+        self._registered: list[ModuleType] = []
+
+    def pickled(self, value: object) -> Pickled:
+        with _registry_lock:
+            self._decided = {"__main__", *copied_on_request()}
+            try:
+                return super().pickled(value)
+            finally:
+                for module in self._registered:
+                    cloudpickle.unregister_pickle_by_value(module)
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, ModuleType):
-            self._decide(value.__name__)
-        elif isinstance(value, FunctionType | type):
-            self._decide(value.__module__)
-        elif isinstance(value, CodeType):  # cloudpickle would drop the file's name
+        if id(value) in _REBUILDERS:
+            return NotImplemented
+        if isinstance(value, CodeType):  # cloudpickle would drop the file's name
             self._keep_source(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType):
+            self._decide(name := value.__name__)
+            if sys.modules.get(name) is not value or _is_in(name, copied_on_request()):
+                self.copies.append(value)
+        elif isinstance(value, (FunctionType, type)):
+            self._decide(value.__module__)
+            if (reduced := super().reducer_override(value)) is not NotImplemented:
+                self.copies.append(value)
+            return reduced
         return super().reducer_override(value)
 
     def _decide(self, name: str) -> None:
@@ -112,12 +148,16 @@ class _CodePickler(_Pickler):
         self._decided.add(name)
         if self._also_copy(module) or not _can_import(module):
             cloudpickle.register_pickle_by_value(module)
-            self.copied.append(module)
+            self._registered.append(module)
 
     def _keep_source(self, filename: str) -> None:
         entry = linecache.cache.get(filename, ())
         if len(entry) == 4 and entry[1] is None:  # no time of change, so no file
             self.sources[filename] = entry[2]
+
+
+def _is_in(module: str, packages: set[str]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def _can_import(module: ModuleType) -> bool:
@@ -127,8 +167,15 @@ def _can_import(module: ModuleType) -> bool:
         return True
     if getattr(spec, "_initializing", False) and spec.submodule_search_locations is None:
         return False  # its top level is starting this job, and would do so again in each rank
+    # The search takes longer than all the rest of a team's run.
+    place = module.__name__, list(sys.path), current_folder()
+    if _found.get(spec.origin) == place and os.access(spec.origin, os.F_OK):
+        return True
     found = _find(module.__name__)
-    return found is not None and found.origin == spec.origin
+    if found is None or found.origin != spec.origin:
+        return False
+    _found[spec.origin] = place
+    return True
 
 
 def _find(name: str) -> ModuleSpec | None:

@@ -34,7 +34,9 @@ def main(spec: wire.JobSpec, number: int, segment: int, reports: Channel) -> Non
 
 
 class _Rank:
-    def __init__(self, work: wire.Call | wire.Program, number: int, reports: Channel) -> None:
+    def __init__(
+        self, work: wire.Call | wire.Program | None, number: int, reports: Channel
+    ) -> None:
         self._work = work
         self._number = number
         self._reports = reports
@@ -42,10 +44,13 @@ class _Rank:
         self._failed = False
 
     def run(self) -> None:
-        sys.argv[:] = self._work.argv
         first_hook = sys.excepthook
         try:
-            if isinstance(self._work, wire.Call):
+            if self._work is None:
+                from .member import Member
+
+                Member(self._number, self._reports).serve()
+            elif isinstance(self._work, wire.Call):
                 self._call(self._work)
             else:
                 _run_program(self._work)
@@ -67,32 +72,20 @@ class _Rank:
                 job.finish()
         except BaseException as error:
             self._fail(error)
-        if isinstance(self._work, wire.Call) and not self._failed:
+        if not isinstance(self._work, wire.Program) and not self._failed:
             _exit_if_nothing_to_finalise()
 
     def _call(self, call: wire.Call) -> None:
-        import linecache
+        from .performing import perform
 
-        from . import pickling
-
-        for name, lines in call.sources.items():
-            linecache.cache[name] = (0, None, lines, name)
-        comm = world.world()
-        function, args = pickling.load(call.pickled)
-        result = function(comm, *args)
-        if os.getpid() == self._pid:
-            try:
-                pickled = pickling.dump(result)
-            except Exception as error:
-                kind = type(result).__name__
-                raise TypeError(f"the {kind} that it returned can't be pickled: {error}") from error
-            self._reports.put(wire.Returned(self._number, pickled))
+        if (result := perform(world.world(), *call)) is not None:
+            self._reports.put(wire.Returned(self._number, result))
 
     def _fail(self, error: BaseException) -> None:
         self._failed = True
         failure = outcome.from_exception(self._number, error)
         world.fail(failure.reason)
-        if isinstance(self._work, wire.Call):
+        if not isinstance(self._work, wire.Program):
             from .pickling import dump_exception
 
             failure = failure._replace(exception=dump_exception(error))
@@ -148,19 +141,20 @@ def _ask_hook(error: BaseException, output: _HookOutput) -> None:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
 
 
-def _prepare_streams(work: wire.Call | wire.Program, number: int) -> None:
+def _prepare_streams(work: wire.Call | wire.Program | None, number: int) -> None:
     if number > 0 and sys.stdin is not None:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(line_buffering=True)  # so that a killed rank's lines are not lost
-        if isinstance(work, wire.Call):
+        if not isinstance(work, wire.Program):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _run_program(program: wire.Program) -> None:
     """Do what `python script.py` or `python -m module` does."""
+    sys.argv[:] = program.argv
     target = program.argv[0]
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module)["__builtins__"] = builtins

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 
-from ..arguments import check_ranks, check_timeout
+from ..arguments import check_call, check_ranks, check_timeout
 from . import spawn
 
 TYPE_CHECKING = False  # `typing` can wait until the supervisor is starting
@@ -30,10 +30,7 @@ def run(
     rank's exception as its `__cause__`. With `keep_going` the other ranks go on instead, and a
     failed rank's entry in the list is its `RankFailedError`.
     """
-    if not callable(fn):
-        raise TypeError(f"fn must be callable as fn(comm, *args), not {type(fn).__name__}")
-    if not isinstance(args, tuple | list):  # an array or a string would be taken apart
-        raise TypeError(f"args must be a tuple, not {type(args).__name__}. For one, pass args=(x,)")
+    check_call(fn, args)
     ranks, timeout = check_ranks(ranks), check_timeout(timeout)
     with spawn.supervisor(ranks, for_call=True, title=sys.argv[:1]) as supervisor:
         from . import call, wire  # only now, while the supervisor is starting

@@ -57,7 +57,7 @@ def supervisor(
     cores = len(cpu.affinity())
     # With a core each, a program's ranks lose no time by importing NumPy themselves, and the
     # program can still set up its environment first.
-    preload = [*_RANK, "launch.start.pickling"] if for_call else _RANK * (ranks > cores)
+    preload = [*_RANK, "launch.start.performing"] if for_call else _RANK * (ranks > cores)
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     with ExitStack() as cleanup:
         with ExitStack() as starting:
@@ -79,11 +79,13 @@ def supervisor(
                 env=_environment(max(1, cores // ranks)),
             )
             cleanup.enter_context(process)
-            cleanup.callback(_end, process, connection)
+            cleanup.callback(_end, process, connection, os.getpid())
         yield Spawned(process, connection)
 
 
-def _end(process: subprocess.Popen[bytes], connection: socket.socket) -> None:
+def _end(process: subprocess.Popen[bytes], connection: socket.socket, launcher: int) -> None:
+    if os.getpid() != launcher:  # a fork, which has no say
+        return
     try:
         connection.shutdown(socket.SHUT_RDWR)  # it kills whatever is left, and exits
         process.terminate()  # in case it is still starting

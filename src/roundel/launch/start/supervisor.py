@@ -74,7 +74,8 @@ class _Supervisor:
         self._pipes: dict[int, tuple[int, int]] = {}  # the rank and stream of each descriptor
         self._outbox: deque[bytes] = deque()
         self._signals = Signaller(self._ranks, Segment(segment))
-        self._stirred = self._went_wrong = False
+        self._stirred = False
+        self._leaves_nothing = spec.work is None  # not even what its ranks have started
 
     def fork_ranks(self) -> int:
         """In each rank, return its number. Here, never return."""
@@ -142,6 +143,8 @@ class _Supervisor:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNINGS)
 
     def _signalled(self, signum: int, _: object) -> None:
+        if signum == signal.SIGINT and self._spec.work is None:
+            return  # it ends one run of a team, and that is for the owner to do
         self._signals.note(signum)
         grace = PATIENCE[signum] if self._spec.grace is None else self._spec.grace
         self._signals.stop(wire.Stop(signal.SIGKILL, grace))
@@ -155,7 +158,7 @@ class _Supervisor:
                 self._serve(wakeup)
                 self._reap()
                 self._signals.send_due()
-            if self._went_wrong or self._signals.has_stopped:
+            if self._leaves_nothing or self._signals.has_stopped:
                 self._kill_descendants()
             for fd in list(self._pipes):  # a rank's child may hold one open, so await no end
                 self._drain(fd)
@@ -191,6 +194,9 @@ class _Supervisor:
                 inquire(Segment(self._segment), self._ranks)
             case wire.Pass(signum):
                 self._signals.pass_on(signum)
+            case wire.Interrupt():
+                for pid in self._ranks:
+                    os.kill(pid, signal.SIGINT)
             case wire.Drain():
                 for fd in list(self._pipes):
                     self._drain(fd)
@@ -243,7 +249,7 @@ class _Supervisor:
             number, code = self._ranks.pop(pid), os.waitstatus_to_exitcode(status)
             ended = wire.Ended(number, code, time.monotonic(), number in self._signals.stopped)
             report_death(self._segment, number, processes.describe_exit(code))
-            self._went_wrong |= code != 0
+            self._leaves_nothing |= code != 0
             for fd in [fd for fd, (owner, _) in self._pipes.items() if owner == number]:
                 self._drain(fd)
             self._post(ended)

@@ -15,11 +15,8 @@ STDOUT, STDERR = STREAMS = range(2)
 CHUNK = 1 << 16  # the most that is read from a pipe at a time
 
 
-class Pickled(NamedTuple):
-    """A value, with its large buffers beside it."""
-
-    data: Any
-    buffers: Sequence[Any]
+Pickled = tuple[Any, Sequence[Any]]
+"""A value's pickle, and its large buffers."""
 
 
 class Call(NamedTuple):
@@ -42,7 +39,7 @@ class Program(NamedTuple):
 class JobSpec(NamedTuple):
     """To the supervisor: what to run, and how."""
 
-    work: Call | Program
+    work: Call | Program | None  # None for a team, whose ranks await orders
     ranks: int
     timeout: float | None = None
     keep_going: bool = False
@@ -65,6 +62,10 @@ class Pass(NamedTuple):
     """Give all ranks a signal that the launcher has had, unless they have had it too."""
 
     signum: int
+
+
+class Interrupt(NamedTuple):
+    """Give the ranks of a team SIGINT, now."""
 
 
 class Drain(NamedTuple):
@@ -116,3 +117,47 @@ class Debugging(NamedTuple):
     """Comes with a channel on which a debugger asks for its commands."""
 
     rank: int
+
+
+class Ready(NamedTuple):
+    """A team's rank is up. This comes with the channel for its orders."""
+
+    rank: int
+
+
+class Answer(NamedTuple):
+    """A team's rank has carried out an order."""
+
+    rank: int
+    serial: int
+    content: Any  # for a `Run`, a `Pickled` or a `Failure`; for a `Settle`, a `Settled`
+    tally: bytes  # as from `Engine.tally`
+    needs_mending: bool
+    has_written: bool  # some of its output is still in its pipes
+
+
+class Settled(NamedTuple):
+    activity: int  # it stays the same while nothing happens
+    is_quiet: bool
+    has_world: bool
+
+
+# From a team's owner to a rank. Each goes with a serial number.
+
+
+Run = tuple[Pickled, dict[str, list[str]], list[str], list[str] | None, str | None]
+"""The fields of a `Call`, and the owner's `sys.path` and folder where they have changed.
+
+This and an `Answer` travel as plain tuples, since pickling a class costs more than an empty run.
+"""
+
+
+class Settle(NamedTuple):
+    """End all requests, and read what has come."""
+
+
+class Mend(NamedTuple):
+    """Nothing is in flight. Drop all messages, and make each communicator whole again."""
+
+    calls: bytes  # as for `Engine.mend`
+    new_world: bool

@@ -1,0 +1,442 @@
+"""roundel.Team"""
+
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from jobs import LIMIT, finish, read_until, sorted_lines
+
+import roundel
+from roundel.host import processes
+
+
+def prepare(comm):
+    x = np.zeros(3, int)
+    part = comm.split(comm.rank % 2)
+    comm.state.update(pid=os.getpid(), x=x, part=part, twin=comm.dup())
+    comm.state.update(total=comm.persistent.allreduce(x), cast=comm.persistent.bcast(x))
+
+
+def use_everything(comm, value):
+    state = comm.state
+    assert state["pid"] == os.getpid() and roundel.world() is comm
+    for each in (comm, state["twin"], state["part"]):
+        assert each.probe(timeout=0) is None
+        assert each.bcast(np.array([value + each.rank])) == value
+        assert each.allreduce(np.full(50_000, value))[-1] == value * each.size
+        right, got = (each.rank + 1) % each.size, np.zeros(1, int)
+        assert each.sendrecv(np.array([value]), right, got, None) == value
+    state["x"][:] = value + comm.rank
+    assert state["total"].start().wait()[0] == 3 * value + 3
+    assert state["cast"].start().wait()[0] == value
+    return comm.rank
+
+
+@pytest.fixture(scope="module")
+def shared_team():
+    with roundel.Team(3) as team:
+        team.run(prepare)
+        yield team
+
+
+@pytest.fixture
+def team(shared_team):
+    """After whatever the test has done, the team still works, and has all that it had."""
+    yield shared_team
+    assert shared_team.run(use_everything, (time.monotonic_ns() % 1000 + 100,)) == [0, 1, 2]
+    assert repr(shared_team) == "<Team of 3 ranks: idle>"
+
+
+def failure_of(team, fn, *args):
+    with pytest.raises(roundel.RankFailedError) as caught:
+        team.run(fn, args)
+    return caught.value
+
+
+def test_state_modules_and_messages_last(team):
+    def first(comm):
+        import colorsys
+
+        colorsys.mark = comm.rank
+        comm.state["early"] = comm.nonblocking.recv(np.zeros(50_000), tag=1)
+        comm.state["sum"] = comm.nonblocking.allreduce(np.ones(50_000))
+        comm.objects.send("from the last run", (comm.rank + 1) % 3, tag=2)
+
+    def second(comm):
+        comm.send(np.full(50_000, 5.0), (comm.rank + 1) % 3, tag=1)
+        ends = [comm.state.pop(name).wait()[-1] for name in ("early", "sum")]
+        return sys.modules["colorsys"].mark, *ends, comm.objects.recv(tag=2)
+
+    assert team.run(first) == [None] * 3
+    assert team.run(second) == [(rank, 5, 3, "from the last run") for rank in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("source", "change"),
+    [
+        ("def f(comm): return 1", "def f(comm): return 2"),
+        ("K = 1\ndef f(comm): return (lambda: K)()", "K = 2"),
+        ("K = [1]\ndef f(comm): return K[0]", "K[0] = 2"),
+        ("K = [1]; get = K.copy\ndef f(comm): return get()[0]", "K[0] = 2"),
+        ("def f(comm): return len('a')", "len = lambda text: 2"),
+        ("def g(): return 1\ndef f(comm): return g()", "def g(): return 2"),
+        ("K = 1\ndef g(): return K\ndef f(comm): return g()", "K = 2"),
+        ("class C: k = 1\ndef f(comm): return C.k", "C.k = 2"),
+        ("def f(comm, k=1): return k", "f.__defaults__ = (2,)"),
+        ("def f(comm): return f.k\nf.k = 1", "f.k = 2"),
+        ("make = lambda k: lambda comm: k\nf = make(1)", "f = make(2)"),
+        ("import types; m = types.ModuleType('m'); m.k = 1\ndef f(comm): return m.k", "m.k = 2"),
+    ],
+)
+def test_a_function_that_has_changed_is_sent_anew(shared_team, source, change):
+    names = {"__name__": "__main__"}
+    for expected, code in enumerate([source, change], 1):
+        exec(code, names)
+        assert [shared_team.run(names["f"]) for _ in range(3)] == [[expected] * 3] * 3
+
+
+def test_a_function_shares_its_globals_with_its_arguments_for_one_run(shared_team):
+    names = {"__name__": "__main__"}
+    exec("K = 0\ndef add():\n    global K; K += 1\ndef f(comm, g): g(); return K", names)
+    assert [shared_team.run(names["f"], (names["add"],)) for _ in range(2)] == [[1] * 3] * 2
+
+
+def test_ranks_follow_the_owners_path_and_folder(team, tmp_path, monkeypatch):
+    (tmp_path / "added_late.py").write_text("VALUE = 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    results = team.run(lambda comm: (__import__("added_late").VALUE, os.getcwd()))
+    assert results == [(7, str(tmp_path))] * 3
+
+
+def test_a_large_argument_is_one_copy_and_writes_stay_private(team):
+    def keep(comm, x):
+        comm.state["kept"] = x
+        x[comm.rank] = -1
+        comm.barrier()
+        with open("/proc/self/maps") as maps:
+            files = {line.split()[4] for line in maps if "roundel-message" in line}
+        return x[:3].tolist(), files
+
+    x = np.arange(1 << 19)
+    starts, files = zip(*team.run(keep, (x,)), strict=True)
+    assert starts == ([-1, 1, 2], [0, -1, 2], [0, 1, -1])
+    assert len(files[0]) == 1 and files[0] == files[1] == files[2]
+    x[:] = 0
+    for kept in team.run(lambda comm: comm.state.pop("kept")):
+        np.testing.assert_array_equal(kept[3:], np.arange(3, 1 << 19))
+
+
+def test_a_runs_output_is_shown_before_it_returns(team, capsys):
+    def talk(comm, turn):
+        import ctypes
+
+        if comm.rank == turn % 3:
+            ctypes.CDLL(None).printf(b"%d\n", turn) if turn % 2 else print(turn)
+            print("unfinished" * (turn == 99), end="", file=sys.stderr)
+
+    for turn in range(100):
+        team.run(talk, (turn,))
+        assert capsys.readouterr() == (f"{turn}\n", "unfinished" * (turn == 99))
+
+
+def raises_everywhere(comm):
+    raise KeyError("typo")
+
+
+def raises_while_others_wait(comm):
+    comm.send(np.array([-1]), 0)
+    if comm.rank == 1:
+        raise KeyError("alone")
+    comm.recv(np.zeros(1), 1, tag=9) if comm.rank else comm.state["twin"].barrier()
+
+
+def raises_amid_requests(comm):
+    state = comm.state
+    state["x"][:] = -1
+    state["total"].start()
+    comm.nonblocking.send(np.full(500_000, -1), (comm.rank + 1) % 3)
+    if comm.rank == 0:
+        state["cast"].start().wait()
+        state["part"].bcast(np.array([-1]))
+        raise KeyError("ahead")
+    comm.nonblocking.recv(np.zeros(1, int), tag=3)
+    comm.dup()
+
+
+def disagrees(comm):
+    comm.allreduce(np.zeros(2 + (comm.rank == 2)))
+
+
+def disagrees_unnoticed(comm):
+    comm.bcast(np.array([-1]), root=comm.rank)
+
+
+def deadlocks(comm):
+    comm.recv(np.zeros(1), (comm.rank + 1) % 3)
+
+
+def returns_early(comm):
+    return comm.rank == 2 or comm.allreduce(1)
+
+
+def returns_before_sending(comm):
+    return comm.rank or comm.recv(np.zeros(1))
+
+
+def returns_before_receiving(comm):
+    if comm.rank == 1:
+        comm.send(np.zeros(1), 0)
+    elif comm.rank == 0:
+        comm.sendrecv(np.zeros(500_000), 2, np.zeros(1), 1)
+
+
+def skips_a_call(comm):
+    return comm.rank == 1 or comm.bcast(np.array([-1]), algorithm="direct")
+
+
+def skips_a_start(comm):
+    comm.state["x"][:] = -1
+    return comm.rank or comm.state["cast"].start().wait()
+
+
+def exits(comm):
+    comm.barrier() if comm.rank else sys.exit(3)
+
+
+def returns_a_lock(comm):
+    return threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("fn", "kind", "words"),
+    [
+        (raises_everywhere, KeyError, "raised KeyError: 'typo'"),
+        (raises_while_others_wait, KeyError, "rank 1 raised KeyError: 'alone'"),
+        (raises_amid_requests, KeyError, "rank 0 raised KeyError: 'ahead'"),
+        (disagrees, roundel.MismatchError, "must pass the same length"),
+        (disagrees_unnoticed, roundel.MismatchError, "must pass the same root"),
+        (deadlocks, roundel.DeadlockError, "wait for each other"),
+        (returns_early, roundel.RankFailedError, "rank 2 has returned from its function"),
+        (returns_before_sending, roundel.RankFailedError, "has returned from its function"),
+        (returns_before_receiving, roundel.RankFailedError, "rank 2 left early"),
+        (skips_a_call, type(None), "rank 1 left early, without making collective call"),
+        (skips_a_start, roundel.MismatchError, "started persistent requests less often"),
+        (exits, SystemExit, "rank 0 exited with status 3"),
+        (returns_a_lock, TypeError, "can't be pickled"),
+    ],
+    ids=lambda each: each.__name__ if callable(each) and not isinstance(each, type) else "",
+)
+def test_a_failure_ends_only_its_run(team, fn, kind, words):
+    error = failure_of(team, fn)
+    assert words in str(error)
+    assert type(error.__cause__) is kind
+
+
+def test_a_caught_error_and_a_closed_world_do_not_reach_the_next_run(team):
+    def catches(comm):
+        with suppress(roundel.MismatchError):
+            disagrees(comm)
+
+    assert team.run(catches) == [None] * 3
+    assert team.run(use_everything, (1,)) == [0, 1, 2]
+    with roundel.Team(2) as other:
+        other.run(lambda comm: comm.rank and comm.close())
+        assert (
+            other.run(lambda comm: (comm.allreduce(1), comm is roundel.world())) == [(2, True)] * 2
+        )
+
+
+def test_calls_from_several_threads_take_turns(team):
+    with ThreadPoolExecutor(3) as threads:
+        sums = threads.map(lambda k: team.run(lambda comm: comm.allreduce(k)), range(30))
+        assert list(sums) == [[3 * k] * 3 for k in range(30)]
+
+
+def test_an_idle_team_never_wakes(team):
+    def switches():
+        found = []
+        for pid in {pid for pair in pids for pid in pair}:
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/status") as status:
+                    found += [line for line in status if "ctxt_switches" in line]
+        return found
+
+    team.run(use_everything, (1,))
+    pids, deadline = team.run(lambda comm: (os.getpid(), os.getppid())), time.monotonic() + LIMIT
+    before = None
+    while before != (before := switches()):  # the background threads park after a while
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+def test_a_fork_neither_uses_nor_ends_the_team(jobs):
+    script = jobs.script("""
+        team = roundel.Team(2)
+        if os.fork() == 0:
+            try:
+                team.run(print)
+            except RuntimeError as error:
+                sys.exit(print(error))
+        os.wait()
+        team.run(lambda comm: os.fork() and os.wait())
+        print(team.run(lambda comm: int(comm.allreduce(1))))
+    """)
+    lines = sorted_lines(jobs.run(sys.executable, script))
+    assert lines == ["[2, 2]", "this process is a fork of the team's owner, and can't use the team"]
+
+
+@pytest.mark.slow
+def test_a_time_out_interrupts_the_rank_that_is_late():
+    with roundel.Team(2, timeout=0.2) as team:
+        error = failure_of(team, lambda comm: time.sleep(600) if comm.rank else comm.barrier())
+        assert (error.rank, type(error.__cause__)) == (0, TimeoutError)
+        assert team.run(lambda comm: comm.rank) == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_rank_that_ignores_the_interrupt_delays_only_the_next_run(tmp_path, monkeypatch):
+    def stubborn(comm):
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        while comm.rank and not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        raise KeyError
+
+    monkeypatch.setattr("roundel.launch.start.crew._LONGEST_RECOVERY", 0.3)
+    with roundel.Team(2) as team:
+        assert failure_of(team, stubborn).rank == 0
+        with pytest.raises(roundel.RoundelError, match=r"has not let go of ranks? .*1"):
+            team.run(print)
+        assert repr(team).endswith("1 still in a failed run>")
+        monkeypatch.undo()
+        (tmp_path / "go").touch()
+        assert team.run(lambda comm: comm.allreduce(1)) == [2, 2]
+
+
+def test_after_a_death_it_needs_a_restart():
+    def dies(comm):
+        comm.barrier() if comm.rank == 0 else os.kill(os.getpid(), signal.SIGKILL)
+
+    with roundel.Team(2) as team:
+        pids = team.run(lambda comm: comm.state.setdefault("pid", os.getpid()))
+        assert str(failure_of(team, dies)) == "rank 1 was killed by SIGKILL"
+        assert not any(map(processes.process, pids))
+        for _ in range(2):
+            error = failure_of(team, print)
+            assert error.rank == 1 and "can't run until restart()" in str(error)
+        assert repr(team) == "<Team of 2 ranks: rank 1 was killed by SIGKILL; needs restart()>"
+        team.restart()
+        assert team.run(lambda comm: (comm.state, comm.allreduce(1))) == [({}, 2)] * 2
+        os.kill(team.run(lambda comm: os.getppid())[0], signal.SIGKILL)
+        while "idle" in repr(team):
+            time.sleep(0.01)
+        with pytest.raises(roundel.RoundelError, match="parent process was killed"):
+            team.run(print)
+    assert repr(team) == "<Team of 2 ranks: closed>"
+    with pytest.raises(ValueError, match="closed"):
+        team.run(print)
+
+
+def test_a_dropped_team_leaves_nothing_and_loses_no_file(tmp_path):
+    def main(comm):
+        import subprocess
+
+        comm.state["log"] = open(tmp_path / f"log{comm.rank}", "w")  # noqa: SIM115
+        comm.state["log"].write("kept")
+        return os.getpid(), os.getppid(), subprocess.Popen(["sleep", "600"]).pid
+
+    gc.collect()
+    before = os.listdir("/proc/self/fd")
+    with ThreadPoolExecutor(1) as threads:  # a team outlives the thread that made it
+        team = threads.submit(roundel.Team, 2).result()
+    pids = sum(team.run(main), ())
+    del team
+    assert not any(map(processes.process, pids))
+    assert len(os.listdir("/proc/self/fd")) == len(before)
+    assert [(tmp_path / f"log{rank}").read_text() for rank in range(2)] == ["kept"] * 2
+
+
+INTERRUPTED = """
+    def stuck(comm):
+        try:
+            comm.barrier()
+            os.write(1, b"ready\\n")
+            time.sleep(600) if comm.rank else comm.barrier()
+        finally:
+            time.sleep(0.1)
+            comm.state["cleaned"] = True
+
+    team = roundel.Team(2)
+    for wait in (lambda: team.run(stuck), lambda: (os.write(1, b"idle\\n"), time.sleep(600))):
+        try:
+            wait()
+        except KeyboardInterrupt:
+            print(team.run(lambda comm: int(comm.allreduce(+comm.state["cleaned"]))), flush=True)
+"""
+
+
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "owner only"])
+def test_ctrl_c_ends_a_run_and_spares_an_idle_team(jobs, send):
+    job = jobs.start(sys.executable, jobs.script(INTERRUPTED))
+    read_until(job.stdout, "ready\n", 2)
+    send(job.pid, signal.SIGINT)
+    assert read_until(job.stdout, "idle\n") == "[2, 2]\nidle\n"
+    send(job.pid, signal.SIGINT)
+    done = finish(job)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[2, 2]\n", "")
+    assert jobs.leftovers(0) == []
+
+
+def test_killing_the_owner_leaves_nothing(jobs):
+    job = jobs.start(sys.executable, jobs.script(INTERRUPTED))
+    read_until(job.stdout, "ready\n", 2)
+    job.kill()
+    assert jobs.leftovers() == []
+
+
+@pytest.mark.slow
+def test_an_interrupt_at_any_moment_leaves_a_team_that_works(jobs):
+    script = jobs.script("""
+        import random
+        import numpy as np
+
+        def work(comm, k):
+            total = comm.nonblocking.allreduce(np.full(20_000, k))
+            return int(comm.bcast(np.array([k]))[0] + total.wait()[-1])
+
+        random.seed(1)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with roundel.Team(2) as team:
+            for k in range(0, 300_000, 1000):
+                assert team.run(work, (k,)) == [3 * k] * 2
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+                    for k in range(k, k + 50):
+                        assert team.run(work, (k,)) == [3 * k] * 2
+                    time.sleep(1)
+                except KeyboardInterrupt:
+                    pass
+        print("done")
+    """)
+    assert sorted_lines(jobs.run(sys.executable, script)) == ["done"]
+
+
+def test_bad_arguments(team):
+    with pytest.raises(ValueError, match="at most 1024"):
+        roundel.Team(10**9)
+    with pytest.raises(ValueError, match="positive"):
+        roundel.Team(2, timeout=0)
+    with pytest.raises(TypeError, match=r"args=\(x,\)"):
+        team.run(print, np.zeros(3))
+    with pytest.raises(TypeError, match="can't be sent"):
+        team.run(print, (threading.Lock(),))
+    with pytest.raises(TypeError, match="belongs to the process"):
+        pickle.dumps(team)
