@@ -27,6 +27,7 @@ ROW_NAMES = {
     "own": "the other calls of Roundel's own interface",
     "stand-in": "the same mpi4py code on roundel.MPI and on mpi4py",
     "making": "making communicators and datatypes",
+    "patterns": "transposes, shuffles, halos and pending messages",
     "apps": "whole programs",
     "between": "sizes between the grid's points",
     "alignment": "arrays at odd addresses",

@@ -11,6 +11,7 @@ from scoreboard import (
     JUDGES,
     Comparison,
     against_a_copy,
+    against_contiguous,
     comparisons,
     format_ratio,
     lines,
@@ -27,6 +28,7 @@ TITLES = {
     "own": "Roundel's own interface",
     "stand-in": "`roundel.MPI`",
     "making": "Making communicators and datatypes",
+    "patterns": "Transposes, shuffles, halos and pending messages",
     "apps": "Whole programs",
     "between": "Sizes between the grid's points",
     "alignment": "Odd alignments",
@@ -75,6 +77,9 @@ def _section(results: dict[str, Any], row: str, runs: list[Record]) -> str:
     if row == "shared" and (ratios := against_a_copy(runs)):
         times = ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
         parts.append(f"Times as multiples of a local copy of the output: {times}.")
+    if ratios := against_contiguous(runs):
+        heading = ["Transpose", "Time over that of a contiguous alltoall"]
+        parts.append(table(heading, [[name, f"{r:.2f}"] for name, r in ratios.items()], "---:"))
     parts += [f"Note: {note}" for note in results["notes"] if note.startswith(f"{row} ")]
     software = [f"Roundel {results['roundel']}", f"Python {results['python']}"]
     software += results["packages"] + mpis

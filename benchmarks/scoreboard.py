@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from plan import COPIED, KIB, MIB
@@ -16,6 +16,7 @@ from roundel.measure.units import exact_size, format_size
 GRID_TARGETS = {8: 3, KIB: 3, 32 * KIB: 1.5, MIB: 1.15, 16 * MIB: 1.0}
 ROW_TARGETS = {"own": 1, "stand-in": 1, "making": 0.5, "apps": 1}
 ROW_TARGETS |= {"shared": 2, "modes": 2, "vary": 1.5, "crowded": 0.9}
+PATTERN_TARGETS = {"shuffle": 3, "halo": 2}
 CONSTANT_MEMORY = 8 * MIB
 
 
@@ -102,6 +103,8 @@ def target_of(run: Record) -> float | None:
     """The speed-up that one cell should reach. A size off the grid has the next larger one's."""
     if run["row"] in ("grid", "between", "alignment"):
         return next(ratio for size, ratio in GRID_TARGETS.items() if size >= run["nbytes"])
+    if run["row"] == "patterns":
+        return PATTERN_TARGETS.get(run["call"].split()[0], 1)
     return ROW_TARGETS.get(run["row"])
 
 
@@ -147,6 +150,25 @@ def against_a_copy(runs: list[Record]) -> dict[str, float]:
 def _shared(runs: list[Record]) -> Iterator[Line]:
     yield from _each("Arrays from `comm.empty`, 1 MiB", runs)
     yield from _at_most("The same, against a local copy of the output", 1.25, against_a_copy(runs))
+
+
+def against_contiguous(runs: list[Record]) -> dict[str, float]:
+    """Each transpose's time over that of an alltoall of the same bytes: the median of its runs."""
+    return {
+        cell.name: median(seconds(run, "roundel") / seconds(run, "yardstick") for run in cell.runs)
+        for cell in comparisons(run for run in runs if "yardstick" in run["times"])
+    }
+
+
+def _patterns(runs: list[Record]) -> Iterator[Line]:
+    def named(*starts: str) -> list[Record]:
+        return [run for run in runs if run["call"].startswith(starts)]
+
+    large = against_contiguous(named("transpose of 128"))
+    yield from _at_most("Against a contiguous alltoall", 1.2, large)
+    yield from _each("Shuffles", named("shuffle"))
+    yield from _each("Halos", named("halo"))
+    yield from _each("Transposes and messages", named("transpose", "non-", "persistent", "ping"))
 
 
 def _modes(runs: list[Record]) -> Iterator[Line]:
@@ -215,6 +237,7 @@ JUDGES: dict[str, Callable[[list[Record]], Iterator[Line]]] = {
     "own": _calls("Roundel's own interface", 2),
     "stand-in": _calls("`roundel.MPI`", 1.5),
     "making": lambda runs: _each("Making communicators and datatypes", runs),
+    "patterns": _patterns,
     "apps": lambda runs: _each("Whole programs", runs),
     "between": lambda runs: _each(
         "Sizes between the grid's points", runs, target="as the next larger point"

@@ -17,7 +17,7 @@ Names = SimpleNamespace
 comm, MPI, np   the communicator, its `MPI` module, and NumPy
 rank, peer      this rank, and the other
 n               the number of elements in a block
-x, out          float32 arrays of whole blocks
+x, out          arrays of whole blocks
 inputs          what `x` holds on each rank
 derive          functions of these names that work out values from `x`, run whenever it changes
 to_free         MPI objects that are freed after the last batch
@@ -46,6 +46,11 @@ class Call:
     trial: str | None = None
     """For a call whose last result says nothing: source that runs once after each batch, on new
     input, and gives the result. `{}` stands for the timed statement."""
+    dtype: str = "float32"
+    rewrites: bool | None = None
+    """Whether `x` is rewritten before each call. By default it is, at the larger sizes."""
+    yardstick: Call | None = None
+    """A plainer call of Roundel's on the same arrays, which takes turns with the others."""
 
 
 IN_PLACE = "{}"

@@ -43,8 +43,9 @@ class Buffers:
     def __init__(self, call: Call, nbytes: int, rank: int) -> None:
         self.rank, self.n = rank, call.length or nbytes // 4
         self.rewrites = not call.length and nbytes >= REWRITE_FROM
-        self.x, self.out = (np.empty(blocks * self.n, np.float32) for blocks in call.blocks)
-        self.inputs = [_numbers(source, len(self.x)).copy() for source in range(RANKS)]
+        self.rewrites = self.rewrites if call.rewrites is None else call.rewrites
+        self.x, self.out = (np.empty(blocks * self.n, call.dtype) for blocks in call.blocks)
+        self.inputs = [_numbers(source, len(self.x)).astype(call.dtype) for source in range(RANKS)]
 
     def renew(self) -> None:
         """Change the input and spoil the output, so that no earlier result can pass the check."""
@@ -139,6 +140,8 @@ def race(world: Any, mpi: Any, call: Call, nbytes: int, seconds: float) -> Recor
     buffers = Buffers(call, nbytes, world.rank)
     ours = Contender(call, call.statement, buffers, world, None if call.rivals else STAND_IN)
     contenders = {"roundel": ours}
+    if plain := call.yardstick:
+        contenders["yardstick"] = Contender(plain, plain.statement, buffers, world, None)
     for number, statement in enumerate((call.rivals or [call.statement]) if mpi else ()):
         contenders[f"mpi {number}"] = Contender(call, statement, buffers, world, mpi)
     length = min(BATCH_SECONDS, seconds / 25)
@@ -152,7 +155,7 @@ def race(world: Any, mpi: Any, call: Call, nbytes: int, seconds: float) -> Recor
         timing.with_rewrite.append(in_all / timing.calls)
     for contender in contenders.values():
         contender.close()
-    times = {"roundel": timings.pop("roundel").record()}
+    times = {name: timings.pop(name).record() for name in ("roundel", "yardstick") if name in timings}
     if timings:
         best = min(timings, key=lambda name: timings[name].seconds)
         times["mpi"] = timings[best].record() | {"statement": contenders[best].source}
