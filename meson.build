@@ -82,6 +82,7 @@ python.extension_module(
     engine / 'memory/kernels.c',
     engine / 'memory/layout.c',
     engine / 'memory/overlap.c',
+    engine / 'memory/strided.c',
     engine / 'os/linux.c',
     engine / 'routes/mpi/calls.c',
     engine / 'routes/mpi/packets.c',

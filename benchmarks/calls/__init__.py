@@ -4,5 +4,10 @@ from . import making, own, patterns, stand_in
 
 GROUPS = {
     name: {call.name: call for call in module.CALLS}
-    for name, module in (("own", own), ("stand-in", stand_in), ("making", making), ("patterns", patterns))
+    for name, module in (
+        ("own", own),
+        ("stand-in", stand_in),
+        ("making", making),
+        ("patterns", patterns),
+    )
 }

@@ -181,7 +181,10 @@ _MESSAGES = [
     ),
     Call(
         "ping-pong with no out",
-        ("comm.send(x, 1); out = comm.recv(source=1)", "out = comm.recv(source=0); comm.send(out, 0)"),
+        (
+            "comm.send(x, 1); out = comm.recv(source=1)",
+            "out = comm.recv(source=0); comm.send(out, 0)",
+        ),
         parts.roots,
         rivals=[(f"comm.Send(x, 1); {_PROBE_AND_RECV}", f"{_PROBE_AND_RECV}; comm.Send(out, 0)")],
         setup=[_status],

@@ -155,7 +155,9 @@ def race(world: Any, mpi: Any, call: Call, nbytes: int, seconds: float) -> Recor
         timing.with_rewrite.append(in_all / timing.calls)
     for contender in contenders.values():
         contender.close()
-    times = {name: timings.pop(name).record() for name in ("roundel", "yardstick") if name in timings}
+    times = {
+        name: timings.pop(name).record() for name in ("roundel", "yardstick") if name in timings
+    }
     if timings:
         best = min(timings, key=lambda name: timings[name].seconds)
         times["mpi"] = timings[best].record() | {"statement": contenders[best].source}

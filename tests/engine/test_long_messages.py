@@ -105,3 +105,34 @@ def test_requests_that_overfill_the_multicast_buffer_keep_their_own_bytes(ranks)
             assert np.all(rows == 10 * call + np.arange(comm.size)[:, None])
 
     ranks(4, main)
+
+
+def test_runs_of_any_length_and_alignment_are_copied_whole():
+    """In the cache and past it: to a peer, from it, and from one layout to another."""
+
+    def view(rows, length, start, gap):
+        whole = np.zeros((rows, start + length + gap), np.uint8)
+        return whole, whole[:, start : start + length]
+
+    def main(comm):
+        random = np.random.default_rng(0)
+        for call, length in enumerate([8, 64, 65, 80, 128, 200, 512, 4095, 4096, 8192, 70_000] * 4):
+            _native.set_cache_bytes(call % 2 << 30)
+            rows, (start, gap) = (
+                4 * (150_000 // length),
+                random.integers(1, 5, 2) * (call // 22 * 15 + 1),
+            )
+            sources = [
+                noise(rows * (start + length), call, rank).reshape(rows, -1) for rank in (0, 1)
+            ]
+            blocks = [np.split(source[:, start:], 2)[comm.rank] for source in sources]
+            whole, out = view(rows, length, gap, start)
+            comm.alltoall(sources[comm.rank][:, start:], out)
+            assert np.array_equal(out, np.concatenate(blocks))
+            assert np.count_nonzero(whole) == out.size
+            whole, out = view(rows // 2, 2 * length, gap, start)
+            comm.alltoall(sources[comm.rank][:, start:], out, concat_axis=1)
+            assert np.array_equal(out, np.hstack(blocks))
+            assert np.count_nonzero(whole) == out.size
+
+    run(main, 2)

@@ -19,7 +19,8 @@ static inline void rd_task_apply(rd_task *task, size_t count, const char *incomi
         span = rd_cursor_span(target, rd_cursor_span(left, count));
         span = reducer ? rd_cursor_span(right, span) : span;
         if (left->piece->layout || target->piece->layout || (reducer && right->piece->layout)) {
-            rd_apply_by_layout(reducer, (rd_cursor *[]){left, right, target}, span);
+            rd_apply_by_layout(reducer, (rd_cursor *[]){left, right, target}, span,
+                               task->op->bytes);
             continue;
         }
         char *from = rd_cursor_take(left, span), *into = rd_cursor_take(target, span);

@@ -5,32 +5,53 @@ enum {
     LEFT,
     RIGHT,
     TARGET,
-    TILE = 4 << 10,  /* bytes of an operand that pass through the stack at a time */
-    LONG_RUN = 1024, /* from here on, finding each run costs less than a second copy */
+    TILE = 4 << 10, /* bytes of an operand that pass through the stack at a time */
+    LONG_RUN = 128, /* from here on, finding each run costs less than a second copy */
+    PAGES = 8 << 10,
 };
 
-static bool has_long_runs(const rd_layout *layout)
+static bool has_runs_of(const rd_layout *layout, size_t bytes)
 {
-    return layout->pattern >= LONG_RUN * layout->run_count;
+    return !layout || layout->pattern >= bytes * layout->run_count;
 }
 
-static void copy(rd_cursor *from, rd_cursor *into, size_t count)
+bool rd_cursor_has_pages(rd_cursor *cursor, size_t count)
 {
-    if (!from->piece->layout) {
+    return rd_cursor_span(cursor, count) == count && has_runs_of(cursor->piece->layout, PAGES);
+}
+
+void rd_cursor_exchange(rd_cursor *into, char *buffer, rd_cursor *from, size_t count,
+                        bool past_cache)
+{
+    for (size_t bytes, room; count; count -= bytes, buffer += bytes) {
+        char *target = rd_locate(into->piece, into->offset, &room);
+        const char *source = rd_locate(from->piece, from->offset, &bytes);
+        rd_exchange(target, buffer, source, bytes = rd_min(count, rd_min(room, bytes)), past_cache);
+        into->offset += bytes;
+        from->offset += bytes;
+    }
+}
+
+static bool have_equal_runs(const rd_layout *a, const rd_layout *b)
+{
+    return a && b && a->run_count == 1 && b->run_count == 1 && a->pattern == b->pattern;
+}
+
+static void copy(rd_cursor *from, rd_cursor *into, size_t count, bool past_cache)
+{
+    const rd_layout *read = from->piece->layout, *written = into->piece->layout;
+    if ((has_runs_of(read, LONG_RUN) && has_runs_of(written, LONG_RUN)) ||
+        have_equal_runs(read, written)) {
+        rd_copy_between(into->piece, into->offset, from->piece, from->offset, count, past_cache);
+        from->offset += count;
+        into->offset += count;
+    } else if (!read) {
         rd_cursor_scatter(into, rd_cursor_take(from, count), count);
-        return;
-    }
-    if (!into->piece->layout) {
+    } else if (!written) {
         rd_cursor_gather(from, rd_cursor_take(into, count), count);
-        return;
-    }
-    _Alignas(64) char tile[TILE];
-    for (size_t bytes; count; count -= bytes) {
-        if (has_long_runs(from->piece->layout)) {
-            const char *run = rd_locate(from->piece, from->offset, &bytes);
-            rd_cursor_scatter(into, run, bytes = rd_min(bytes, count));
-            from->offset += bytes;
-        } else {
+    } else {
+        _Alignas(64) char tile[TILE];
+        for (size_t bytes; count; count -= bytes) {
             rd_cursor_gather(from, tile, bytes = rd_min(TILE, count));
             rd_cursor_scatter(into, tile, bytes);
         }
@@ -57,10 +78,11 @@ static void reduce(const rd_reducer *reducer, rd_cursor *const operands[3], size
     }
 }
 
-void rd_apply_by_layout(const rd_reducer *reducer, rd_cursor *const operands[3], size_t count)
+void rd_apply_by_layout(const rd_reducer *reducer, rd_cursor *const operands[3], size_t count,
+                        size_t total)
 {
     if (reducer)
         reduce(reducer, operands, count);
     else
-        copy(operands[LEFT], operands[TARGET], count);
+        copy(operands[LEFT], operands[TARGET], count, rd_exceeds_cache(total));
 }

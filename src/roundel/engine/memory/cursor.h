@@ -62,8 +62,16 @@ static inline void rd_cursor_scatter(rd_cursor *cursor, const char *from, size_t
 
 /* ---- cursor.c */
 
+/* Whether the next `count` bytes lie in one piece, and there in runs of some pages each. */
+bool rd_cursor_has_pages(rd_cursor *cursor, size_t count);
+/* rd_exchange for two cursors of which that holds. */
+void rd_cursor_exchange(rd_cursor *into, char *buffer, rd_cursor *from, size_t count,
+                        bool past_cache);
+
 /* A copy, or with a `reducer` a reduce, of `count` bytes that lie in one piece in each operand.
- * Some of those pieces have a layout. `operands` are the left, the right and the target. */
-void rd_apply_by_layout(const rd_reducer *reducer, rd_cursor *const operands[3], size_t count);
+ * Some of those pieces have a layout. `operands` are the left, the right and the target, and
+ * `total` is as in rd_copy_out. */
+void rd_apply_by_layout(const rd_reducer *reducer, rd_cursor *const operands[3], size_t count,
+                        size_t total);
 
 #endif

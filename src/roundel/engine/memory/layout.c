@@ -1,8 +1,7 @@
 /* Copy between a layout's scattered runs and packed memory, from any position on. */
 #include "layout.h"
 
-#include "kernels.h"
-#include "lengths.h"
+#include "strided.h"
 
 const rd_layout rd_packed_layout = {
     .size = 1 << 30,
@@ -90,13 +89,6 @@ INLINED void copy(bool unpacks, uintptr_t address, char *packed, size_t bytes)
         rd_copy(packed, (char *)address, bytes);
 }
 
-INLINED void copy_strided(bool unpacks, uintptr_t address, int64_t stride, char *packed,
-                          size_t turns, size_t bytes)
-{
-    for (; turns--; address += (uintptr_t)stride, packed += bytes)
-        copy(unpacks, address, packed, bytes);
-}
-
 /* Whole turns of the innermost axis over a single run, as in a column or a face. */
 INLINED size_t move_turns(walk *at, bool unpacks, char *packed, size_t count)
 {
@@ -107,9 +99,9 @@ INLINED size_t move_turns(walk *at, bool unpacks, char *packed, size_t count)
     count = left * bytes;
     for (size_t turns; left; left -= turns, packed += turns * bytes) {
         turns = rd_min(left, (size_t)(inner.count - at->index[last]));
-        uintptr_t address = at->origin + (uintptr_t)layout->low;
-#define STRIDED(length) copy_strided(unpacks, address, inner.stride, packed, turns, length)
-        BY_LENGTH(bytes, STRIDED)
+        rd_strided runs = {at->origin + (uintptr_t)layout->low, inner.stride};
+        rd_strided dense = {(uintptr_t)packed, (int64_t)bytes};
+        rd_copy_runs(unpacks ? runs : dense, unpacks ? dense : runs, turns, bytes, false);
         advance(at, turns);
     }
     return count;
@@ -159,12 +151,85 @@ void rd_unpack(const rd_piece *piece, size_t at, const char *packed, size_t coun
     move(piece, at, true, (char *)packed, count);
 }
 
+/* ---- From one piece to another */
+
+/* What lies ahead of a walk: the rest of its run, and how many turns more are like it. */
+typedef struct {
+    rd_strided next;
+    size_t bytes, turns;
+} stretch;
+
+static stretch stretch_at(const walk *at)
+{
+    const rd_layout *layout = at->layout;
+    if (!layout)
+        return (stretch){{at->origin, 0}, SIZE_MAX, 1};
+    const rd_run *run = run_at(at);
+    size_t inside = at->within - run->position;
+    int32_t last = layout->depth - 1;
+    rd_axis inner = layout->axes[last];
+    size_t turns =
+        at->within || layout->run_count > 1 ? 1 : (size_t)(inner.count - at->index[last]);
+    return (stretch){
+        {at->origin + (uintptr_t)run->offset + inside, inner.stride}, run->bytes - inside, turns};
+}
+
+/* A longer run is taken as several of this length. */
+static stretch in_runs_of(stretch whole, size_t bytes)
+{
+    return whole.bytes == bytes
+               ? whole
+               : (stretch){{whole.next.address, (int64_t)bytes}, bytes, whole.bytes / bytes};
+}
+
+/* Goes on by some runs of the stretch that lies ahead. */
+static void pass(walk *at, size_t turns, size_t bytes)
+{
+    if (!at->layout) {
+        at->origin += turns * bytes;
+    } else if (bytes == at->layout->pattern) {
+        advance(at, turns);
+    } else if ((at->within += turns * bytes) == at->layout->pattern) {
+        at->within = 0;
+        advance(at, 1);
+    }
+}
+
+static void begin(walk *at, const rd_piece *piece, size_t position)
+{
+    at->layout = NULL;
+    at->origin = (uintptr_t)piece->address + position;
+    if (piece->layout)
+        seek(at, piece, position);
+}
+
+void rd_copy_between(const rd_piece *into, size_t into_at, const rd_piece *from, size_t from_at,
+                     size_t count, bool past_cache)
+{
+    walk target, source;
+    begin(&target, into, into_at);
+    begin(&source, from, from_at);
+    while (count) {
+        stretch written = stretch_at(&target), read = stretch_at(&source);
+        size_t bytes = rd_min(count, rd_min(written.bytes, read.bytes));
+        written = in_runs_of(written, bytes);
+        read = in_runs_of(read, bytes);
+        size_t turns = rd_min(written.turns, read.turns);
+        turns = turns * bytes > count ? count / bytes : turns;
+        rd_copy_runs(written.next, read.next, turns, bytes, past_cache);
+        pass(&target, turns, bytes);
+        pass(&source, turns, bytes);
+        count -= turns * bytes;
+    }
+    if (past_cache)
+        rd_end_streaming();
+}
+
 char *rd_locate(const rd_piece *piece, size_t position, size_t *together)
 {
     walk at;
-    seek(&at, piece, position);
-    const rd_run *run = run_at(&at);
-    size_t inside = at.within - run->position;
-    *together = run->bytes - inside;
-    return (char *)(at.origin + (uintptr_t)run->offset + inside);
+    begin(&at, piece, position);
+    stretch ahead = stretch_at(&at);
+    *together = ahead.bytes;
+    return (char *)ahead.next.address;
 }

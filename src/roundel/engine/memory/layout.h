@@ -55,6 +55,10 @@ bool rd_layout_measure(rd_layout *layout);
 /* Copy `count` bytes, from `at` bytes into a piece, to packed memory or from it. */
 void rd_pack(const rd_piece *piece, size_t at, char *packed, size_t count);
 void rd_unpack(const rd_piece *piece, size_t at, const char *packed, size_t count);
+/* The same from one piece to another. It is quick where each has long runs, or runs of one length.
+ */
+void rd_copy_between(const rd_piece *into, size_t into_at, const rd_piece *from, size_t from_at,
+                     size_t count, bool past_cache);
 /* The address of a piece's byte, and in `together` how many follow it without a gap. */
 char *rd_locate(const rd_piece *piece, size_t at, size_t *together);
 

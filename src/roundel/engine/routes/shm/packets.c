@@ -92,12 +92,11 @@ static bool exchange_fragments(rd_link *link, const rd_packet *packet, char *buf
         return false;
     rd_cursor *target = &rd_consumer_of(receive)->cursors[RD_TARGET];
     rd_cursor *source = &send->cursors[RD_LEFT];
-    bool contiguous = rd_cursor_run(target, size) == size && rd_cursor_run(source, size) == size;
-    rd_packet *reply = contiguous ? reserve_slot(peer) : NULL;
+    bool in_long_runs = rd_cursor_has_pages(target, size) && rd_cursor_has_pages(source, size);
+    rd_packet *reply = in_long_runs ? reserve_slot(peer) : NULL;
     if (!reply)
         return false;
-    rd_exchange(rd_cursor_take(target, size), buffer, rd_cursor_take(source, size), size,
-                rd_exceeds_cache(receive->op->bytes));
+    rd_cursor_exchange(target, buffer, source, size, rd_exceeds_cache(receive->op->bytes));
     receive->done += size;
     rd_swap_push(&peer->swap, rd_swap_number(packet), packet->size); /* for the commit to take */
     rd_commit_fragment(send, reply, size);
