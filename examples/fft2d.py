@@ -2,8 +2,8 @@
 
     roundel run -n 4 examples/fft2d.py
 
-Each rank transforms its rows. An alltoall turns columns into rows, so that it can transform
-those as well, and a second one turns them back.
+Each rank transforms its rows. An alltoall gives it some whole columns instead, so that it can
+transform those as well, and a second one gives it its rows again.
 """
 
 import time
@@ -13,17 +13,9 @@ import numpy as np
 import roundel
 
 
-def transpose(comm, rows):
-    """This rank's rows of the transposed square matrix."""
-    height = len(rows)
-    tiles = rows.reshape(height, comm.size, height)  # one square tile for each rank
-    tiles = comm.alltoall(np.ascontiguousarray(tiles.swapaxes(0, 1)))
-    return tiles.transpose(2, 0, 1).reshape(rows.shape)
-
-
 def fft2(comm, rows):
-    columns = transpose(comm, np.fft.fft(rows))
-    return transpose(comm, np.fft.fft(columns))
+    columns = comm.alltoall(np.fft.fft(rows), split_axis=1, concat_axis=0)
+    return comm.alltoall(np.fft.fft(columns, axis=0), split_axis=0, concat_axis=1)
 
 
 def main(comm):

@@ -1,9 +1,9 @@
-"""Sort keys that are spread over the ranks, so that rank 0 ends with the smallest.
+"""Sort records that are spread over the ranks, so that rank 0 ends with the smallest keys.
 
     roundel run -n 4 examples/sample_sort.py
 
-The ranks agree on boundaries from a sample of the keys. One alltoallv then sends each key to the
-rank whose range holds it.
+The ranks agree on boundaries from a sample of the keys. One shuffle then sends each key, with its
+value, to the rank whose range holds it.
 """
 
 import time
@@ -13,30 +13,31 @@ import numpy as np
 import roundel
 
 KEYS_PER_RANK = 500_000
-SAMPLES_PER_RANK = 64
+SAMPLES_PER_RANK = 256
 
 
-def sample_sort(comm, keys):
-    keys = np.sort(keys)
+def sample_sort(comm, keys, values):
     places = np.linspace(0, len(keys) - 1, SAMPLES_PER_RANK, dtype=int)
     samples = np.sort(comm.allgather(keys[places]))
     boundaries = samples[SAMPLES_PER_RANK::SAMPLES_PER_RANK]
-    counts = np.diff(np.searchsorted(keys, boundaries), prepend=0, append=len(keys))
-    mine = comm.alltoallv(keys, counts)  # finds out by itself how much each rank will get
-    mine.sort()
-    return mine
+    keys, values = comm.shuffle(np.searchsorted(boundaries, keys), keys, values)
+    order = np.argsort(keys)
+    return keys[order], values[order]
 
 
 def main(comm):
     keys = np.random.default_rng(comm.rank).lognormal(size=KEYS_PER_RANK)
+    numbers = np.arange(KEYS_PER_RANK) + comm.rank * KEYS_PER_RANK
 
     start = time.perf_counter()
-    mine = sample_sort(comm, keys)
+    mine, origins = sample_sort(comm, keys, numbers)
     seconds = time.perf_counter() - start
 
-    before, after, shares = comm.gather(keys), comm.gatherv(mine), comm.gather(len(mine))
+    before, order = comm.gather(keys), comm.gatherv(origins)
+    after, shares = comm.gatherv(mine, return_counts=True)
     if comm.rank == 0:
         np.testing.assert_array_equal(after, np.sort(before))
+        np.testing.assert_array_equal(after, before[order])
         print(
             f"Sorted {len(after):,} keys on {comm.size} ranks in {seconds * 1e3:.0f} ms: as NumPy"
         )

@@ -43,15 +43,8 @@ def _solve(load, exchange, dot):
 
 
 def on_roundel(comm, load):
-    up, down = comm.rank - 1, comm.rank + 1
-
-    def exchange(u):
-        if up >= 0:
-            comm.sendrecv(u[1], up, u[0], up)
-        if down < comm.size:
-            comm.sendrecv(u[-2], down, u[-1], down)
-
-    return _solve(load, exchange, lambda a, b: comm.allreduce(np.vdot(a, b)))
+    grid = comm.grid((-1, 1))
+    return _solve(load, grid.halo, lambda a, b: comm.allreduce(np.vdot(a, b)))
 
 
 def on_mpi4py(MPI, load):

@@ -30,10 +30,9 @@ def _tiles(slab):
 
 
 def on_roundel(comm, slab):
-    height, side, _ = slab.shape
     work = np.fft.fft2(slab)
-    spectrum = np.fft.fft(comm.alltoall(_tiles(work)).reshape(side, height, side), axis=0)
-    comm.alltoall(np.fft.ifft(spectrum, axis=0).reshape(-1, height, height, side), _tiles(work))
+    spectrum = np.fft.fft(comm.alltoall(work, split_axis=1, concat_axis=0), axis=0)
+    comm.alltoall(np.fft.ifft(spectrum, axis=0), work, split_axis=0, concat_axis=1)
     return spectrum, np.fft.ifft2(work)
 
 

@@ -20,17 +20,13 @@ def problem(rank, ranks, side):
 
 
 def _step(u):
-    u[:, 0], u[:, -1] = u[:, -2], u[:, 1]
     u[1:-1, 1:-1] = 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
 
 
 def on_roundel(comm, band):
-    up, down = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
-    u = np.pad(band, 1)
+    grid, u = comm.grid((-1, 1), periodic=True), np.pad(band, 1)
     for _ in range(STEPS):
-        comm.sendrecv(u[1], up, u[-1], down)
-        comm.sendrecv(u[-2], down, u[0], up)
-        _step(u)
+        _step(grid.halo(u))
     return u[1:-1, 1:-1]
 
 
@@ -41,6 +37,7 @@ def on_mpi4py(MPI, band):
     for _ in range(STEPS):
         comm.Sendrecv(u[1], up, recvbuf=u[-1], source=down)
         comm.Sendrecv(u[-2], down, recvbuf=u[0], source=up)
+        u[:, 0], u[:, -1] = u[:, -2], u[:, 1]
         _step(u)
     return u[1:-1, 1:-1]
 

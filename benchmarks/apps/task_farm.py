@@ -32,13 +32,14 @@ def _work(task):
 def on_roundel(comm, tasks):
     if comm.rank:
         while task := comm.objects.recv(0):
-            comm.objects.send((comm.rank, _work(task)), 0)
+            comm.objects.send(_work(task), 0)
         return None
     waiting, areas = iter(tasks), [np.nan] * len(tasks)
     for worker in range(1, comm.size):
         comm.objects.send(next(waiting, None), worker)
     for _ in tasks:
-        worker, answer = comm.objects.recv()
+        worker = comm.objects.probe().source
+        answer = comm.objects.recv(worker)
         comm.objects.send(next(waiting, None), worker)
         areas[answer["id"]] = answer["area"]
     return areas

@@ -21,9 +21,15 @@ import dataclasses
 import measurements
 from apps import APPS
 from calls import GROUPS, racing
+small = lambda calls: [call for call in calls.values() if (call.length or 0) < 50_000]
 comm = roundel.world()
 say = print if comm.rank == 0 else lambda *_: None
 """
+
+
+def small(calls):
+    """The others differ from these only in size, and run in `test_every_row_runs`."""
+    return [call for call in calls.values() if (call.length or 0) < 50_000]
 
 
 @pytest.fixture
@@ -50,14 +56,14 @@ def real(request):
 def test_every_call_is_right(load, on_two_ranks, real):
     source = """
         for group, calls in GROUPS.items():
-            for name, call in calls.items():
+            for call in small(calls):
                 for nbytes in [None] if call.length else [8, 96]:
                     times = racing.race(comm, MPI, call, nbytes, 0)
-                say(group, name, *times)
+                say(group, call.name, *(side for side in times if side != "yardstick"))
     """
     sides = "roundel mpi" if real else "roundel"
     groups = load("calls").GROUPS
-    expected = [f"{group} {name} {sides}" for group in groups for name in groups[group]]
+    expected = [f"{group} {call.name} {sides}" for group in groups for call in small(groups[group])]
     assert on_two_ranks(source, real) == sorted(expected)
 
 
@@ -75,7 +81,7 @@ def test_every_program_is_right(load, on_two_ranks, real):
 def test_no_call_passes_its_check_by_doing_nothing(load, on_two_ranks):
     """The calls of `making` are left out: their checks use an object of their own."""
     source = """
-        for call in [*GROUPS["own"].values(), *GROUPS["stand-in"].values()]:
+        for call in [*small(GROUPS["own"]), *small(GROUPS["stand-in"]), *small(GROUPS["patterns"])]:
             idle = "table, sent, got = next(tables)" if "new counts" in call.name else "pass"
             try:
                 racing.race(comm, MPI, dataclasses.replace(call, statement=idle), 96, 0)
@@ -83,7 +89,9 @@ def test_no_call_passes_its_check_by_doing_nothing(load, on_two_ranks):
                 say("caught")
     """
     groups = load("calls").GROUPS
-    assert on_two_ranks(source) == ["caught"] * (len(groups["own"]) + len(groups["stand-in"]))
+    assert on_two_ranks(source) == ["caught"] * sum(
+        len(small(groups[name])) for name in ("own", "stand-in", "patterns")
+    )
 
 
 @pytest.mark.parametrize("name", TINY)

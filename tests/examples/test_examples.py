@@ -11,6 +11,9 @@ import pytest
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 PRINTS = {
     "fft2d.py": r"FFT of 102\d x 102\d on {ranks} ranks in \d+ ms: as NumPy's\n",
+    "fft3d.py": r"FFT of \(70, 64, 61\) on a grid of \(\d, \d\) in \d+ ms: as NumPy's\n",
+    "heat.py": r"500 steps on a grid of \(\d, \d\) in \d+ ms: as in theory\n",
+    "task_farm.py": r"{others} workers found the 348,513 primes below 5,000,000\n",
     "sample_sort.py": r"Sorted [\d,]+ keys on {ranks} ranks in \d+ ms: as NumPy\nEach rank .*\n",
     "matrix_chain.py": r"\d+ products of {ranks}00 matrices each on {ranks} ranks: as NumPy's.*\n",
     "survivors.py": r"Killing .*\nWithout rank {others}, .* {others} found pi = 3.14159265359\n",
@@ -35,7 +38,7 @@ def test_none_is_left_out():
 )
 def test_example(name, ranks):
     done = run(name, ranks)
-    if (name, ranks) == ("survivors.py", 1):
+    if name in ("survivors.py", "task_farm.py") and ranks == 1:
         assert done.returncode == 1
         assert "needs two or more" in done.stderr
         return
