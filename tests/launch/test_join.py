@@ -198,6 +198,15 @@ def test_a_worker_that_dies(jobs):
     assert (caught.value.rank, finish(process).returncode) == (1, -signal.SIGKILL)
 
 
+def test_a_worker_that_dies_is_not_waited_for_at_the_end(jobs):
+    process = worker(
+        jobs, ticket := roundel.invite(2), "comm.barrier(); time.sleep(0.1); os._exit(3)"
+    )
+    with roundel.join(ticket, 0) as comm:
+        comm.barrier()
+    assert finish(process).returncode == 3
+
+
 def test_the_time_out_lists_who_is_missing_and_a_latecomer_does_not_wait(pool):
     def impatient(ticket, rank):
         return total(ticket, rank, 0.7 if rank == 3 else 600)

@@ -255,6 +255,52 @@ def test_a_caught_error_and_a_closed_world_do_not_reach_the_next_run(team):
         )
 
 
+def test_a_grids_line_that_only_one_rank_had_used(team):
+    def ahead(comm):
+        grid = comm.state["grid"] = comm.grid((3,))
+        return 1 / 0 if comm.rank else grid.along(0).bcast(np.array([-1]))
+
+    failure_of(team, ahead)
+    assert team.run(lambda comm: comm.state["grid"].along(0).bcast(np.array([7]))[0]) == [7] * 3
+
+
+def test_all_can_shrink_after_a_run_in_which_only_one_did(team):
+    failure_of(team, lambda comm: 1 / 0 if comm.rank else comm.shrink().size)
+    assert team.run(lambda comm: comm.shrink().allreduce(1)) == [3] * 3
+
+
+@pytest.mark.parametrize("runs", [8, pytest.param(300, marks=pytest.mark.thorough)])
+def test_a_failure_at_any_point_of_a_random_program(team, runs):
+    def program(comm, seed):
+        rng, state, pending = np.random.default_rng(seed), comm.state, []
+        stops, size = rng.integers(0, 12, 3), comm.size
+        state["x"][:] = -1
+        for step in range(12):
+            if step == stops[comm.rank]:
+                raise KeyError(seed)
+            each = [comm, state["twin"], state["part"]][rng.integers(3)]
+            x, right = np.full(rng.choice([1, 3000, 300_000]), -1), (each.rank + 1) % each.size
+            match rng.integers(7):
+                case 0:
+                    each.bcast(x)
+                case 1:
+                    pending.append(each.nonblocking.allreduce(x))
+                case 2:
+                    pending += each.nonblocking.send(x, right), each.nonblocking.recv(x.copy())
+                case 3:
+                    state[rng.choice(["total", "cast"])].start().wait()
+                case 4:
+                    each.dup().gather(x)
+                case 5:
+                    comm.objects.alltoall([x] * size)
+                case 6:
+                    pending.append(each.nonblocking.send(x[:1], right, tag=5))
+
+    for seed in range(runs):
+        failure_of(team, program, seed)
+        assert team.run(use_everything, (seed,)) == [0, 1, 2]
+
+
 def test_calls_from_several_threads_take_turns(team):
     with ThreadPoolExecutor(3) as threads:
         sums = threads.map(lambda k: team.run(lambda comm: comm.allreduce(k)), range(30))
@@ -393,6 +439,18 @@ def test_ctrl_c_ends_a_run_and_spares_an_idle_team(jobs, send):
     done = finish(job)
     assert (done.returncode, done.stdout, done.stderr) == (0, "[2, 2]\n", "")
     assert jobs.leftovers(0) == []
+
+
+def test_an_owner_that_ends_during_a_daemon_threads_run(jobs):
+    script = jobs.script("""
+        import threading
+        team = roundel.Team(2)
+        threading.Thread(target=team.run, args=(lambda comm: time.sleep(600),), daemon=True).start()
+        while repr(team) != "<Team of 2 ranks: running>":
+            time.sleep(0.01)
+    """)
+    done = jobs.run(sys.executable, script)
+    assert (done.returncode, done.stderr, jobs.leftovers()) == (0, "", [])
 
 
 def test_killing_the_owner_leaves_nothing(jobs):

@@ -87,9 +87,12 @@ PyObject *engine_mend(Engine *self, PyObject *args)
     uint64_t pair[2]; /* a context, and the number of its next call */
     for (size_t at = 0; at + sizeof pair <= (size_t)bytes; at += sizeof pair) {
         memcpy(pair, packed + at, sizeof pair);
-        rd_entry *entry = rd_table_first(&core->contexts_by_id, pair[0]);
-        if (entry && is_whole(RD_OWNER(entry, rd_context, entry)))
-            mend(RD_OWNER(entry, rd_context, entry), pair[1]);
+        /* This rank may open it only later, as it does a line of a grid. */
+        rd_context *context = rd_context_find(core, pair[0]);
+        if (!context)
+            core->health.exhausted = true;
+        else if (!context->closed && !context->leavers)
+            mend(context, pair[1]);
     }
     core->health.unreported = (rd_fault){0};
     core->health.unreceived.count = 0;

@@ -120,9 +120,10 @@ class Crew:
         self._contact.prompts.is_open = True
         with Encoded((self._serial + 1, order)) as encoded:
             self._is_settled = False
+            if path != old_path or folder != old_folder:
+                self._place = None, None  # until all ranks are known to have moved
             self._give(encoded)
         self._contact.follow(lambda: not self._awaited or self._failures)
-        self._place = path, folder
         if self._awaited:
             self._contact.follow(lambda: not self._awaited, time.monotonic() + GRACE)
         answers, self._answers = self._answers, {}
@@ -134,6 +135,7 @@ class Crew:
             needs_mending |= answer.needs_mending
         self._contact.show_output(unread=unread)
         if len(answers) == self._ranks and not self._failures:
+            self._place = path, folder
             if len(tallies) > 1:
                 self._failures.update((each.rank, each) for each in _laggards(answers))
             self._is_settled = not self._failures and not needs_mending

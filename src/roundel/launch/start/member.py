@@ -15,6 +15,7 @@ from contextlib import suppress
 from ...engine import native
 from ...engine.segment import Notice
 from ...runtime.faults import Code
+from ...runtime.group import Group
 from ...runtime.signatures import digest
 from ..join import world
 from . import channel, debugger, outcome, pickling, wire
@@ -150,11 +151,12 @@ class Member:
         self._job.supervisor.see_to_backlog()
 
     def _mend(self, serial: int, order: wire.Mend) -> None:
-        # A persistent request that the function didn't get to wait for must start again.
         for each in gc.get_objects():
             if issubclass(type(each), native.Repeatable) and native.is_active(each):
-                with suppress(Exception):
+                with suppress(Exception):  # the function didn't get to wait for it
                     each.wait()
+            elif issubclass(type(each), Group) and each.job is self._job:
+                each.shrinks = serial << 32  # only some ranks may have counted the last one
         self._engine.mend(order.calls)
         self._job.post(Notice.REASON, b"")
         self._absences.were_noticed = False

@@ -18,6 +18,8 @@ from . import spawn
 if TYPE_CHECKING:
     from .crew import Crew
 
+_abandoned: list[ExitStack] = []  # kept, so that the collector doesn't end what is in use
+
 
 class Team:
     """`ranks` processes that stay, with their `comm.state`, modules and communicators.
@@ -31,7 +33,8 @@ class Team:
     def __init__(self, ranks: int, timeout: float | None = None) -> None:
         self._ranks, self._timeout = check_ranks(ranks), check_timeout(timeout)
         self._pid = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_running = False
         self._crew: Crew | None = None
         self._start()
 
@@ -46,13 +49,18 @@ class Team:
         with self._lock:
             if self._crew is None:
                 raise ValueError("this team is closed; restart() gives it new ranks")
+            if self._is_running:  # only a signal handler or a finaliser can get here
+                raise RuntimeError("this thread is inside another run of the team")
             try:
+                self._is_running = True
                 return self._crew.run(self._pack(fn, tuple(args)))
             except BaseException:
                 self._crew.look()
                 if self._crew.loss:  # the survivors' state is out of reach, so free their memory
                     self._end()
                 raise
+            finally:
+                self._is_running = False
 
     def restart(self) -> None:
         """Replace the ranks with new processes, whose state is empty."""
@@ -96,7 +104,8 @@ class Team:
             crew = Crew(supervisor, self._ranks)
             cleanup.callback(crew.close)
             crew.start(self._timeout)
-            self._end = weakref.finalize(self, _end, crew, cleanup.pop_all(), self._pid)
+            parts = crew, cleanup.pop_all(), self._pid, self._lock
+            self._end = weakref.finalize(self, _end, *parts)
             self._crew = crew
 
     def _check_owner(self) -> None:
@@ -106,7 +115,7 @@ class Team:
     def _condition(self) -> str:
         if os.getpid() != self._pid:
             return "another process's"
-        if not self._lock.acquire(blocking=False):
+        if self._is_running or not self._lock.acquire(blocking=False):
             return "running"
         try:
             if self._crew is None:
@@ -120,7 +129,11 @@ class Team:
             self._lock.release()
 
 
-def _end(crew: Crew, cleanup: ExitStack, owner: int) -> None:
+def _end(crew: Crew, cleanup: ExitStack, owner: int, lock: threading.RLock) -> None:
+    """At exit, a daemon thread may be in the middle of a run. The ranks then end with the owner."""
+    if os.getpid() != owner or not lock.acquire(blocking=False):
+        _abandoned.append(cleanup)
+        return
     with cleanup, suppress(RoundelError):
-        if os.getpid() == owner:
-            crew.dismiss()
+        cleanup.callback(lock.release)
+        crew.dismiss()
