@@ -104,6 +104,24 @@ def check_work_and_future(rank, size):
     assert work.result()[0] is x and work.get_future().wait()[0] is x
 
 
+def check_a_wait_that_timed_out_leaves_the_tensor_alone(rank, size):
+    x = data(rank, LARGE)
+    if rank:
+        meet()
+    work = dist.all_reduce(x, async_op=True)
+    if rank == 0:
+        with pytest.raises(TimeoutError):
+            work.wait(SOON)
+        x.fill_(-7)
+        meet()
+    else:
+        work.wait()
+    meet()
+    assert rank or bool((x == -7).all())
+    work.wait()
+    same(x, total(size, LARGE))
+
+
 def check_many_futures(rank, size):
     works = [dist.all_reduce(data(rank, block=block), async_op=True) for block in range(200)]
     futures = [work.get_future() for work in works]
