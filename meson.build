@@ -89,6 +89,7 @@ python.extension_module(
     engine / 'routes/mpi/route.c',
     engine / 'routes/mpi/transfers.c',
     engine / 'routes/shm/fill.c',
+    engine / 'routes/shm/mapping.c',
     engine / 'routes/shm/multicast.c',
     engine / 'routes/shm/packets.c',
     engine / 'routes/shm/pull.c',

@@ -89,7 +89,7 @@ def address(folder):
         sys.exit("\n".join([*reports, "Failed under AddressSanitizer and UBSan."]))
 
 
-def run_harness(engine, **variables):
+def build_harness(engine):
     wrapped = re.findall(r"__wrap_(\w+)", HARNESS.read_text())
     quietly(
         *("gcc", "-std=c11", "-O1", "-g", "-fsanitize=thread", "-Wall", "-Wextra", "-Werror"),
@@ -97,8 +97,11 @@ def run_harness(engine, **variables):
         *(source for folder in HARNESS_FOLDERS for source in engine.glob(f"{folder}/*.c")),
         *(f"-Wl,--wrap={name}" for name in wrapped),
     )
+
+
+def run_harness(engine, *arguments, **variables):
     return subprocess.run(
-        [*without_random_addresses(), engine / "harness"],
+        [*without_random_addresses(), engine / "harness", *arguments],
         env={**os.environ, "TSAN_OPTIONS": "halt_on_error=1", **variables},
         capture_output=True,
         text=True,
@@ -108,15 +111,18 @@ def run_harness(engine, **variables):
 
 def thread(folder):
     engine = Path(shutil.copytree(ROOT / "src/roundel/engine", folder / "engine"))
-    done = run_harness(engine)
-    if done.returncode:
-        sys.exit(f"{done.stderr}\nFailed under ThreadSanitizer.")
-    print(f"ThreadSanitizer found nothing in {done.stdout.strip()}.", flush=True)
+    build_harness(engine)
+    for arguments in ([], ["sparse"]):
+        done = run_harness(engine, *arguments)
+        if done.returncode:
+            sys.exit(f"{done.stderr}\nFailed under ThreadSanitizer.")
+        print(f"ThreadSanitizer found nothing in {done.stdout.strip()}.", flush=True)
     for name, text, replacement, words in BREAKAGES:
         source = (engine / name).read_text()
         if text not in source:
             sys.exit(f"{name} no longer holds {text!r}; update BREAKAGES")
         (engine / name).write_text(source.replace(text, replacement, 1))
+        build_harness(engine)
         if words not in run_harness(engine, LOST_AFTER_SECONDS="1").stderr:
             sys.exit(f"The harness did not notice that {name} was broken.")
         print(f"With {name} broken on purpose, it says: {words}", flush=True)

@@ -67,6 +67,10 @@ def raises(kind, *words):
         raise AssertionError(f"no {kind} was raised")
 
 
+def job_of(comm):
+    return comm._group.job
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 

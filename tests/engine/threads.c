@@ -19,10 +19,10 @@ enum {
     SLOTS = 8, /* rings this small are often full */
     RING_BYTES = 16 << 10,
     SWAP_BYTES = RING_BYTES / 2,
-    INBOX_BYTES = 128 << 10,
+    CHANNEL_BYTES = 2 * RING_BYTES + 4096,
     MULTICAST_BYTES = 2 * LONGEST / 64 * 64,
     HEAP_BYTES = 1 << 20,
-    MULTICAST_BUFFERS = (1 + RANKS) * INBOX_BYTES,
+    MULTICAST_BUFFERS = (1 + RANKS * RANKS) * CHANNEL_BYTES,
     HEAPS = MULTICAST_BUFFERS + RANKS * MULTICAST_BYTES,
 };
 static const int64_t SECOND = 1000 * 1000 * 1000;
@@ -50,6 +50,11 @@ void *__wrap_rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool i
 {
     (void)fd, (void)bytes, (void)writable, (void)inherited;
     return segment + offset;
+}
+
+void *__wrap_rd_remap(void *address, size_t bytes, size_t new_bytes)
+{
+    return (void)bytes, (void)new_bytes, address;
 }
 
 void __wrap_rd_unmap(void *address, size_t bytes) { (void)address, (void)bytes; }
@@ -173,8 +178,7 @@ static void exchange(caller *self, rd_context *context, int round, bool may_abor
     while (rd_op_running(op))
         rd_wait(context->engine, &(rd_goal){&op, 1, INT64_MAX, rand_r(&self->own) % 2});
     rd_op_reattach(op);
-    /* A read that outlasts the sender's patience fails the call, as it should. */
-    require(!op->failed || op->fault->code == RD_GAVE_UP, "a call failed");
+    require(!op->failed || (may_abort && op->fault->code == RD_GAVE_UP), "a call failed");
     for (size_t i = 0; i < RANKS * length && !op->failed; i += 61)
         require(arrays[RANKS * length + i] == content((int)(i / length), self->rank, round),
                 "a wrong result");
@@ -203,19 +207,22 @@ static void *make_calls(void *argument)
 
 static void *serve(void *engine) { return rd_serve(engine), NULL; }
 
-int main(void)
+/* With an argument, the ranks find their mail as if they were many. */
+int main(int count, char **arguments)
 {
+    (void)arguments;
     rd_segment_layout layout = {RANKS,
                                 SLOTS,
                                 RING_BYTES,
                                 0,
-                                INBOX_BYTES,
-                                INBOX_BYTES,
+                                CHANNEL_BYTES,
+                                CHANNEL_BYTES,
                                 HEAPS,
                                 2 * HEAP_BYTES,
                                 MULTICAST_BUFFERS,
                                 MULTICAST_BYTES,
-                                SWAP_BYTES};
+                                SWAP_BYTES,
+                                count > 1};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);

@@ -10,9 +10,7 @@ import numpy as np
 import pytest
 from jobs import ROUNDEL_RUN
 from programs import COLLECTIVES, Case
-from scenarios import MODES, call, run, run_each, until
-
-from roundel.engine.native import group_of
+from scenarios import MODES, call, job_of, run, run_each, until
 
 PROCESS_VM_READV = {"x86_64": 310, "aarch64": 270}.get(platform.machine())
 
@@ -111,7 +109,7 @@ def test_one_refused_read_does_not_end_reading():
     """A rank that is not dumpable can be read only with a privilege, which the reader gives up."""
 
     def main(comm):
-        libc, engine = ctypes.CDLL(None), group_of(comm.nonblocking.barrier()).job.engine
+        libc, engine = ctypes.CDLL(None), job_of(comm).engine
         assert libc.capset(struct.pack("Ii", 0x20080522, 0), bytes(24)) == 0
         comm.barrier()
         if not all(comm.allgather(engine.can_read(1 - comm.rank))):

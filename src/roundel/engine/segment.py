@@ -1,8 +1,9 @@
 """The segment: one nameless file of memory that the ranks of a machine share.
 
     header             the layout, and the job's settings
-    status blocks      per rank: is it alive, and is it asleep
-    inboxes            per rank: a ring buffer and two swap buffers from every rank
+    the roll           whether any rank has ended
+    status blocks      per rank: is it alive, is it asleep, and who has sent to it
+    inboxes            per rank: a channel from every rank, with a ring buffer and swap buffers
     boards             per rank: notices for the supervisors, passed through the descriptor
     multicast buffers  per rank: copies of messages that several peers read
     heaps              per rank: the arrays from `comm.empty`
@@ -13,8 +14,11 @@ therefore needs neither NumPy nor the engine.
 
 from __future__ import annotations
 
+import mmap
 import os
+import resource
 import struct
+import sys
 import zlib
 from enum import IntEnum
 from typing import NamedTuple
@@ -22,18 +26,18 @@ from typing import NamedTuple
 from ..host import memory, syscalls
 
 MAX_RANKS = 1024
-_MAGIC = b"roundel3"  # changes with the layout
+_MAGIC = b"roundel4"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
-_HEADER = struct.Struct("8s13Q")
+_HEADER = struct.Struct("8s14Q")
 _PAGE = 64 * 1024  # the largest in use
 _HUGE_PAGE = 2 * 1024 * 1024
 
 # As in engine/core/status.h and engine/routes/shm/.
 _STATUS_BYTES = 1024
-_COUNTERS_BYTES = 128
+_COUNTERS_BYTES = 256
 _PACKET_BYTES = 64
 _SWAP_BUFFERS = 4
-_REAPED_AT = 4
+_REAPED_AT = _OBITUARIES_AT = 4
 _CALL_COUNTS_AT, _CALL_COUNTS = 256, 48
 
 _RINGS_PER_RANK = 2560 * 1024
@@ -62,6 +66,7 @@ class Notice(IntEnum):
     OPERATORS = 5  # the values that those of its last calls hold
     ACCOUNT = 6  # of what its threads are doing
     RUN = 7  # the last one that a team's rank is through with
+    JUDGE = 8  # only on the first board: which rank looks for deadlocks
 
 
 _NOTICE_BYTES = 256 * 1024
@@ -76,16 +81,17 @@ class Layout(NamedTuple):
     ring_bytes: int
     status_blocks: int
     inboxes: int
-    inbox_bytes: int
+    channel_bytes: int
     heaps: int
     heap_bytes: int
     multicast_buffers: int
     multicast_bytes: int
     swap_bytes: int
+    sparse: int
     boards: int
 
     def for_engine(self) -> bytes:
-        return struct.pack("11Q", *self[:-1])
+        return struct.pack("12Q", *self[:-1])
 
 
 def lay_out(ranks: int, heap_bytes: int) -> Layout:
@@ -95,17 +101,16 @@ def lay_out(ranks: int, heap_bytes: int) -> Layout:
     slots = 256 if ranks <= _FEW_RANKS else 64
     swap_bytes = min(ring_bytes // 2, _LARGEST_SWAP_BUFFER) if ranks <= _FEW_RANKS else 0
     payload_bytes = _SWAP_BUFFERS // 2 * swap_bytes + ring_bytes
-    per_peer = _COUNTERS_BYTES + slots * _PACKET_BYTES + payload_bytes
-    inboxes = _round_up(_HEADER_BYTES + ranks * _STATUS_BYTES, _PAGE)
-    inbox_bytes = _round_up(ranks * per_peer, _PAGE)
-    boards = inboxes + ranks * inbox_bytes
+    channel = _round_up(slots * _PACKET_BYTES + _COUNTERS_BYTES + payload_bytes, mmap.PAGESIZE)
+    inboxes = _round_up(_HEADER_BYTES + (1 + ranks) * _STATUS_BYTES, _PAGE)
+    boards = _round_up(inboxes + ranks * ranks * channel, _PAGE)
     multicast_buffers = boards + ranks * len(Notice) * _NOTICE_BYTES
     multicast_bytes = min(heap_bytes, _MULTICAST_BYTES)
     heaps = _round_up(multicast_buffers + ranks * multicast_bytes, _HUGE_PAGE)
     heap_bytes = _round_up(heap_bytes, _HUGE_PAGE)
     return Layout(
-        *(ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, inbox_bytes, heaps, heap_bytes),
-        *(multicast_buffers, multicast_bytes, swap_bytes, boards),
+        *(ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, channel, heaps, heap_bytes),
+        *(multicast_buffers, multicast_bytes, swap_bytes, ranks > _FEW_RANKS, boards),
     )
 
 
@@ -116,7 +121,7 @@ def create(ranks: int, settings: bytes) -> int:
     fd = syscalls.memfd_create("roundel")
     try:
         os.fchmod(fd, 0o600)
-        layout = lay_out(ranks, memory.physical_bytes())
+        layout = lay_out(ranks, _largest_heap())
         try:
             os.ftruncate(fd, layout.heaps + ranks * layout.heap_bytes)
         except OSError:  # a limit on file sizes; `comm.empty` then gives private arrays
@@ -129,6 +134,12 @@ def create(ranks: int, settings: bytes) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def _largest_heap() -> int:
+    """A rank maps all of its own, which must leave it most of any limit on its address space."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(memory.physical_bytes(), limit // 4 if limit > 0 else sys.maxsize)
 
 
 class Segment:
@@ -171,9 +182,10 @@ class Segment:
 
     def mark_reaped(self, local_rank: int) -> None:
         os.pwrite(self.fd, struct.pack("I", 1), self._status_at(local_rank) + _REAPED_AT)
+        os.pwrite(self.fd, os.urandom(4), self.layout.status_blocks + _OBITUARIES_AT)
 
     def _status_at(self, local_rank: int) -> int:
-        return self.layout.status_blocks + local_rank * _STATUS_BYTES
+        return self.layout.status_blocks + (1 + local_rank) * _STATUS_BYTES
 
     def _notice_at(self, local_rank: int, notice: Notice) -> int:
         return self.layout.boards + (local_rank * len(Notice) + notice) * _NOTICE_BYTES

@@ -5,6 +5,8 @@ A rank posts what it waits for while each of its threads is blocked in Roundel o
 when nothing has happened to it. It is *still* at any moment in between. Nothing is in flight
 between ranks that are still at one moment, so their posts are true together. Every other rank,
 whether busy, slow, stopped or on another machine, is assumed to help.
+
+One of the still ranks is the judge for all, so the others' work doesn't grow with their number.
 """
 
 from __future__ import annotations
@@ -36,6 +38,9 @@ _JUDGE_EVERY = 0.25
 _LOOK_BACK = 0.25
 """How long ago the moment lies that is judged. Every blocked rank should have beaten since."""
 _MEET_WITHIN = 0.5
+_TERM = 0.6
+"""Seconds after which a judge that has stopped judging is replaced."""
+_JUDGE = struct.Struct("qd")  # its rank, and the end of its term
 _PULSE = struct.Struct("ddQ")  # since, until, the latest wait's serial number
 
 
@@ -56,20 +61,35 @@ class Detector:
         """The identities of the groups on which `shrink()` is at work."""
         self._lock = threading.RLock()  # a signal handler may wait while its thread holds this
         self._look: Look | None = None
-        self._has_posted = False
+        self._has_posted = self._is_judge = False
         self._since = self._judged_at = 0.0
         self._finished_by: dict[int, float] = {}
         self._acquitted: dict[int, float] = {}
         self._accused: dict[int, float] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.resign()
 
     def check(self, wait: Wait, waited: float) -> Verdict | None:
         """Do a tick's work. Returns the deadlock that `wait` is part of, if any."""
         if waited < _LOOK_AFTER:
             return None
         with self._lock, suppress(OSError):  # with no memory for a notice, nothing is detected
-            if self._beat() and time.monotonic() >= self._judged_at + _JUDGE_EVERY:
+            if not self._beat():
+                self.resign()
+            elif time.monotonic() >= self._judged_at + _JUDGE_EVERY:
                 self._judge()
         return self.verdict(wait)
+
+    def resign(self) -> None:
+        """Let another rank be the judge, if this one is."""
+        if self._is_judge:
+            self._is_judge = False
+            with suppress(OSError):
+                self._job.segment.post(0, Notice.JUDGE, b"")
 
     def verdict(self, wait: Wait) -> Verdict | None:
         rank = self._job.rank
@@ -154,9 +174,19 @@ class Detector:
                     posts[rank] = Post(*post)
         return posts
 
+    def _take_office(self) -> bool:
+        """Two ranks may do so at once, and then agree."""
+        segment, rank, now = self._job.segment, self._job.rank, time.monotonic()
+        notice = segment.read(0, Notice.JUDGE)
+        judge, until = _JUDGE.unpack(notice) if notice else (rank, 0.0)
+        self._is_judge = bool(judge == rank or until < now)
+        if self._is_judge:
+            segment.post(0, Notice.JUDGE, _JUDGE.pack(rank, now + _TERM))
+        return self._is_judge
+
     def _judge(self) -> None:
         moment = time.monotonic() - _LOOK_BACK
-        if self._since > moment:
+        if self._since > moment or not self._take_office():
             return
         self._judged_at = time.monotonic()
         still = self._still_since(moment)
@@ -164,10 +194,10 @@ class Detector:
             return
         posts = self._posts(still)
         stuck = stuck_ranks(posts)
-        if self._job.rank not in stuck:
+        if not any(posts[rank].threads for rank in stuck):
             self._acquitted = {rank: still[rank] for rank in posts}
             return
-        verdict = verdict_on(stuck, posts, self._job.rank)
+        verdict = verdict_on(stuck, posts)
         first_look = not self._accused or any(still.get(r) != t for r, t in self._accused.items())
         self._accused = {rank: still[rank] for rank in stuck}
         if first_look and verdict.lost is None:

@@ -133,10 +133,10 @@ def unreported(fault: Fault, job: Attachment) -> RoundelError | None:
         return None  # the survivors may well have stopped at different calls
     if fault.code != Code.CLOSED:
         return disagreement(fault, None)
-    rank, number = fault.ranks[0], fault.number + 1
+    (rank, maker), number = fault.ranks, fault.number + 1
     return RankFailedError(
         f"rank {rank} left a communicator without making collective call {number}, "
-        f"which rank {job.rank} made",
+        f"which rank {job.rank if maker < 0 else maker} made",
         rank,
     )
 

@@ -57,7 +57,7 @@ class Job(Attachment):
         except BaseException as error:
             self.fail(f"raised {type(error).__name__} while it completed its requests")
             raise
-        self._leave(well=True)
+        self._leave(well=True, lingers=linger)
         while linger and self.engine.lives().count(Life.ALIVE) > 1:
             self.engine.wait_any((), TICK, True)
         self._say_last_words()
@@ -77,7 +77,7 @@ class Job(Attachment):
             return
         with suppress(OSError):
             self.post(Notice.REASON, reason[:1000].encode(errors="replace"))
-        self._leave(well=False)
+        self._leave(well=False, lingers=False)
         self._say_last_words()
 
     def _complete_pending(self) -> None:
@@ -98,9 +98,9 @@ class Job(Attachment):
             except RoundelError:
                 pass  # nobody wants this result, and whoever caused the failure reports it
 
-    def _leave(self, well: bool) -> None:
+    def _leave(self, well: bool, lingers: bool) -> None:
         self.ended, self.failed = True, not well
-        self.engine.leave(well)
+        self.engine.leave(well, lingers)
         self.supervisor.stop_background(wait=well)
         # The supervisor refers to the engine, which would keep both alive for ever.
         self.engine.supervise(Retired(), TICK)

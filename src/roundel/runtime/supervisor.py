@@ -53,7 +53,7 @@ class Supervisor:
         began = time.monotonic() - waited
         awaited_jobs = {group_of(request).job for request in requests} - {self._job}
         endless_in = self._job if timeout is None and not awaited_jobs else None
-        with waiting(requests, faults.name_call, began, endless_in) as wait:
+        with waiting(requests, faults.name_call, began, endless_in) as wait, self._detector:
             while all(map(is_running, requests)):
                 waited = time.monotonic() - began
                 if limit is not None and waited >= limit:

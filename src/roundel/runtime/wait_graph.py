@@ -87,9 +87,9 @@ def stuck_ranks(still: dict[int, Post]) -> set[int]:
     return set(_ranks(stuck))
 
 
-def verdict_on(stuck: set[int], posts: dict[int, Post], judge: int) -> Verdict:
+def verdict_on(stuck: set[int], posts: dict[int, Post]) -> Verdict:
     """Ranks that wait in `shrink()` stay there. The others are released, so that they can join."""
-    text = _describe(stuck, posts, judge)
+    text = _describe(stuck, posts, min(rank for rank in stuck if posts[rank].threads))
     waits = {rank: [serial for serial, _, _ in posts[rank].threads] for rank in stuck}
     others = {r: [s for s in waits[r] if s not in dict(posts[r].shrinking)] for r in stuck}
     if not any(others.values()):

@@ -114,7 +114,7 @@ static PyObject *engine_look_around(Engine *self, PyObject *Py_UNUSED(ignored))
     if (!engine_usable(self))
         return NULL;
     rd_lock(self->core);
-    rd_look_around(self->core, true);
+    rd_look_around(self->core);
     rd_unlock(self->core);
     Py_RETURN_NONE;
 }
@@ -211,11 +211,14 @@ static PyObject *engine_heap_free(Engine *self, PyObject *args)
 
 /* ---- Life */
 
-static PyObject *engine_leave(Engine *self, PyObject *well)
+static PyObject *engine_leave(Engine *self, PyObject *args)
 {
+    int well, lingers;
+    if (!PyArg_ParseTuple(args, "pp", &well, &lingers))
+        return NULL;
     if (!self->ended && !inherited(self)) {
         self->ended = true;
-        rd_engine_leave(self->core, well == Py_True ? RD_FINISHED : RD_FAILED);
+        rd_engine_leave(self->core, well ? RD_FINISHED : RD_FAILED, lingers);
         attend_to_ended(self);
     }
     Py_RETURN_NONE;
@@ -314,7 +317,7 @@ static PyMethodDef engine_methods[] = {
     {"can_read", METHOD(engine_can_read), METH_VARARGS, NULL},
     {"heap_array", METHOD(engine_heap_array), METH_VARARGS, NULL},
     {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},
-    {"leave", METHOD(engine_leave), METH_O, NULL},
+    {"leave", METHOD(engine_leave), METH_VARARGS, NULL},
     {"supervise", METHOD(engine_supervise), METH_VARARGS, NULL},
     {"trace", METHOD(engine_trace), METH_O, NULL},
     {"in_use", METHOD(engine_in_use), METH_NOARGS, NULL},

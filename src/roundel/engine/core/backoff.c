@@ -26,10 +26,10 @@ static bool shares_core(rd_engine *engine)
     int32_t core = rd_core() + 1;
     if (atomic_load_explicit(&engine->status->core, memory_order_relaxed) != core)
         atomic_store_explicit(&engine->status->core, core, memory_order_relaxed);
-    for (rd_link *link = engine->links; link < engine->links + engine->size; link++)
-        if (link->expected && link->status && link->rank != engine->rank &&
-            atomic_load_explicit(&link->status->core, memory_order_relaxed) == core)
-            return true;
+    RD_EACH_ACTIVE(link, engine)
+    if (link->expected && link->status && link->rank != engine->rank &&
+        atomic_load_explicit(&link->status->core, memory_order_relaxed) == core)
+        return true;
     return false;
 }
 

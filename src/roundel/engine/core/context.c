@@ -71,7 +71,7 @@ void rd_context_close(rd_context *context)
     context->closed = true;
     rd_context_drop_messages(context);
     for (int32_t rank = 0; rank < context->size; rank++)
-        if (rank != context->rank)
+        if (rank != context->rank && !context->engine->links[context->members[rank]].unaware)
             say_farewell(context, &context->engine->links[context->members[rank]]);
     rd_keep_unreported(context);
 }

@@ -43,17 +43,34 @@ static void each_open_context(rd_engine *engine, void (*visit)(rd_context *))
             visit(context);
 }
 
-void rd_engine_leave(rd_engine *engine, enum rd_life life)
+/* The last rank to leave ends the wait of those that linger. */
+static void strike_off_roll(rd_engine *engine, enum rd_life life)
+{
+    rd_wake_peers(engine);
+    /* Both pair with the loads in watchdog.c: our last packets and their flags come before. */
+    atomic_store(&engine->status->life, life);
+    if (atomic_fetch_add(&engine->roll->departures, 1) + 1 != (uint32_t)engine->local_size)
+        return;
+    for (rd_link *link = engine->links; link < engine->links + engine->size; link++)
+        if (link->status && !link->acquainted)
+            rd_ring_doorbell(link->status);
+}
+
+/* Among many ranks, a farewell to each would take time and memory for every pair. A stranger sees
+ * the roll instead, and what it sends us later we judge ourselves. */
+void rd_engine_leave(rd_engine *engine, enum rd_life life, bool lingers)
 {
     rd_lock(engine);
     rd_fault fault = rd_fault_of(RD_GONE, engine->rank);
     rd_packet bye = {.kind = RD_BYE, .address = life};
     each_open_context(engine, rd_context_retell);
-    /* Pairs with the loads in watchdog.c: our last packets come before this. */
-    atomic_store(&engine->status->life, life);
-    for (int32_t peer = 0; peer < engine->size; peer++)
-        if (peer != engine->rank)
-            rd_send_control(&engine->links[peer], &bye, NULL, 0);
+    strike_off_roll(engine, life);
+    bool spares_strangers = engine->traffic.sparse && (lingers || life == RD_FAILED);
+    for (rd_link *link = engine->links; link < engine->links + engine->size; link++) {
+        link->unaware = spares_strangers && link->status && !link->acquainted;
+        if (link->rank != engine->rank && !link->unaware)
+            rd_send_control(link, &bye, NULL, 0);
+    }
     rd_fail_everything(engine, &fault);
     each_open_context(engine, rd_context_close);
     rd_unlock(engine);

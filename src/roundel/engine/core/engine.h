@@ -35,8 +35,9 @@
 
 /* It is of no use until a route has taken its link to itself. NULL if memory ran out. */
 rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed);
-/* Tells every peer that this rank has ended, as RD_FINISHED or RD_FAILED. */
-void rd_engine_leave(rd_engine *engine, enum rd_life life);
+/* Shows that this rank has ended, as RD_FINISHED or RD_FAILED. One that `lingers` goes on polling
+ * until all others have. */
+void rd_engine_leave(rd_engine *engine, enum rd_life life, bool lingers);
 /* It calls no route, and frees none. */
 void rd_engine_free(rd_engine *engine);
 

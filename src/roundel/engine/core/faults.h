@@ -55,8 +55,8 @@ void rd_mark_departed(rd_link *link, enum rd_life life);
 
 /* ---- watchdog.c */
 
-/* Looks for peers that have ended. rd_watch does so once a tick. */
-void rd_look_around(rd_engine *engine, bool everyone);
-void rd_watch(rd_engine *engine, int64_t now, bool everyone);
+/* Looks for peers that have ended: at all of them at once, or as much as is due. */
+void rd_look_around(rd_engine *engine);
+void rd_watch(rd_engine *engine, int64_t now);
 
 #endif

@@ -17,7 +17,9 @@ struct rd_link {
     int32_t rank;            /* in the world */
     int32_t expected;        /* tasks that wait for a packet from it */
     uint8_t life;
-    bool must_wake, has_news, suspect;
+    bool must_wake, has_news;
+    bool acquainted; /* a packet has passed through shared memory, either way */
+    bool unaware;    /* this rank has left without a farewell to it */
     uint64_t next_id;
     int64_t credit; /* for eager messages to it */
     int64_t owed;   /* credit to hand back, once it has reached `most_owed` */
@@ -38,12 +40,23 @@ static inline void rd_link_deactivate(rd_link *link)
     link->engine->traffic.active[link->rank / 64] &= ~(UINT64_C(1) << link->rank % 64);
 }
 
+/* Visits each link that may have something to do. */
+#define RD_EACH_ACTIVE(name, engine)                                                               \
+    for (int32_t name##_word = 0; name##_word * 64 < (engine)->size; name##_word++)                \
+        for (uint64_t name##_bits = (engine)->traffic.active[name##_word]; name##_bits;            \
+             name##_bits &= name##_bits - 1)                                                       \
+            for (rd_link *name =                                                                   \
+                     &(engine)->links[name##_word * 64 + __builtin_ctzll(name##_bits)];            \
+                 name; name = NULL)
+
 /* ---- doorbell.c */
 
 void rd_ring_doorbell(rd_status_block *status);
 /* The next rd_wake_peers wakes this one, if it has news or may have been given room. */
 void rd_wake_later(rd_link *link);
 void rd_wake_peers(rd_engine *engine);
+/* Activates the links that have mail. They must then be polled thoroughly. */
+void rd_collect_mail(rd_engine *engine);
 
 /* ---- link.c */
 

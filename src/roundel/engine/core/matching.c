@@ -92,11 +92,23 @@ static void await_memory(rd_task *task)
     }
 }
 
-/* These two return whether they stored the message. */
+/* A sender that got no farewell can't know that we have left without making its call. */
+static void note_skipped(const rd_context *context, const rd_link *link, const rd_packet *packet)
+{
+    rd_fault *kept = &context->engine->health.unreported;
+    if (kept->code || packet->kind != RD_EAGER)
+        return;
+    *kept = (rd_fault){.code = RD_CLOSED, .ranks = {context->engine->rank, link->rank}};
+    kept->number = context->upcoming;
+}
+
+/* Whether it stored the message. */
 static bool collective_arrival(rd_context *context, rd_link *link, const rd_packet *packet,
                                const char *payload)
 {
     uint64_t number = rd_number_of(packet);
+    if (link->unaware && context->closed && number >= context->upcoming)
+        note_skipped(context, link, packet);
     if (number >= context->horizon)
         return false;
     if (number >= context->upcoming)

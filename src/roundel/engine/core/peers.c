@@ -13,7 +13,7 @@ static rd_link *member(const rd_context *context, int32_t rank)
 
 static rd_link *dead_member(const rd_context *context)
 {
-    for (int32_t rank = 0; rank < context->size; rank++)
+    for (int32_t rank = 0; context->engine->health.bereaved && rank < context->size; rank++)
         if (member(context, rank)->life > RD_FINISHED)
             return member(context, rank);
     return NULL;

@@ -37,13 +37,16 @@ static void progress_link(rd_link *link, bool thorough)
 
 static void progress_links(rd_engine *engine, bool thorough)
 {
-    if (thorough || engine->traffic.wildcards)
+    bool from_anyone = thorough || engine->traffic.wildcards;
+    if (from_anyone && !engine->traffic.sparse) {
         for (int32_t rank = 0; rank < engine->size; rank++)
             progress_link(&engine->links[rank], thorough);
-    else
-        for (int32_t word = 0; word * 64 < engine->size; word++)
-            for (uint64_t bits = engine->traffic.active[word]; bits; bits &= bits - 1)
-                progress_link(&engine->links[word * 64 + __builtin_ctzll(bits)], false);
+        return;
+    }
+    if (from_anyone)
+        rd_collect_mail(engine);
+    RD_EACH_ACTIVE(link, engine)
+    progress_link(link, from_anyone);
 }
 
 void rd_progress(rd_engine *engine, bool thorough)

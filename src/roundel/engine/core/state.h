@@ -35,6 +35,7 @@ typedef struct {
     int32_t wake_count;
     int32_t wildcards; /* posted receives from any source */
     bool backlogged;   /* some packet waits for room */
+    bool sparse;       /* this machine has too many ranks to poll or to tell each one */
 } rd_traffic;
 
 /* Tasks that wait for no other. Work is a copy or a reduce. ready.c, callbacks.c */
@@ -67,6 +68,8 @@ typedef struct {
     bool bereaved;    /* one of them ended badly */
     uint32_t alerts;  /* those of the status block that were read */
     bool exhausted;   /* a packet was lost for lack of memory, so nothing can be trusted to come */
+    uint32_t roll_seen; /* the sum of the roll's counts */
+    int32_t next_asked; /* the peer that the kernel is asked about next */
     int64_t next_tick;
     rd_fault unreported; /* a disagreement that no call has raised */
     rd_unreceived unreceived;
@@ -103,6 +106,8 @@ struct rd_engine {
     rd_link *links;    /* by rank in the world */
     rd_route *network; /* the route to other machines, or NULL */
     rd_status_block *status;
+    rd_roll *roll;
+    int32_t local_size;
     rd_traffic traffic;
     rd_ready_queues ready;
     rd_operations ops;

@@ -7,7 +7,7 @@
 
 enum rd_life { RD_STARTING, RD_ALIVE, RD_FINISHED, RD_FAILED, RD_DEAD };
 
-enum { RD_CALL_COUNTS = 48 };
+enum { RD_CALL_COUNTS = 48, RD_MAIL_WORDS = 16 };
 
 /* The next call number of a communicator, for naming the ranks that are late. */
 typedef struct {
@@ -23,8 +23,17 @@ typedef struct {
     _Atomic uint32_t alerts;         /* counts packets that it should read before its next call */
     uint64_t cookie, cookie_address; /* as in rd_process */
     _Atomic int32_t core;            /* where it last waited, counted from 1 */
+    /* Where ranks are many: who has sent it packets since it last looked, by rank in the world. */
+    _Alignas(128) _Atomic uint64_t mail[RD_MAIL_WORDS];
     _Alignas(256) rd_call_count call_counts[RD_CALL_COUNTS];
 } rd_status_block;
+
+/* One for all the ranks of a machine, so that a rank need look at the others only after a change.
+ */
+typedef struct {
+    _Atomic uint32_t departures; /* counts ranks that left, and deaths that a rank found */
+    _Atomic uint32_t obituaries; /* the launcher changes this at each death */
+} rd_roll;
 
 _Static_assert(sizeof(rd_status_block) == 1024, "as in segment.py");
 

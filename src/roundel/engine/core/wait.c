@@ -60,7 +60,7 @@ enum rd_outcome rd_progress_until(rd_engine *engine, const rd_goal *goal)
         if (rd_has_callbacks(engine))
             return RD_CALLBACK;
         wait.now = rd_now();
-        rd_watch(engine, wait.now, goal && !goal->count);
+        rd_watch(engine, wait.now);
         if (rd_reached(engine, goal))
             return RD_REACHED;
         if (wait.now >= wait.deadline || (!rd_back_off(engine, &wait) && goal))

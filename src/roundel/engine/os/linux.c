@@ -78,6 +78,12 @@ void *rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherite
     return address;
 }
 
+void *rd_remap(void *address, size_t bytes, size_t new_bytes)
+{
+    address = mremap(address, bytes, new_bytes, MREMAP_MAYMOVE);
+    return address == MAP_FAILED ? NULL : address;
+}
+
 void rd_unmap(void *address, size_t bytes)
 {
     if (address)

@@ -25,6 +25,7 @@ int rd_claimant(int fd, int local_rank);
 
 /* NULL on failure, with errno set. */
 void *rd_map(int fd, uint64_t offset, size_t bytes, bool writable, bool inherited);
+void *rd_remap(void *address, size_t bytes, size_t new_bytes); /* it may move */
 void rd_unmap(void *address, size_t bytes);
 /* Backs a part of the segment with memory, so that using it can't raise a signal; or frees it. */
 bool rd_commit(int fd, uint64_t offset, size_t bytes);

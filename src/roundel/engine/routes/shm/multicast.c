@@ -38,17 +38,18 @@ static bool has_enough_readers(const rd_task *task, const char *source)
     return task;
 }
 
-/* The offset in the segment of room for `bytes`, or 0. */
-static uint64_t make_room(rd_shm *shm, size_t bytes)
+/* Room for `bytes`, or NULL. */
+static char *make_room(rd_shm *shm, size_t bytes)
 {
-    const rd_segment_layout *layout = &shm->layout;
-    uint64_t buffer = layout->multicast_buffers + layout->multicast_bytes * shm->self->local_rank;
+    uint64_t offset = rd_multicast_offset(shm, shm->self);
     size_t start = shm->multicast.users ? shm->multicast.used : 0, end = start + rd_lines(bytes);
-    if (end > layout->multicast_bytes)
-        return 0;
+    char *buffer =
+        rd_shm_view(shm, &shm->self->multicast, offset, shm->layout.multicast_bytes, end);
+    if (!buffer)
+        return NULL;
     if (end > shm->multicast.backed) {
-        if (!rd_commit(shm->fd, buffer, end))
-            return 0;
+        if (!rd_commit(shm->fd, offset, end))
+            return NULL;
         shm->multicast.backed = end;
     }
     shm->multicast.used = end;
@@ -61,10 +62,11 @@ void rd_shm_stage(rd_task *task)
     const char *source = is_worth_it(task) ? rd_shm_source(task) : NULL;
     if (!source || rd_in_own_heap(shm, source) || !has_enough_readers(task, source))
         return;
-    uint64_t offset = make_room(shm, task->length);
-    if (!offset)
+    char *room = make_room(shm, task->length);
+    if (!room)
         return;
-    rd_copy_to_peer(shm->segment + offset, source, task->length);
+    uint64_t offset = (uint64_t)(room - shm->self->multicast.address);
+    rd_copy_to_peer(room, source, task->length);
     rd_pull_state *state = &task->op->pull;
     shm->multicast.users += !state->staged;
     state->staged = true;

@@ -32,6 +32,8 @@ static rd_packet *reserve_slot(rd_shm_peer *peer)
 rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (!peer->sent && !rd_shm_connect(link))
+        return NULL;
     if (!rd_fits_inline(kind, size))
         return reserve_out_of_line(peer, kind, payload, size);
     rd_packet *packet = reserve_slot(peer);

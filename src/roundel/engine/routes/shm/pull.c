@@ -38,20 +38,20 @@ void rd_shm_withdraw(rd_task *task)
 {
     const rd_link *link = task->link;
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    if (atomic_exchange(&peer->ours->withdrawn, link->next_id) == link->next_id)
+    if (atomic_exchange(&peer->sent->withdrawn, link->next_id) == link->next_id)
         return;
     for (int naps = -QUICK_LOOKS; link->life == RD_ALIVE; naps++) {
-        uint32_t reading = atomic_load(&peer->theirs->reading);
+        uint32_t reading = atomic_load(&peer->sent->reading);
         if (!reading)
             return;
         if (naps >= MOST_NAPS[reading] || (naps > 0 && link->route->has_exited(link))) {
-            atomic_fetch_add(&peer->ours->abandoned, 1);
+            atomic_fetch_add(&peer->sent->abandoned, 1);
             return;
         }
         if (naps < 0)
             sched_yield();
         else
-            rd_sleep(&peer->theirs->reading, reading, MILLISECOND);
+            rd_sleep(&peer->sent->reading, reading, MILLISECOND);
     }
 }
 
@@ -62,14 +62,15 @@ static const char *mapped_address(const rd_task *task)
 {
     const rd_shm *shm = rd_shm_of(task->link);
     rd_shm_peer *peer = rd_shm_peer_of(task->link);
-    if (task->key & RD_MULTICAST)
-        return shm->segment + rd_key_offset(task->key);
     if (!(task->key & RD_MAPPED))
         return peer == shm->self ? (const char *)(uintptr_t)task->key : NULL;
-    if (!peer->heap)
-        peer->heap =
-            rd_map(shm->fd, rd_heap_offset(shm, peer), shm->layout.heap_bytes, false, false);
-    return peer->heap ? peer->heap + rd_key_offset(task->key) : NULL;
+    size_t start = rd_key_offset(task->key), end = start + task->length;
+    const char *front =
+        task->key & RD_MULTICAST
+            ? rd_shm_view(shm, &peer->multicast, rd_multicast_offset(shm, peer),
+                          shm->layout.multicast_bytes, end)
+            : rd_shm_view(shm, &peer->heap, rd_heap_offset(shm, peer), shm->layout.heap_bytes, end);
+    return front ? front + start : NULL;
 }
 
 /* What the kernel refuses now it may allow later, so it is asked again, ever more rarely. */
@@ -110,7 +111,7 @@ typedef struct {
 /* The load pairs with the addition in rd_shm_withdraw. */
 static bool is_abandoned(const rd_task *task, const checkpoint *before)
 {
-    return before->abandoned != atomic_load(&rd_shm_peer_of(task->link)->theirs->abandoned);
+    return before->abandoned != atomic_load(&rd_shm_peer_of(task->link)->received->abandoned);
 }
 
 static bool read_through_kernel(rd_task *task, size_t most, const checkpoint *before)
@@ -144,16 +145,18 @@ enum rd_pull_result rd_shm_read_slice(rd_task *task)
     rd_task *consumer = rd_consumer_of(task);
     size_t count = rd_min(SLICE, task->length - task->done);
     const char *mapped = mapped_address(task);
+    if (!mapped && task->key & RD_MAPPED)
+        return RD_UNREADABLE;
     bool repeatable = !mapped || consumer->step->kind != RD_REDUCE;
-    checkpoint before = {.abandoned = atomic_load(&peer->theirs->abandoned), .done = task->done};
+    checkpoint before = {.abandoned = atomic_load(&peer->received->abandoned), .done = task->done};
     memcpy(before.cursors, consumer->cursors, sizeof before.cursors);
-    atomic_store(&peer->ours->reading, repeatable ? REPEATABLY : ONCE_AND_FOR_ALL);
-    bool read = task->id >= atomic_load(&peer->theirs->withdrawn);
+    atomic_store(&peer->received->reading, repeatable ? REPEATABLY : ONCE_AND_FOR_ALL);
+    bool read = task->id >= atomic_load(&peer->received->withdrawn);
     if (read && mapped)
         rd_deliver(task, mapped + task->done, count);
     else if (read)
         read = read_through_kernel(task, count, &before);
-    atomic_store(&peer->ours->reading, NOT_READING);
+    atomic_store(&peer->received->reading, NOT_READING);
     if (!read || !mapped || !is_abandoned(task, &before))
         return read ? RD_PULLED : RD_UNREADABLE;
     task->done = before.done;

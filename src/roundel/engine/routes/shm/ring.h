@@ -11,7 +11,7 @@
 #include "../../core/packet.h"
 #include "../../os/system.h"
 
-/* What the reader has consumed. It lies in the writer's part of the segment. */
+/* What the reader has consumed. */
 typedef struct {
     _Alignas(64) _Atomic uint64_t slots;
     _Atomic uint64_t bytes;
@@ -64,7 +64,8 @@ static inline void rd_ring_commit(rd_ring *ring, rd_packet *slot)
 /* Claims the next slot's line ahead of time, which takes half the latency off a short message. */
 static inline void rd_ring_prepare(const rd_ring *ring)
 {
-    rd_prefetch_to_write(&ring->slots[ring->slot & (ring->slot_capacity - 1)]);
+    if (ring->slots)
+        rd_prefetch_to_write(&ring->slots[ring->slot & (ring->slot_capacity - 1)]);
 }
 
 /* The next packet and its payload, valid until rd_ring_release; NULL if there is none. */

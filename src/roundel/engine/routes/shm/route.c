@@ -4,64 +4,28 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A rank reads little but its own inbox, so the kernel maps not much more of the others' than it
- * writes. Readers and writers are local ranks. */
-static char *inbox(const rd_shm *shm, int reader)
+static size_t front_bytes(const rd_segment_layout *layout)
 {
-    return shm->segment + shm->layout.inboxes + (size_t)reader * shm->layout.inbox_bytes;
+    return (1 + layout->ranks) * sizeof(rd_status_block);
 }
 
-static rd_counters *counters(const rd_shm *shm, int writer, int reader)
+static size_t inbox_bytes(const rd_segment_layout *layout)
 {
-    return (rd_counters *)inbox(shm, reader) + writer;
+    return layout->ranks * layout->channel_bytes;
 }
 
-static rd_ring ring_between(const rd_shm *shm, int writer, int reader)
-{
-    const rd_segment_layout *layout = &shm->layout;
-    char *bytes = inbox(shm, reader) + layout->inbox_bytes - layout->ranks * layout->ring_bytes;
-    rd_packet *slots = (rd_packet *)bytes - layout->ranks * layout->slots;
-    return (rd_ring){
-        .slots = slots + (size_t)writer * layout->slots,
-        .bytes = bytes + (size_t)writer * layout->ring_bytes,
-        .consumed = &counters(shm, reader, writer)->consumed,
-        .slot_capacity = layout->slots,
-        .byte_capacity = layout->ring_bytes,
-    };
-}
-
-static char *swap_buffer_between(const rd_shm *shm, int writer, int reader, int index)
-{
-    char *end = (char *)ring_between(shm, 0, reader).slots;
-    return end - (size_t)(writer * RD_SWAP_BUFFERS / 2 + index + 1) * shm->layout.swap_bytes;
-}
-
-/* Each of two ranks starts with half of their swap buffers, which lie in the other's inbox. */
-static void share_swap_buffers(const rd_shm *shm, rd_swap_buffers *buffers, int own, int other)
-{
-    for (int index = 0; index < RD_SWAP_BUFFERS / 2; index++) {
-        int ours = 2 * index + (own > other), theirs = ours ^ 1;
-        buffers->addresses[ours] = swap_buffer_between(shm, own, other, index);
-        buffers->addresses[theirs] = swap_buffer_between(shm, other, own, index);
-        rd_swap_push(buffers, (uint8_t)ours, 0);
-    }
-}
-
-static void take_link(rd_shm *shm, rd_link *link, int own, int other)
+static void take_link(rd_shm *shm, rd_link *link, int local_rank)
 {
     rd_shm_peer *peer = &shm->peers[link->rank];
-    *peer = (rd_shm_peer){
-        .out = ring_between(shm, own, other),
-        .in = ring_between(shm, other, own),
-        .local_rank = other,
-        .ours = counters(shm, own, other),
-        .theirs = counters(shm, other, own),
-    };
-    if (own != other && shm->layout.swap_bytes)
-        share_swap_buffers(shm, &peer->swap, own, other);
+    char *channel = shm->inbox + (size_t)local_rank * shm->layout.channel_bytes;
+    peer->local_rank = local_rank;
+    peer->received = rd_shm_attach(shm, &peer->in, channel);
+    rd_shm_attach_swap_buffers(shm, peer, false);
+    if (peer == shm->self)
+        peer->sent = rd_shm_attach(shm, &peer->out, channel);
     link->route = &shm->route;
     link->route_state = peer;
-    link->status = (rd_status_block *)(shm->segment + shm->layout.status_blocks) + other;
+    link->status = (rd_status_block *)shm->front + 1 + local_rank;
 }
 
 /* A packet to a peer has arrived once it is committed. One to ourselves has yet to be read. */
@@ -127,9 +91,11 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
     shm->size = engine->size;
     shm->self = &shm->peers[engine->rank];
     shm->bounce_buffer = aligned_alloc(64, RD_BOUNCE_BYTES);
-    shm->segment = rd_map(fd, 0, layout->heaps, true, false);
-    int32_t own = local_ranks[engine->rank];
-    if (!shm->bounce_buffer || !shm->segment || !rd_claim(fd, own)) {
+    int32_t own = shm->self->local_rank = local_ranks[engine->rank];
+    shm->front = rd_map(fd, layout->status_blocks, front_bytes(layout), true, false);
+    shm->inbox = rd_map(fd, layout->inboxes + (size_t)own * inbox_bytes(layout),
+                        inbox_bytes(layout), true, false);
+    if (!shm->bounce_buffer || !shm->front || !shm->inbox || !rd_claim(fd, own)) {
         int reason = errno;
         rd_shm_close(shm);
         errno = reason;
@@ -137,17 +103,25 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
     }
     for (int32_t rank = 0; rank < engine->size; rank++)
         if (local_ranks[rank] >= 0)
-            take_link(shm, &engine->links[rank], own, local_ranks[rank]);
+            take_link(shm, &engine->links[rank], local_ranks[rank]);
     engine->status = engine->links[engine->rank].status;
+    engine->roll = (rd_roll *)shm->front;
+    engine->local_size = (int32_t)layout->ranks;
+    engine->traffic.sparse = layout->sparse;
     show_alive(shm, engine->status);
     return shm;
 }
 
 void rd_shm_close(rd_shm *shm)
 {
-    for (int32_t rank = 0; rank < shm->size; rank++)
-        rd_unmap(shm->peers[rank].heap, shm->layout.heap_bytes);
-    rd_unmap(shm->segment, shm->layout.heaps);
+    for (rd_shm_peer *peer = shm->peers; peer < shm->peers + shm->size; peer++) {
+        rd_unmap(peer->heap.address, peer->heap.bytes);
+        rd_unmap(peer->multicast.address, peer->multicast.bytes);
+        if (peer != shm->self)
+            rd_unmap(peer->out.slots, shm->layout.channel_bytes);
+    }
+    rd_unmap(shm->front, front_bytes(&shm->layout));
+    rd_unmap(shm->inbox, inbox_bytes(&shm->layout));
     rd_unmap(shm->heap, shm->layout.heap_bytes);
     free(shm->bounce_buffer);
     free(shm);

@@ -2,9 +2,12 @@
  *
  * segment           the memory that they share, which engine/segment.py lays out
  * local rank        a rank's number in the segment
- * inbox             all that peers write to one rank: counters, swap buffers and ring buffers
+ * channel           all that one rank needs to send to another: counters, a ring and swap buffers
+ * inbox             the channels to one rank
  * heap              the part of the segment that holds one rank's shared arrays
  * multicast buffer  where a rank copies a message that several peers read
+ *
+ * A rank maps its own inbox at once, and anything of a peer's only once it needs that.
  *
  * Everything here needs the engine's lock, unless its comment says otherwise. */
 #ifndef RD_SHM_ROUTE_H
@@ -17,27 +20,33 @@
 enum { RD_BOUNCE_BYTES = 256 << 10 };
 
 /* A key is an address in the sender's process. With RD_MAPPED it is an offset in the sender's
- * heap, and with this bit as well, an offset in the segment. */
+ * heap, and with this bit as well, in its multicast buffer. */
 #define RD_MULTICAST (UINT64_C(1) << 62)
 
 static inline uint64_t rd_key_offset(uint64_t key) { return key & ~(RD_MAPPED | RD_MULTICAST); }
 
-/* Offsets in the segment, and sizes for one rank. The last three sizes may be 0. */
+/* Offsets in the segment, and sizes for one rank. The heap, the multicast buffer and the swap
+ * buffers may have no bytes. A channel has its slots first, and then its counters. */
 typedef struct {
     uint64_t ranks, slots, ring_bytes;
-    uint64_t status_blocks, inboxes, inbox_bytes, heaps, heap_bytes;
-    uint64_t multicast_buffers, multicast_bytes, swap_bytes;
+    uint64_t status_blocks, inboxes, channel_bytes, heaps, heap_bytes;
+    uint64_t multicast_buffers, multicast_bytes, swap_bytes, sparse;
 } rd_segment_layout;
 
-/* What a rank writes for one peer, besides packets. */
 typedef struct {
     rd_consumed consumed;
-    _Alignas(64) _Atomic uint64_t withdrawn; /* its announcements below this id must not be read */
-    _Atomic uint32_t reading;   /* how it is reading the peer's arrays right now; see pull.c */
-    _Atomic uint32_t abandoned; /* how often it stopped waiting for such a read to end */
+    _Alignas(128) _Atomic uint64_t withdrawn; /* announcements below this id must not be read */
+    _Atomic uint32_t reading;   /* how the receiver is reading the sender's arrays; see pull.c */
+    _Atomic uint32_t abandoned; /* how often the sender stopped waiting for such a read to end */
 } rd_counters;
 
-_Static_assert(sizeof(rd_counters) == 128, "as in segment.py");
+_Static_assert(sizeof(rd_counters) == 256, "as in segment.py");
+
+/* The front of a peer's heap or multicast buffer, which grows as more is needed. */
+typedef struct {
+    char *address;
+    size_t bytes;
+} rd_window;
 
 /* A link's `route_state`. */
 typedef struct {
@@ -47,9 +56,9 @@ typedef struct {
     int votes; /* for writing payloads to it past the cache */
     int32_t local_rank;
     rd_process process; /* with an id only while the kernel lets us read it, as far as we know */
-    int64_t retry_at, patience; /* after a refusal: when to ask again, and how long that was */
-    rd_counters *ours, *theirs;
-    char *heap; /* mapped on first use */
+    int64_t retry_at, patience;   /* after a refusal: when to ask again, and how long that was */
+    rd_counters *sent, *received; /* of `out` and `in`; `out` has no memory before it is used */
+    rd_window heap, multicast;
 } rd_shm_peer;
 
 typedef struct {
@@ -57,7 +66,7 @@ typedef struct {
     int fd;
     rd_segment_layout layout;
     uint64_t cookie;
-    char *segment, *heap;
+    char *front, *inbox, *heap; /* the front has the roll and the status blocks */
     char *bounce_buffer; /* for reads through the kernel that can't go straight to their target */
     struct {
         size_t used, backed;
@@ -77,6 +86,11 @@ static inline uint64_t rd_heap_offset(const rd_shm *shm, const rd_shm_peer *peer
     return shm->layout.heaps + shm->layout.heap_bytes * (uint64_t)peer->local_rank;
 }
 
+static inline uint64_t rd_multicast_offset(const rd_shm *shm, const rd_shm_peer *peer)
+{
+    return shm->layout.multicast_buffers + shm->layout.multicast_bytes * (uint64_t)peer->local_rank;
+}
+
 static inline bool rd_in_own_heap(const rd_shm *shm, const char *address)
 {
     return shm->heap && (uintptr_t)address - (uintptr_t)shm->heap < shm->layout.heap_bytes;
@@ -92,6 +106,18 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
 void rd_shm_close(rd_shm *shm);
 /* This rank's heap; NULL if it can't have one. */
 char *rd_shm_heap(rd_engine *engine);
+
+/* ---- mapping.c */
+
+/* Finds a channel's parts, given its memory. */
+rd_counters *rd_shm_attach(const rd_shm *shm, rd_ring *ring, char *channel);
+/* Sets the addresses of the swap buffers that lie in the channel to a peer, or from it. */
+void rd_shm_attach_swap_buffers(const rd_shm *shm, rd_shm_peer *peer, bool outgoing);
+/* Maps the channel to a peer. If that fails, so does everything. */
+bool rd_shm_connect(rd_link *link);
+/* Widens a window on the `most` bytes at `offset` to at least `needed`. NULL if that fails. */
+char *rd_shm_view(const rd_shm *shm, rd_window *window, uint64_t offset, size_t most,
+                  size_t needed);
 
 /* ---- packets.c */
 
