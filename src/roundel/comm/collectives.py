@@ -19,7 +19,7 @@ from ..runtime.operands import NO_TABLE
 from ..runtime.operators import OpLike
 from ..runtime.part import KEEP_SHAPE
 from ..runtime.plans import Choice
-from ..runtime.staging import ArrayStaging, staged
+from ..runtime.staging import ArrayStaging, needs_none, staged
 from .requests import PersistentRequest, Request
 
 P = ParamSpec("P")
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
         def __get__(self, instance: None, owner: type) -> Callable[..., Any]: ...
         @overload
         def __get__(self, instance: Collectives[R], owner: type) -> Callable[P, R]: ...
+
+
+def _is_plain(caller: Collectives[Any], value: object) -> bool:
+    return needs_none(value, caller._mode is Mode.PERSISTENT)
 
 
 def collective(
@@ -51,7 +55,7 @@ def collective(
             "keeps_shape": describe.__name__ in KEEP_SHAPE,
         }
         on_host = staged(
-            with_request_type, all_roles, lambda self: ArrayStaging(self._mode, **traits)
+            with_request_type, all_roles, lambda self: ArrayStaging(self._mode, **traits), _is_plain
         )
         method: _Method[P] = calls.entry(on_host, dialect, **all_roles)
         return method

@@ -10,12 +10,15 @@ from __future__ import annotations
 
 import gc
 import marshal
+import sys
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import repeat
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -45,10 +48,12 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(function: object, operands: int = 2) -> Fingerprint:
     """`operands` is the number of arguments that it will be called with."""
+    if type(function) is FunctionType and _holds_nothing(function):
+        return _of_code(function.__name__, function.__code__)
     walk = _Walk()
     name = walk.visit(function, (_UNKNOWN,) * operands, {}, 0)
     if walk.code:
-        name += f"#{digest(repr(walk.code)) % 2**32:08x}"
+        name = _named(name, tuple(walk.code))
     settings = ", ".join(walk.settings)
     if len(settings) > _LONGEST_SETTINGS:
         settings = f"{settings[:_LONGEST_SETTINGS]}... #{digest(settings) % 2**32:08x}"
@@ -86,6 +91,24 @@ def compare_settings(group: Group, name: str, settings: str) -> None:
             break
 
 
+def _holds_nothing(function: FunctionType) -> bool:
+    """Whether its code says all, as that of most operators does."""
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return False
+    found = map(function.__globals__.get, function.__code__.co_names, repeat(sys))
+    return {*map(type, found)} <= {ModuleType}
+
+
+@lru_cache(maxsize=256)
+def _of_code(name: str, code: CodeType) -> Fingerprint:
+    return Fingerprint(_named(name, (code_digest(code),)))
+
+
+@lru_cache(maxsize=256)
+def _named(name: str, parts: tuple[object, ...]) -> str:
+    return f"{name}#{digest(repr(parts)) % 2**32:08x}"
+
+
 class _Walk:
     def __init__(self) -> None:
         self.code: list[object] = []
@@ -119,7 +142,8 @@ class _Walk:
         code = function.__code__
         self.code.append(code_digest(code))
         given = _given(function, args, named)
-        changing = assigned(code).union(*map(_assigned_by, given.values()))
+        held = (value for value in given.values() if value is not _UNKNOWN)
+        changing = assigned(code).union(*map(_assigned_by, held))
         for path, called in uses(code):
             is_given = path[0] in given
             value = given[path[0]] if is_given else function.__globals__.get(path[0], _UNKNOWN)

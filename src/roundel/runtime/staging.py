@@ -20,9 +20,7 @@ from .arrays import Array, as_input, view_of
 from .calls import Call, Message, Mode
 from .devices import Library, bytes_of
 
-PLAIN = frozenset({np.ndarray, type(None), int, float, bool})
-"""Arguments of these types need no look."""
-
+_PLAIN = frozenset({np.ndarray, type(None), int, float, bool})
 _merging = threading.RLock()
 
 
@@ -81,13 +79,13 @@ class Staging:
 
     keeps_order = False
     """Whether the order of an array in memory matters."""
-    may_persist = True
 
     def __init__(self) -> None:
         self._mirrors: dict[int, Mirror] = {}
         self._loaded: list[Mirror] = []
         self._output: Mirror | None = None
         self._at_start: list[Callable[[], object]] = []
+        self._guarded: list[tuple[object, str]] = []
 
     def source(self, value: Any, name: str) -> Any:
         """What to pass in place of an input."""
@@ -126,10 +124,15 @@ class Staging:
 
     def guard(self, value: Any, name: str) -> None:
         """Have each start check that a tensor's memory is still where the request points."""
-        if self.may_persist and tensors.is_tensor(value):
-            with suppress(TypeError, ValueError):  # the method says so, unless this rank ignores it
-                old = tensors.placement(value, name)
-                self._at_start.append(partial(_check_placement, value, name, old))
+        self._guarded.append((value, name))
+
+    def fix(self) -> None:
+        """Note what must not change, as a persistent request is made."""
+        for value, name in self._guarded:
+            if tensors.is_tensor(value):
+                with suppress(TypeError, ValueError):  # this rank ignores it
+                    old = tensors.placement(value, name)
+                    self._at_start.append(partial(_check_placement, value, name, old))
 
     def start(self, then: Callable[[], object] | None = None) -> None:
         """Prepare a run of a persistent request."""
@@ -145,6 +148,8 @@ class Staging:
         if self._mirrors:
             deliver: Callable[[Any], object] = partial(self._deliver, _writes(call))
             call = call._replace(after=(*call.after, deliver), repeats=False)
+        if call.mode is Mode.PERSISTENT:
+            self.fix()
         if call.mode is Mode.PERSISTENT and self._at_start:
             call = call._replace(before=partial(self.start, call.before), repeats=False)
         return call
@@ -178,7 +183,6 @@ class ArrayStaging(Staging):
         """With `fills` the call writes all of `out`. With `keeps_shape` that is shaped like `x`."""
         super().__init__()
         self._mode, self._fills, self._keeps_shape = mode, fills, keeps_shape
-        self.may_persist = mode is Mode.PERSISTENT
         self._model: Mirror | None = None
         self._result: Any = None
         self._columns: list[Mirror | None] | None = None
@@ -219,7 +223,7 @@ class ArrayStaging(Staging):
 
     def _follow(self, value: Any, name: str) -> Any:
         """A persistent request reads a list or a column again at each start."""
-        if not self.may_persist or value is None or np.isscalar(value):
+        if self._mode is not Mode.PERSISTENT or value is None or np.isscalar(value):
             return value
         try:
             if view_of(value, name) is not None:
@@ -245,13 +249,25 @@ class ArrayStaging(Staging):
         return self._result
 
 
+def needs_none(value: Any, may_persist: bool) -> bool:
+    """Whether it is quick to see that an argument needs no stand-in."""
+    if type(value) in _PLAIN:
+        return True
+    return not may_persist and (
+        value.is_cpu if tensors.is_tensor(value) else not hasattr(value, "__dlpack__")
+    )
+
+
 def staged(
     describe: Callable[..., Any],
     roles: Mapping[str, Any],
     begin: Callable[[Any], Staging],
-    is_plain: Callable[[Any], bool] = lambda value: type(value) in PLAIN,
+    is_plain: Callable[[Any, Any], bool],
 ) -> Callable[..., Any]:
-    """Let a method take such arguments as its `source` and `target`. `begin` gets its `self`."""
+    """Let a method take such arguments as its `source` and `target`.
+
+    `begin` gets its `self`, and `is_plain` that and an argument.
+    """
     parameters = signature(describe).parameters
     names = [*parameters]
     sides = [
@@ -266,10 +282,10 @@ def staged(
     @wraps(describe)
     def method(*args: Any, **named: Any) -> Any:
         for _, name, at, _ in sides:
-            if not is_plain(args[at] if at < len(args) else named.get(name)):
+            if not is_plain(args[0], args[at] if at < len(args) else named.get(name)):
                 break
         else:
-            if rest is None or all(map(is_plain, args[rest:])):
+            if rest is None or all(is_plain(args[0], each) for each in args[rest:]):
                 return describe(*args, **named)
         staging, given = begin(args[0]), [*args]
         for role, name, at, optional in sides:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ....runtime import devices, staging
 from .datatype import Datatype
 from .specs import Spec
@@ -30,8 +32,8 @@ class SpecStaging(staging.Staging):
 
 
 def staged(describe: Callable[..., Any], roles: Mapping[str, str]) -> Callable[..., Any]:
-    def is_plain(spec: Spec) -> bool:
-        return not hasattr(array := array_in(spec), "__dlpack__") or type(array) in staging.PLAIN
+    def is_plain(_: object, spec: Spec) -> bool:
+        return type(array := array_in(spec)) is np.ndarray or not hasattr(array, "__dlpack__")
 
     return staging.staged(describe, roles, lambda _: SpecStaging(), is_plain)
 

@@ -64,6 +64,7 @@ class Messages(CommBase):
     def Bsend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
         staging = SpecStaging()
         block = dest < 0 or block_of(staging.source(buf, "buf"), False)
+        staging.fix()
         send = partial(send_copy, self._impl, block, dest, tag)
         return Prequest._of(idle_request(mode=PERSISTENT, before=partial(staging.start, send)))
 
