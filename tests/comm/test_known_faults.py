@@ -238,7 +238,10 @@ def input_overwritten_at_once(comm):
             result = getattr(comm, collective)(x, **root)
             result = x.copy() if result is x else result
             x[:] = -1
-            assert result is None or (result == (21 if collective == "allreduce" else 7)).all()
+            if collective == "gather" and comm.rank != 1:
+                assert result is None
+            else:
+                assert (result == (21 if collective == "allreduce" else 7)).all()
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,17 @@ def ufuncs(comm):
         for ufunc in UFUNCS:
             try:
                 with np.errstate(all="ignore"):
-                    expected = ufunc(*pair).astype(dtype)
-                result = comm.allreduce(pair[comm.rank], op=ufunc)
-            except TypeError:  # NumPy has no such loop, or one that gives another dtype
+                    expected = ufunc(*pair)
+                keeps_dtype = expected.dtype == dtype.newbyteorder("=")
+                keeps_dtype |= ufunc.__name__.startswith("logical")
+            except TypeError:  # NumPy has no such loop
+                keeps_dtype = False
+            if not keeps_dtype:
                 assert ufunc not in UFUNCS[:4]
+                with pytest.raises(TypeError, match=f"op={ufunc.__name__} (can't|turns)"):
+                    comm.allreduce(pair[comm.rank], op=ufunc)
                 continue
+            result = comm.allreduce(pair[comm.rank], op=ufunc)
             assert result.dtype == dtype
             assert_array_equal(result.astype("G"), expected.astype("G"), f"{ufunc} on {dtype}")
             tried += 1

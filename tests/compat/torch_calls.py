@@ -38,9 +38,10 @@ def data(rank, shape=(5,), dtype=torch.float32, block=0):
 
 
 def same(actual, expected):
-    torch.testing.assert_close(
-        actual, expected, rtol=2e-7, atol=0
-    )  # for a complex average's last bit
+    sample = expected[0] if isinstance(expected, list | tuple) and expected else expected
+    is_complex = isinstance(sample, torch.Tensor) and sample.is_complex()
+    # Only a complex average may differ, in its last bit.
+    torch.testing.assert_close(actual, expected, rtol=2e-7 * is_complex, atol=0)
 
 
 class Case:
