@@ -340,21 +340,6 @@ def test_a_sum_of_times_overflows_as_in_numpy(ranks):
     ranks(2, overflow)
 
 
-def test_no_loop_that_runs_without_the_gil_raises():
-    from roundel.runtime.operators import _NATIVE, _NATIVE_FOR_TIMES
-
-    for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"] + "?mM":
-        dtype = np.dtype(f"{code}8[s]" if code in "mM" else code)
-        patterns = [
-            [fill] * (dtype.itemsize - 1) + [top] for fill in (0, 255) for top in (0, 127, 128, 255)
-        ]
-        edges = np.array(patterns, "u1").view(dtype)
-        for ufunc in _NATIVE_FOR_TIMES if code in "mM" else _NATIVE:
-            if f"{code}{code}->{code}" in ufunc.types:
-                with np.errstate(all="ignore"):
-                    assert ufunc(edges, edges.T).shape == (8, 8)
-
-
 def set_float_mode(bits):
     """Of MXCSR, which is the last word of glibc's `fenv_t`. Gives the old ones."""
     libm, state = ctypes.CDLL(ctypes.util.find_library("m")), ctypes.create_string_buffer(32)

@@ -49,9 +49,10 @@ def torch_cuda():
 
 def torch_staged():
     """PyTorch's copies, run on the CPU."""
+    from roundel.comm import collectives
     from roundel.runtime import devices, tensors
 
-    usual = devices.library_of
+    usual, collectives.needs_none = devices.library_of, lambda *_: False
     devices.library_of = lambda x: devices._TORCH_ON_DEVICE if tensors.is_tensor(x) else usual(x)
     return torch_on("cpu")
 

@@ -56,6 +56,27 @@ def test_mutable_sequences_are_read_at_each_start(ranks):
     ranks(2, read_at_each_start, [collections.deque, collections.UserList, Growing])
 
 
+def resizing(comm):
+    world = MPI.COMM_SELF
+    for make in [
+        comm.persistent.allreduce,
+        lambda x: comm.persistent.allgather(np.ones(2), x[::2]),
+        lambda x: comm.persistent.recv(x, 0),
+        lambda x: world.Allreduce_init([x, MPI.DOUBLE], np.ones(4)),
+        lambda x: world.Allgatherv_init(np.ones(4), [x, [4], "d"]),
+        lambda x: world.Recv_init(x, 0),
+    ] * 2:
+        request = make(x := np.ones(4))
+        with raises(ValueError, "cannot resize"):
+            x.resize(2**20, refcheck=False)
+        request.Free() if isinstance(request, MPI.Prequest) else request.close()
+        x.resize(2**20, refcheck=False)
+
+
+def test_an_array_keeps_its_memory_while_a_persistent_request_has_it(ranks):
+    ranks(1, resizing)
+
+
 def masks(comm):
     masked = np.ma.array([1.0, 2.0], mask=[0, 1])
     lazy = type("Variable", (), {"__array__": lambda self, dtype=None, copy=None: masked})()

@@ -3,6 +3,8 @@
 import gc
 import os
 import resource
+import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from scenarios import die, hear_from_all, raises, run, survivors_of
 
 from roundel import MismatchError, RankFailedError
 from roundel.host import memory
+from roundel.runtime import shared
 
 
 def mappings():
@@ -117,3 +120,26 @@ def test_the_limits_of_a_container_are_found(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert memory.cgroup_limits(f"{tmp_path}/groups", f"{tmp_path}") == [300, 100, 200]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+def test_no_descriptor_goes_to_or_comes_from_another_user():
+    def main(comm):
+        with ExitStack() as closing:
+            ours, theirs = (shared._new_file(closing, nbytes) for nbytes in (1, 2))
+            inbox, strangers = shared._Inbox(closing), shared._Inbox(closing)
+            address, secret = inbox.open()
+            os.seteuid(65534)
+            taken = strangers.open()  # as if in the place of a rank that has died
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line:
+                line.connect(address)
+                socket.send_fds(line, [secret], [theirs])
+            os.seteuid(0)
+            shared._deliver(theirs, address, bytes(len(secret)))
+            shared._deliver(ours, address, secret)
+            assert os.fstat(inbox.take()).st_size == 1
+            shared._deliver(ours, *taken)
+            with raises(OSError, "no descriptor came"):
+                strangers.take()
+
+    run(main, 1)

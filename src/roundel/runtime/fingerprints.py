@@ -153,7 +153,7 @@ class _Walk:
                 value = _attribute(value, attribute)
             if called and is_given and callable(value):
                 self.code.append(self.visit(value, (), {}, depth + 2))
-            elif path[0] not in code.co_varnames or is_given:
+            elif is_given or path[0] not in code.co_varnames + code.co_cellvars:
                 self._setting(".".join(path), value)
 
     def _setting(self, label: str, value: object) -> None:

@@ -44,14 +44,12 @@ _LOOK_ALIKES = {
 }
 
 _LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
-# These commute, and their compiled loops for numbers never raise, so they can run without the GIL.
+# These commute, and their compiled loops can run without the GIL, unless they raise.
 _NATIVE = {
     *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_LOGICAL),
     *(np.gcd, np.lcm, np.hypot, np.logaddexp, np.logaddexp2),
 }
-# Arithmetic on times may raise on overflow, but comparing them can't.
-_NATIVE_FOR_TIMES = {np.minimum, np.maximum, np.fmin, np.fmax}
 # As `enum rd_half_type` and `enum rd_half_operator`.
 _HALF_TYPES = {"float16": 0, "bfloat16": 1}
 _HALF_OPERATORS: dict[np.ufunc, int] = {np.add: 0, np.multiply: 1}
@@ -76,8 +74,9 @@ class Operator(NamedTuple):
         ufunc = self.function
         assert isinstance(ufunc, np.ufunc)
         half = _HALF_TYPES.get(dtype.name, -1), _HALF_OPERATORS.get(ufunc, -1)
-        never_raises = ufunc in (_NATIVE_FOR_TIMES if dtype.kind in "mM" else _NATIVE)
-        if not (never_raises and plan.use_loop(ufunc, dtype, *half)):
+        if not (
+            ufunc in _NATIVE and not _may_raise(ufunc, dtype) and plan.use_loop(ufunc, dtype, *half)
+        ):
             plan.use_callback(partial(in_plain_float_mode, _apply_to_items, ufunc, dtype))
 
 
@@ -134,6 +133,23 @@ def _check_closed(ufunc: np.ufunc, dtype: np.dtype[Any], name: str | None = None
     converts = result.hasobject or (ufunc in _LOGICAL and dtype.kind not in "SUmM")
     if result != own and not converts:
         raise TypeError(f"op={name} turns {dtype} into {result}; convert the array first")
+
+
+@lru_cache(maxsize=256)
+def _may_raise(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Whether it does on extreme values, as a sum of times does from NumPy 2.5 on."""
+    if dtype.kind not in "biufcmM":  # the engine takes no loop of theirs but for 16-bit floats
+        return False
+    ends = [
+        [fill] * (dtype.itemsize - 1) + [top] for fill in (0, 255) for top in (0, 127, 128, 255)
+    ]
+    extremes = np.array(ends, np.uint8).view(dtype)
+    try:
+        with np.errstate(all="ignore"):
+            ufunc(extremes, extremes.T)
+    except Exception:
+        return True
+    return False
 
 
 def _apply_in_place(ufunc: np.ufunc, a: Array, b: Array) -> Array:

@@ -75,11 +75,31 @@ Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op)
     return self;
 }
 
+/* NumPy won't resize an array that has a weak reference, even if told to ignore the others. */
+static void forbid_resizing(PyObject **held, PyObject *owner)
+{
+    if (owner && PyTuple_CheckExact(owner) && PyTuple_GET_SIZE(owner))
+        owner = PyTuple_GET_ITEM(owner, 0);
+    if (owner && Py_IS_TYPE(owner, &BufferType))
+        owner = ((Buffer *)owner)->owner;
+    if (!owner || !PyArray_Check(owner))
+        return;
+    for (PyObject *base; (base = PyArray_BASE((PyArrayObject *)owner)) && PyArray_Check(base);)
+        owner = base;
+    PyObject *both = Py_BuildValue("ON", *held ? *held : Py_None, PyWeakref_NewRef(owner, NULL));
+    if (both)
+        Py_XSETREF(*held, both);
+    else
+        PyErr_Clear();
+}
+
 void hold_buffer(Request *self, int side, const buffer *from)
 {
     Py_XSETREF(self->held[2 * side], Py_XNewRef(from->owner));
     Py_XSETREF(self->held[2 * side + 1],
                Py_XNewRef(from->boxes ? from->boxes : (PyObject *)from->layout));
+    if (self->recipe->mode == PERSISTENT)
+        forbid_resizing(&self->held[2 * side + 1], from->owner);
 }
 
 void retire_op(Request *self)
