@@ -9,7 +9,6 @@ give only a warning. What can change, such as a list, an array or a counter, is 
 from __future__ import annotations
 
 import gc
-import marshal
 import sys
 from collections import deque
 from collections.abc import Mapping
@@ -38,7 +37,8 @@ _DEEPEST = 4
 _LONGEST_SETTINGS = 200
 _PLAIN = bool, int, float, complex, str, bytes, type(None), np.number, np.bool_
 _UNKNOWN = object()
-_posted: deque[tuple[int, int, str, str]] = deque(maxlen=16)
+_posted: deque[bytes] = deque(maxlen=16)
+"""A line for each of the last calls: its group, number, operator and settings."""
 
 
 class Fingerprint(NamedTuple):
@@ -70,25 +70,22 @@ def compare_settings(group: Group, name: str, settings: str) -> None:
 
     Each rank posts its own before it reads its neighbours', so the later of two sees both.
     """
-    job, call = group.job, (group.identity, group.upcoming, name)
-    if job.ended:
-        return
-    _posted.append((*call, settings))
-    job.post(Notice.OPERATORS, marshal.dumps([*_posted]))
+    job, call = group.job, b"\n%x %x %a " % (group.identity, group.upcoming, name)
+    own = settings.encode(errors="replace")
+    _posted.append(call + own)
+    job.post(Notice.OPERATORS, b"".join(_posted))
     for rank in group.members[max(group.index - 1, 0) : group.index + 2]:
         notice = job.read(rank, Notice.OPERATORS) if rank != job.rank else b""
-        for *theirs, other in reversed(marshal.loads(notice) if notice else ()):
-            if tuple(theirs) != call:
-                continue
-            if other != settings:
-                warn(
-                    f"the ranks' operators hold different values on {group.name}\n"
-                    f"  {group.rank_name(job.rank)}: {name.partition('#')[0]} with {settings}\n"
-                    f"  {group.rank_name(rank)}: {name.partition('#')[0]} with {other}\n"
-                    "If these change its result, the reduction is wrong."
-                )
-                return
-            break
+        _, found, rest = notice.rpartition(call)
+        if found and (other := rest.partition(b"\n")[0]) != own:
+            shown = name.partition("#")[0]
+            warn(
+                f"the ranks' operators hold different values on {group.name}\n"
+                f"  {group.rank_name(job.rank)}: {shown} with {settings}\n"
+                f"  {group.rank_name(rank)}: {shown} with {other.decode()}\n"
+                "If these change its result, the reduction is wrong."
+            )
+            return
 
 
 def _holds_nothing(function: FunctionType) -> bool:
