@@ -3,7 +3,7 @@
     python scripts/sanitize.py [address | thread]
 
 address  builds Roundel with AddressSanitizer and UBSan, and runs tests on real ranks with it.
-thread   runs tests/engine/threads.c under ThreadSanitizer. It then breaks the engine in two ways,
+thread   runs tests/engine/threads.c under ThreadSanitizer. It then breaks the engine in three ways,
          to show that the harness notices.
 
 Everything is built in a temporary folder.
@@ -34,6 +34,12 @@ BREAKAGES = [
         "routes/shm/ring.h",
         "++ring->slot, memory_order_release",
         "++ring->slot, memory_order_relaxed",
+        "ThreadSanitizer: data race",
+    ),
+    (
+        "routes/shm/records.c",
+        "++subscription->next, memory_order_release",
+        "++subscription->next, memory_order_relaxed",
         "ThreadSanitizer: data race",
     ),
     ("routes/shm/packets.c", "link->has_news = true;", "", "a wake-up was lost"),

@@ -127,6 +127,7 @@ BUILDER = """
     among(ranks, input=(), output=(), root=0)
     copy(source, into)
     fence()
+    publish(data, peers)
     recv(into, peer)
     reduce(left, right, into)
     remote(rank)

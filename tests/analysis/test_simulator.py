@@ -264,3 +264,13 @@ def test_a_machine_names_its_bad_figure(name, value):
 def test_a_root_may_be_any_whole_number():
     tree, machine = catalog("bcast")["binomial"], Machine(latency=1e-6, bandwidth=1e9)
     assert simulate(tree, 8, 8, machine, root=1.0) == simulate(tree, 8, 8, machine, root=1)
+
+
+def test_a_publication_is_written_once_where_ranks_share_memory():
+    direct, n = roundel.catalog("bcast")["direct"], 1000
+    shared = Machine(latency=1e-6, bandwidth=1e9, copy_rate=1e9)
+    for ranks, copies in (3, 2), (4, 1), (32, 1):
+        seconds = roundel.simulate(direct, ranks, n, shared).seconds
+        assert seconds == pytest.approx(1e-6 + copies * n / 1e9)
+    apart = Machine(latency=1e-6, bandwidth=1e9, copy_rate=1e9, ranks_per_host=1)
+    assert roundel.simulate(direct, 32, n, apart).seconds == pytest.approx(1e-6 + 31 * n / 1e9)

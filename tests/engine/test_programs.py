@@ -151,6 +151,8 @@ def to_itself(program):
         if words[at] <= RECV:
             words[at + 1], words[at + 2] = 0, ordinals[words[at]]
             ordinals[words[at]] += 1
+            if words[at] != RECV:  # with ordinals of their own, sends are no publication
+                words[at + 3] = -1
     return words
 
 

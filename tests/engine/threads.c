@@ -22,14 +22,15 @@ enum {
     CHANNEL_BYTES = 2 * RING_BYTES + 4096,
     MULTICAST_BYTES = 2 * LONGEST / 64 * 64,
     HEAP_BYTES = 1 << 20,
-    MULTICAST_BUFFERS = (1 + RANKS * RANKS) * CHANNEL_BYTES,
+    BULLETINS = (1 + RANKS * RANKS) * CHANNEL_BYTES,
+    MULTICAST_BUFFERS = BULLETINS + RANKS * RD_BULLETIN_BYTES,
     HEAPS = MULTICAST_BUFFERS + RANKS * MULTICAST_BYTES,
 };
 static const int64_t SECOND = 1000 * 1000 * 1000;
 
 static char *segment;
 static rd_engine *engines[RANKS];
-static rd_program programs[RANKS];
+static rd_program programs[2]; /* the second publishes */
 static const rd_signature signature = {.hash = 1};
 static const int32_t members[RANKS] = {0, 1, 2};
 static _Atomic long sleeps, aborts, detaches, commits; /* relaxed, so that they order nothing */
@@ -93,15 +94,16 @@ bool __wrap_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
 
 /* ---- Calls */
 
-/* An alltoall in the flat form of schedule/flat.py. */
-static void load_alltoall(rd_program *program)
+/* An alltoall in the flat form of schedule/flat.py, or one that publishes its first block. */
+static void load_alltoall(rd_program *program, bool publishes)
 {
     int64_t words[8 + 2 * RANKS * 13] = {RANKS, RANKS, RANKS, 0, 0, 2 * RANKS, 2 * RANKS, 0};
     for (int64_t i = 0; i < 2 * RANKS; i++) {
-        int64_t sends = i < RANKS, after = i + sends;
-        memcpy(words + 8 + 3 * i, (int64_t[]){i, 0, RD_ONE}, 3 * sizeof *words);
+        int64_t sends = i < RANKS, after = i + sends, last = publishes && !i ? RANKS - 1 : -1;
+        memcpy(words + 8 + 3 * i, (int64_t[]){publishes && sends ? 0 : i, 0, RD_ONE},
+               3 * sizeof *words);
         int64_t step[] = {
-            sends ? RD_SEND : RD_RECV, i % RANKS, 0, -1, i, sends, after, 0, after, !sends};
+            sends ? RD_SEND : RD_RECV, i % RANKS, 0, last, i, sends, after, 0, after, !sends};
         memcpy(words + 8 + 6 * RANKS + 10 * i, step, sizeof step);
     }
     require(!rd_program_load(program, words, sizeof words / sizeof *words), "a bad program");
@@ -113,8 +115,8 @@ typedef struct {
     char *arrays[2];      /* private, and in the heap */
 } caller;
 
-/* In some rounds one block goes to all ranks, and so into the multicast buffer. */
-static bool is_alike(int round) { return round % 3 == 0; }
+/* In some rounds one block goes to all ranks, and so into the bulletin or the multicast buffer. */
+static bool is_alike(int round) { return round % 3 != 0; }
 
 static char content(int from, int to, int round)
 {
@@ -123,7 +125,7 @@ static char content(int from, int to, int round)
 
 static rd_op *start(caller *self, rd_context *context, char *arrays, size_t length, int round)
 {
-    rd_op *op = rd_op_new(&programs[self->rank]);
+    rd_op *op = rd_op_new(&programs[is_alike(round)]);
     for (int i = 0; i < 2 * RANKS; i++) {
         op->blocks[i] =
             rd_contiguous(arrays + (i < RANKS && is_alike(round) ? 0 : i * length), length);
@@ -222,14 +224,15 @@ int main(int count, char **arguments)
                                 MULTICAST_BUFFERS,
                                 MULTICAST_BYTES,
                                 SWAP_BYTES,
-                                count > 1};
+                                count > 1, BULLETINS};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);
+    load_alltoall(&programs[false], false);
+    load_alltoall(&programs[true], true);
     pthread_t servers[RANKS], threads[RANKS * CALLERS];
     caller callers[RANKS * CALLERS];
     for (int rank = 0; rank < RANKS; rank++) {
-        load_alltoall(&programs[rank]);
         engines[rank] = rd_engine_new(rank, RANKS, rank == 0);
         require(engines[rank] && rd_shm_open(engines[rank], -1, &layout, members, 0), "no engine");
         pthread_create(&servers[rank], NULL, serve, engines[rank]);
@@ -247,7 +250,9 @@ int main(int count, char **arguments)
         rd_stop_serving(engines[rank]);
         pthread_join(servers[rank], NULL);
     }
-    require(sleeps && aborts && detaches && commits, "a path was never taken");
+    uint64_t records = rd_shm_of(engines[0]->links)->publisher.next;
+    require(sleeps && aborts && detaches && commits && records > RD_RECORDS,
+            "a path was never taken");
     printf("%d calls, %ld sleeps, %ld aborts, %ld moves to copies\n", RANKS * CALLERS * ROUNDS,
            sleeps, aborts, detaches);
     return 0;

@@ -5,6 +5,7 @@ import pytest
 from roundel import Machine, catalog, simulate
 from roundel.algorithms import Algorithm
 from roundel.algorithms.collectives import COLLECTIVES
+from roundel.runtime.job import limits_for
 from roundel.schedule import ONE, Kind, Setting
 from roundel.schedule.blocks import width
 from roundel.selection.selector import Selector
@@ -18,7 +19,12 @@ CLUSTER = Setting(2000, hosts=tuple(rank // 40 for rank in range(2000)))
 
 
 def pick(collective, setting, nbytes, commutative=True, ranks_per_core=1, tuning=None):
-    return Selector(ranks_per_core, tuning).choose(collective, setting, nbytes, commutative).name
+    limits = limits_for(max(Counter(setting.hosts).values(), default=min(setting.size, 1024)))
+    return (
+        Selector(ranks_per_core, tuning, limits)
+        .choose(collective, setting, nbytes, commutative)
+        .name
+    )
 
 
 @pytest.mark.parametrize("collective", COLLECTIVES)
@@ -27,7 +33,7 @@ def test_the_choice_meets_its_conditions_and_builds_no_schedule(collective, monk
     settings = [*map(Setting, [1, 2, 3, 8, 2000]), INTERLEAVED, CLUSTER, Setting(3, 2, (0, 1, 1))]
     if collective not in ("scan", "exscan"):
         settings += [Setting(2, 0, None, 1), Setting(5, 4, (0, 0, 1, 1, 1), 2)]
-    for selector in Selector(1, None), Selector(4, None):
+    for selector in Selector(1, None, limits_for(8)), Selector(4, None, limits_for(8)):
         for setting in settings:
             for nbytes in [None, *SIZES]:
                 chosen = selector.choose(collective, setting, nbytes, False)
@@ -46,8 +52,8 @@ def test_lengths_with_one_bit_length_get_one_choice():
     [
         ("allreduce", Setting(2), 8, True, "direct"),
         ("allreduce", Setting(2), MIB, True, "direct_scatter"),
-        ("allreduce", Setting(64), 8, True, "recursive_doubling"),
-        ("allreduce", Setting(64), MIB, False, "rabenseifner"),
+        ("allreduce", Setting(64), 8, True, "recursive_multiplying"),
+        ("allreduce", Setting(64), MIB // 32, False, "rabenseifner"),
         ("allreduce", Setting(2000), MIB, True, "circulant"),
         ("allreduce", CLUSTER, 8, False, "two_level"),
         ("allreduce", CLUSTER, MIB, True, "two_level_circulant"),
@@ -77,7 +83,9 @@ def test_choices_from_2_ranks_to_2000(collective, setting, nbytes, commutative, 
 )
 def test_a_large_allreduce_crosses_between_two_hosts_once(setting, commutative, ranks_per_core):
     for nbytes in (MIB // 4, MIB, 16 * MIB, 1024 * MIB):
-        chosen = Selector(ranks_per_core, None).choose("allreduce", setting, nbytes, commutative)
+        chosen = Selector(ranks_per_core, None, limits_for(8)).choose(
+            "allreduce", setting, nbytes, commutative
+        )
         leaving = Counter()
         for rank, host in enumerate(setting.hosts):
             for step in chosen.schedule(setting, rank).steps:
@@ -100,8 +108,47 @@ def test_the_simulator_finds_nothing_much_better(collective):
 
 
 def test_ranks_that_share_cores_avoid_rounds():
-    assert pick("allreduce", Setting(8), 1024) == "recursive_doubling"
-    assert pick("allreduce", Setting(8), 1024, ranks_per_core=4) in ("direct", "star")
+    assert pick("allreduce", Setting(32), 8192) == "rabenseifner"
+    assert pick("allreduce", Setting(32), 8192, ranks_per_core=16) in ("direct", "star")
+
+
+def test_a_message_above_the_engines_eager_limit_costs_a_round_trip():
+    def microseconds(limits):
+        text = Selector(1, None, limits).explain("reduce", Setting(64), 32768, True)
+        return next(float(row[2:].split()[1]) for row in text.splitlines() if "binomial " in row)
+
+    assert (limits_for(20).eager, limits_for(256).eager) == (65536, 8192)
+    assert microseconds(limits_for(64)) - microseconds(limits_for(8)) == pytest.approx(6 * 2 * 0.3)
+
+
+@pytest.mark.parametrize("collective", ["bcast", "allgather", "allreduce"])
+@pytest.mark.parametrize("size", [4, 8, 13, 64, 97, 256, 512, 1024])
+def test_a_short_call_costs_a_rank_four_writes_at_most(collective, size):
+    for crowding in 1, size / 2:
+        chosen = catalog(collective)[pick(collective, Setting(size), 8, ranks_per_core=crowding)]
+        for rank in {0, 1, 4, size // 2, size - 1} - {size}:
+            steps = chosen.schedule(Setting(size), rank).steps
+            spared = sum(step.readers - 1 for step in steps if step.readers >= 3)
+            assert sum(step.kind is Kind.SEND for step in steps) - spared <= 4, (chosen, rank)
+
+
+def test_pinned_ranks_cross_between_sockets_once():
+    flat = Setting(64)
+    pinned = flat._replace(domains=(0,) * 32 + (1,) * 32)
+    for collective in "allreduce", "allgather", "bcast", "reduce_scatter":
+        assert not pick(collective, flat, 16 * MIB).startswith("two_level")
+    for collective in "allreduce", "allgather", "reduce_scatter":
+        assert pick(collective, pinned, 16 * MIB).startswith("two_level"), collective
+    assert pick("alltoall", pinned, MIB) == "linear"
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "allgather", "bcast", "alltoall", "barrier"])
+def test_domains_give_the_schedules_that_are_proved_for_hosts(collective):
+    places = 0, 0, 1, 1, 2, 0, 2
+    for algorithm in catalog(collective).values():
+        for rank in range(7 * algorithm.name.startswith("two_level")):
+            pinned = algorithm.schedule(Setting(7, domains=places), rank)
+            assert pinned.steps == algorithm.schedule(Setting(7, hosts=places), rank).steps
 
 
 def test_a_tuned_machine_moves_the_crossover():
@@ -117,7 +164,9 @@ def test_a_measured_winner_is_taken_where_its_conditions_hold():
     assert pick("allreduce", Setting(4), 1023, tuning=tuning) == "star"
     assert pick("allreduce", Setting(4), 1024, tuning=tuning) == "ring"
     assert pick("allreduce", Setting(4), 1024, False, tuning=tuning) != "ring"
-    assert "roundel tune" in Selector(1, tuning).explain("allreduce", Setting(4), 8, True)
+    assert "roundel tune" in Selector(1, tuning, limits_for(8)).explain(
+        "allreduce", Setting(4), 8, True
+    )
 
 
 def test_large_alltoall_on_one_machine_is_linear_whatever_was_tuned():
@@ -129,7 +178,9 @@ def test_large_alltoall_on_one_machine_is_linear_whatever_was_tuned():
 
 
 def test_explain_gives_the_choice_the_prices_and_what_is_ruled_out():
-    title, _, *rows = Selector(1, None).explain("allreduce", Setting(6), 1000, False).splitlines()
+    title, _, *rows = (
+        Selector(1, None, limits_for(8)).explain("allreduce", Setting(6), 1000, False).splitlines()
+    )
     chosen = pick("allreduce", Setting(6), 1000, False)
     assert title.startswith("allreduce among 6 ranks, with blocks of 1,000 B, priced as 512 B")
     assert f": {chosen}, the cheapest" in title

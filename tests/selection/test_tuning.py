@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from roundel import Machine, MismatchWarning
+from roundel.runtime.job import limits_for
 from roundel.schedule import Setting
 from roundel.selection import tuning
 from roundel.selection.selector import Selector
@@ -56,7 +57,7 @@ def test_a_winner_counts_only_where_it_was_measured_and_can_run(setting, nbytes,
 
 
 def test_selection_takes_the_winner():
-    selector = Selector(1.0, tuning.parse(TEXT))
+    selector = Selector(1.0, tuning.parse(TEXT), limits_for(8))
     assert selector.choose("allreduce", Setting(4), 5000, True).name == "ring"
     assert selector.choose("barrier", Setting(4), None, True).name == "star"
     assert selector.choose("allgather", Setting(6), 8, True).name != "recursive_doubling"

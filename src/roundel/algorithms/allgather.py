@@ -21,6 +21,7 @@ from .parts.patterns import (
     skips,
 )
 from .parts.placement import HostGroups, shape
+from .parts.runs import joining, radices
 from .registry import builtin
 
 BOTH = "allgather", "allgatherv"
@@ -53,14 +54,13 @@ def ring_cost(setting: Setting) -> Stage:
     return neighbours(setting, everyone(setting, copied=1)._replace(rounds=setting.size - 1))
 
 
-@builtin(*BOTH, cost=lambda setting: everyone(setting, copied=1))
+@builtin(*BOTH, cost=lambda setting: everyone(setting, copied=1)._replace(writes=1))
 def direct(s: Builder) -> None:
-    """Send the block to every other rank at once.
+    """Publish the block to every other rank.
 
     One round of p - 1 messages, and (p - 1) n bytes, which is the least possible.
     """
-    for peer in ahead(s):
-        s.send(s.input[0], peer)
+    s.publish(s.input[0], ahead(s))
     for peer in behind(s):
         s.recv(s.output[peer], peer)
     s.copy(s.input[0], s.output[s.rank])
@@ -110,6 +110,28 @@ def circulant(s: Builder) -> None:
     grow(s, s.output, skips(s.size))
 
 
+def _multiplying_cost(setting: Setting) -> Cost:
+    stages, held = [], float(setting.size)
+    for radix in radices(setting.size):
+        held /= radix
+        stages.append(everyone(Setting(radix)).times(held)._replace(writes=1))
+    return stages[-1]._replace(copied=1), *stages[-2::-1]
+
+
+@builtin(*BOTH, cost=_multiplying_cost)
+def recursive_multiplying(s: Builder) -> None:
+    """In each of three rounds at most, publish all that has come so far to other runs of ranks.
+
+    In a round a rank writes once, and up to 512 ranks reads from about 7 peers. (p - 1) n bytes.
+    """
+    s.copy(s.input[0], s.output[s.rank])
+    for mine, sources, readers in joining(s):
+        s.publish(s.output[mine.start : mine.stop], readers)
+        for peer, run in sources.items():
+            if peer != s.rank:
+                s.recv(s.output[run.start : run.stop], peer)
+
+
 def _neighbour_exchange_cost(setting: Setting) -> Cost:
     size = setting.size
     exchange = Stage(
@@ -157,7 +179,7 @@ def neighbour_exchange(s: Builder) -> None:
 
 def _gather_bcast_cost(setting: Setting) -> Cost:
     size = setting.size
-    return trees.rooted_cost(size, RADIX), trees.spread_cost(size, RADIX).times(size)
+    return trees.rooted_cost(size, RADIX), trees.publish_cost(size, RADIX).times(size)
 
 
 @builtin(*BOTH, cost=_gather_bcast_cost)
@@ -178,7 +200,7 @@ def _two_level_cost(setting: Setting) -> Cost:
     return (
         *groups.inside(trees.rooted_cost(groups.largest, RADIX)),
         *groups.across((doubling_cost(Setting(groups.groups), 0),), groups.largest),
-        *groups.inside(trees.spread_cost(groups.largest, RADIX).times(setting.size)),
+        *groups.inside(trees.publish_cost(groups.largest, RADIX).times(setting.size)),
     )
 
 
@@ -204,7 +226,7 @@ def _lanes_cost(setting: Setting) -> Cost:
     return (
         *groups.inside(trees.spread_cost(served, setting.size)),
         *groups.across((doubling_cost(Setting(groups.groups), 0),), served, groups.smallest),
-        groups.with_lanes(setting.size / groups.smallest)._replace(copied=1),
+        groups.with_lanes(setting.size / groups.smallest)._replace(copied=1, writes=1),
     )
 
 
@@ -233,9 +255,7 @@ def two_level_lanes(s: Builder) -> None:
 def allgather_lanes(inside: Builder, lanes: Sequence[Data], full: int | None = None) -> None:
     """A group's first ranks each send their lane's data to the rest, but for the rank `full`."""
     if inside.rank < len(lanes):
-        for peer in ahead(inside):
-            if peer != full:
-                inside.send(lanes[inside.rank], peer)
+        inside.publish(lanes[inside.rank], [peer for peer in ahead(inside) if peer != full])
     if inside.rank != full:
         for peer in behind(inside):
             if peer < len(lanes):

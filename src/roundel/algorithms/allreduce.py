@@ -15,19 +15,19 @@ from .parts import trees
 from .parts.hypercube import Cube, cube_cost, fold, halve, halving_cost
 from .parts.patterns import RADIX, ahead, everyone, left_to_right, take
 from .parts.placement import HostGroups, shape
+from .parts.runs import joining, radices
 from .registry import builtin, cost_of
 
 RING_SEGMENTS = 4
 
 
-@builtin("allreduce", cost=lambda setting: everyone(setting, reduces=True))
+@builtin("allreduce", cost=lambda setting: everyone(setting, reduces=True)._replace(writes=1))
 def direct(s: Builder) -> None:
-    """Send the vector to every other rank, and reduce all of them from left to right.
+    """Publish the vector to every other rank, and reduce all of them from left to right.
 
     For small vectors among few ranks: one round, and (p - 1) n bytes.
     """
-    for peer in ahead(s):
-        s.send(s.input[0], peer)
+    s.publish(s.input[0], ahead(s))
     left_to_right(s, range(s.size), s.output[0], s.input[0])
 
 
@@ -61,6 +61,26 @@ def _unfold(s: Builder, cube: Cube) -> None:
         s.recv(s.output, cube.leader)
     elif cube.helped:
         s.send(s.output, cube.helped[0])
+
+
+def _multiplying_cost(setting: Setting) -> Cost:
+    rounds = (everyone(Setting(radix), reduces=True) for radix in radices(setting.size))
+    return tuple(stage._replace(writes=1) for stage in rounds)
+
+
+@builtin("allreduce", cost=_multiplying_cost)
+def recursive_multiplying(s: Builder) -> None:
+    """In each of three rounds at most, publish the partial result to other runs of ranks.
+
+    For small vectors. In a round a rank writes once, and up to 512 ranks reads from about 7 peers.
+    """
+    partial, rounds = s.input[0], joining(s)
+    for this in rounds:
+        into = s.output[0] if this is rounds[-1] else s.scratch(s.output[0])
+        s.publish(partial, this.readers)
+        left_to_right(s, list(this.sources), into, partial)
+        partial = into
+    s.copy(partial, s.output[0])
 
 
 def _halves_cost(scatter: Algorithm, gather: Algorithm) -> Callable[[Setting], Cost]:
@@ -154,7 +174,7 @@ def segmented_ring(s: Builder) -> None:
 
 
 def _tree_cost(size: int, radix: int) -> Cost:
-    return trees.combine_cost(size, radix), trees.spread_cost(size, radix)
+    return trees.combine_cost(size, radix), trees.publish_cost(size, radix)
 
 
 def _up_and_down(s: Builder, node: trees.Node) -> None:
@@ -221,7 +241,7 @@ def _lanes_cost(setting: Setting, across: Algorithm) -> Cost:
     return (
         groups.with_lanes(part, reduces=True),
         *groups.across(cost_of(across, Setting(groups.groups)), part, groups.smallest),
-        groups.with_lanes(part),
+        groups.with_lanes(part)._replace(writes=1),
     )
 
 

@@ -10,14 +10,13 @@ from .parts.placement import HostGroups, shape
 from .registry import builtin
 
 
-@builtin("barrier", cost=lambda setting: Stage(1, setting.size - 1))
+@builtin("barrier", cost=lambda setting: Stage(1, setting.size - 1, writes=1))
 def direct(s: Builder) -> None:
     """Tell every other rank, and hear from each.
 
     One round of p - 1 messages.
     """
-    for peer in ahead(s):
-        s.send([], peer)
+    s.publish([], ahead(s))
     for peer in behind(s):
         s.recv([], peer)
 
@@ -71,8 +70,7 @@ def release(s: Builder, node: trees.Node) -> None:
         s.recv([], node.parent)
     if node.children:
         s.fence()
-    for child in reversed(node.children):
-        s.send([], child)
+    s.publish([], reversed(node.children))
 
 
 def tree_cost(size: int, radix: int) -> Stage:
@@ -80,7 +78,11 @@ def tree_cost(size: int, radix: int) -> Stage:
     return trees.spread_cost(size, radix).times(0)
 
 
-@builtin("barrier", cost=lambda setting: (tree_cost(setting.size, setting.size),) * 2)
+def _up_and_down_cost(size: int, radix: int) -> Cost:
+    return tree_cost(size, radix), trees.publish_cost(size, radix).times(0)
+
+
+@builtin("barrier", cost=lambda setting: _up_and_down_cost(setting.size, setting.size))
 def star(s: Builder) -> None:
     """Rank 0 hears from every rank, and then tells each.
 
@@ -90,7 +92,7 @@ def star(s: Builder) -> None:
     release(s, trees.flat(s))
 
 
-@builtin("barrier", cost=lambda setting: (tree_cost(setting.size, RADIX),) * 2)
+@builtin("barrier", cost=lambda setting: _up_and_down_cost(setting.size, RADIX))
 def knomial(s: Builder) -> None:
     """Report up a 4-nomial tree, and release down it.
 
@@ -102,8 +104,8 @@ def knomial(s: Builder) -> None:
 
 def _two_level_cost(setting: Setting) -> Cost:
     groups = shape(setting)
-    tree = groups.inside(tree_cost(groups.largest, RADIX))
-    return *tree, *groups.across((_dissemination_cost(groups.groups, 2),)), *tree
+    up, down = groups.inside(*_up_and_down_cost(groups.largest, RADIX))
+    return up, *groups.across((_dissemination_cost(groups.groups, 2),)), down
 
 
 @builtin("barrier", cost=_two_level_cost)

@@ -11,11 +11,11 @@ from .parts.placement import HostGroups, shape
 from .registry import builtin, cost_of
 
 
-@builtin("bcast", cost=lambda setting: trees.spread_cost(setting.size, setting.size))
+@builtin("bcast", cost=lambda setting: trees.publish_cost(setting.size, setting.size))
 def direct(s: Builder) -> None:
-    """The root sends to every other rank.
+    """The root publishes to every other rank.
 
-    One round, in which the root sends (p - 1) n bytes.
+    One round, in which the root sends (p - 1) n bytes, or on one machine writes n.
     """
     trees.spread(s, trees.flat(s, s.root), s.output[0])
 
@@ -29,9 +29,9 @@ def binomial(s: Builder) -> None:
     trees.spread(s, trees.knomial(s, 2, s.root), s.output[0])
 
 
-@builtin("bcast", cost=lambda setting: trees.spread_cost(setting.size, RADIX))
+@builtin("bcast", cost=lambda setting: trees.publish_cost(setting.size, RADIX))
 def knomial(s: Builder) -> None:
-    """Send down a 4-nomial tree.
+    """Publish down a 4-nomial tree.
 
     ceil(log4 p) rounds, each with three messages of n bytes from the root.
     """
@@ -85,7 +85,10 @@ def _scatter_ring_cost(setting: Setting) -> Cost:
 
 
 @builtin(
-    "bcast", cost=lambda setting: _scatter_cost(setting.size, setting.size, everyone(setting), 2)
+    "bcast",
+    cost=lambda setting: _scatter_cost(
+        setting.size, setting.size, everyone(setting)._replace(writes=1), 2
+    ),
 )
 def direct_scatter(s: Builder) -> None:
     """The root sends each rank one part, and each rank sends its part to all the others.
@@ -122,7 +125,7 @@ def scatter_ring(s: Builder) -> None:
 def _two_level_cost(setting: Setting) -> Cost:
     groups = shape(setting)
     across = groups.across((trees.spread_cost(groups.groups, 2),))
-    return *across, *groups.inside(trees.spread_cost(groups.largest, RADIX))
+    return *across, *groups.inside(trees.publish_cost(groups.largest, RADIX))
 
 
 @builtin("bcast", cost=_two_level_cost)

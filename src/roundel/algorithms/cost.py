@@ -26,6 +26,8 @@ class Stage(NamedTuple):
     estimated, as if ranks picked their peers with no regard to machines."""
     segments: int = 1
     """How many messages each block is cut into, to stream from rank to rank."""
+    writes: float = 0
+    """Where the sends are publications, how many of those lie on the longest chain."""
 
     def times(self, blocks: float) -> Stage:
         """The same stage where each of its blocks is as long as `blocks` blocks."""

@@ -4,6 +4,7 @@
     the roll           whether any rank has ended
     status blocks      per rank: is it alive, is it asleep, and who has sent to it
     inboxes            per rank: a channel from every rank, with a ring buffer and swap buffers
+    bulletins          per rank: the short messages that it publishes to several peers
     boards             per rank: notices for the supervisors, passed through the descriptor
     multicast buffers  per rank: copies of messages that several peers read
     heaps              per rank: the arrays from `comm.empty`
@@ -26,9 +27,9 @@ from typing import NamedTuple
 from ..host import memory, syscalls
 
 MAX_RANKS = 1024
-_MAGIC = b"roundel4"  # changes with the layout
+_MAGIC = b"roundel5"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
-_HEADER = struct.Struct("8s14Q")
+_HEADER = struct.Struct("8s15Q")
 _PAGE = 64 * 1024  # the largest in use
 _HUGE_PAGE = 2 * 1024 * 1024
 
@@ -38,6 +39,10 @@ _COUNTERS_BYTES = 256
 _PACKET_BYTES = 64
 _SWAP_BUFFERS = 4
 _REAPED_AT = _OBITUARIES_AT = 4
+BULLETIN_BYTES = 320 * 1024
+LONGEST_RECORD = 64 * 1024
+FEWEST_READERS = 3
+EAGER_BETWEEN_MACHINES = 64 * 1024  # as in engine/routes/mpi/
 _CALL_COUNTS_AT, _CALL_COUNTS = 256, 48
 
 _RINGS_PER_RANK = 2560 * 1024
@@ -88,10 +93,16 @@ class Layout(NamedTuple):
     multicast_bytes: int
     swap_bytes: int
     sparse: int
+    bulletins: int
     boards: int
 
     def for_engine(self) -> bytes:
-        return struct.pack("12Q", *self[:-1])
+        return struct.pack("13Q", *self[:-1])
+
+    @property
+    def longest_eager(self) -> int:
+        """The bytes of the longest message that needs no rendezvous: the route's `max_payload`."""
+        return self.swap_bytes or self.ring_bytes // 2
 
 
 def lay_out(ranks: int, heap_bytes: int) -> Layout:
@@ -103,14 +114,15 @@ def lay_out(ranks: int, heap_bytes: int) -> Layout:
     payload_bytes = _SWAP_BUFFERS // 2 * swap_bytes + ring_bytes
     channel = _round_up(slots * _PACKET_BYTES + _COUNTERS_BYTES + payload_bytes, mmap.PAGESIZE)
     inboxes = _round_up(_HEADER_BYTES + (1 + ranks) * _STATUS_BYTES, _PAGE)
-    boards = _round_up(inboxes + ranks * ranks * channel, _PAGE)
+    bulletins = _round_up(inboxes + ranks * ranks * channel, _PAGE)
+    boards = bulletins + ranks * BULLETIN_BYTES
     multicast_buffers = boards + ranks * len(Notice) * _NOTICE_BYTES
     multicast_bytes = min(heap_bytes, _MULTICAST_BYTES)
     heaps = _round_up(multicast_buffers + ranks * multicast_bytes, _HUGE_PAGE)
     heap_bytes = _round_up(heap_bytes, _HUGE_PAGE)
     return Layout(
         *(ranks, slots, ring_bytes, _HEADER_BYTES, inboxes, channel, heaps, heap_bytes),
-        *(multicast_buffers, multicast_bytes, swap_bytes, ranks > _FEW_RANKS, boards),
+        *(multicast_buffers, multicast_bytes, swap_bytes, ranks > _FEW_RANKS, bulletins, boards),
     )
 
 

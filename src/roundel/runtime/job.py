@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from ..engine import segment
 from ..engine.native import abandon, is_running, wait_any
 from ..engine.segment import Life, Notice
 from ..errors import DeadlockError, MismatchError, RoundelError
-from ..selection.selector import Selector, Tuned
+from ..selection.selector import Limits, Selector, Tuned
 from . import faults
 from .attachment import Attachment, Cluster, jobs
 from .heap import Heap
@@ -38,7 +40,8 @@ class Job(Attachment):
         self.state: dict[Any, Any] = {}
         self.after_close: Callable[[], None] | None = None
         """Is called whenever one of its communicators has been closed."""
-        self.selector = Selector(self.cluster.crowding, _tuning(self.settings))
+        fullest = max(Counter(self.cluster.hosts).values())
+        self.selector = Selector(self.cluster.crowding, _tuning(self.settings), limits_for(fullest))
         self.supervisor = Supervisor(self)
         self.engine.supervise(self.supervisor, TICK if timeout is None else timeout)
         self.heap = Heap(self.engine, self.segment.layout.heap_bytes)
@@ -109,6 +112,19 @@ class Job(Attachment):
         deadline = time.monotonic() + _LAST_WORDS
         while self.engine.has_backlog() and time.monotonic() < deadline:
             self.engine.wait_any((), 0.001, False)
+
+
+def limits_for(ranks: int) -> Limits:
+    """The engine's limits among so many ranks of a machine. No limit of one host plays a part,
+    since all ranks must choose alike."""
+    layout = segment.lay_out(ranks, heap_bytes=1 << 30)
+    return Limits(
+        layout.longest_eager,
+        segment.EAGER_BETWEEN_MACHINES,
+        segment.LONGEST_RECORD,
+        layout.multicast_bytes,
+        segment.FEWEST_READERS,
+    )
 
 
 def _tuning(settings: Settings) -> Tuned | None:

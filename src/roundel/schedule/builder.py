@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import operator
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import overload
 
@@ -44,9 +45,7 @@ class Builder:
     @property
     def hosts(self) -> list[list[int]]:
         """The ranks on each machine, with the machines in the order of their lowest rank."""
-        self.schedule.uses_hosts = True
-        group = self._group if isinstance(self._group, range) else tuple(self._group)
-        return [*map(list, _by_host(self.schedule.setting.hosts, group))]
+        return _grouped(self, self.schedule.setting.hosts)
 
     def remote(self, rank: int) -> int:
         """The peer that is `rank` in the other group of an inter-communicator."""
@@ -57,6 +56,20 @@ class Builder:
     def send(self, data: Data, peer: int) -> None:
         """Send blocks as one message. An empty list makes a message with no data."""
         self._add(SEND, spans_of(data), (), (), self._member(peer))
+
+    def publish(self, data: Data, peers: Iterable[int]) -> None:
+        """Send the same blocks to each of `peers`, which `recv` them as usual.
+
+        On one machine they are written once, and each peer reads them from there.
+        """
+        spans, members = spans_of(data), [self._member(peer) for peer in peers]
+        if len(set(members)) < len(members):
+            raise ValueError("publish takes each peer once, but one comes twice")
+        if len(members) > 2:  # one write serves only peers that have had equally many messages
+            sent = Counter(step.peer for step in self.schedule.steps if step.kind is SEND)
+            members.sort(key=sent.__getitem__)
+        for member in members:
+            self._add(SEND, spans, (), (), member)
 
     def recv(self, into: Data, peer: int) -> None:
         """Receive the next message from `peer`."""
@@ -160,6 +173,17 @@ class Builder:
         author = sys._getframe(2)
         line = (author.f_code.co_filename, author.f_lineno)
         self.schedule.steps.append(Step(kind, left, right, target, peer, line))
+
+
+def neighbourhoods(s: Builder) -> list[list[int]]:
+    """The groups of a two-level algorithm: `s.hosts`, or on one machine the setting's domains."""
+    return _grouped(s, s.schedule.setting.hosts or s.schedule.setting.domains)
+
+
+def _grouped(s: Builder, placement: tuple[int, ...] | None) -> list[list[int]]:
+    s.schedule.uses_hosts = True
+    group = s._group if isinstance(s._group, range) else tuple(s._group)
+    return [*map(list, _by_host(placement, group))]
 
 
 @lru_cache(maxsize=8)  # the checker and the simulator ask once for each rank

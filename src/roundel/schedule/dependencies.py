@@ -15,9 +15,10 @@ SEVERAL = -1
 
 
 def link(schedule: Schedule) -> None:
-    """Set each step's `after`, `ordinal` and `fused`."""
+    """Set each step's `after`, `ordinal`, `fused` and `readers`."""
     _number_messages(schedule.steps)
     only_reader = _order(schedule.steps)
+    _find_publications(schedule.steps)
     for writer, index in only_reader.items():
         receive = schedule.steps[writer]
         if receive.kind is RECV and index != SEVERAL:
@@ -33,6 +34,23 @@ def _number_messages(steps: list[Step]) -> None:
         if step.peer >= 0:
             counts = sends if step.kind is SEND else receives
             step.ordinal = counts[step.peer] = counts.get(step.peer, -1) + 1
+
+
+def _find_publications(steps: list[Step]) -> None:
+    """Sends with one ordinal go to different peers, and one packet's head suits them all."""
+    first = None
+    for step in steps:
+        if step.kind is not SEND:
+            first = None
+        elif (
+            first
+            and step.left == first.left
+            and step.ordinal == first.ordinal
+            and step.after == first.after
+        ):
+            first.readers = (first.readers or 1) + 1
+        else:
+            first = step
 
 
 def _order(steps: list[Step]) -> dict[int, int]:

@@ -20,7 +20,7 @@ def flatten(schedule: Schedule) -> bytes:
     edges    the earlier step, the step that waits for it
 
     Blocks are numbered through the input, the output and the scratch table. Starts and stops
-    are positions inside one block.
+    are positions inside one block. The first send of a publication has the last as its `fused`.
     """
     inputs, outputs = (side.blocks if side.held else 0 for side in schedule.sides)
     block_zero = [0, inputs]
@@ -45,10 +45,11 @@ def flatten(schedule: Schedule) -> bytes:
 
     steps = [
         (
-            *(step.kind, step.peer, step.ordinal, step.fused),
+            *(step.kind, step.peer, step.ordinal),
+            index + step.readers - 1 if step.readers else step.fused,
             *(*add_spans(step.left), *add_spans(step.right), *add_spans(step.target)),
         )
-        for step in schedule.steps
+        for index, step in enumerate(schedule.steps)
     ]
     edges = [(other, index) for index, step in enumerate(schedule.steps) for other in step.after]
 

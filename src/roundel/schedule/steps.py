@@ -21,6 +21,8 @@ class Setting(NamedTuple):
     hosts: tuple[int, ...] | None = None
     """Each rank's machine, or None if they all share one."""
     first_group: int = 0
+    domains: tuple[int, ...] | None = None
+    """On one machine, where all ranks are pinned: each one's socket, NUMA node or shared cache."""
 
     def group(self, rank: int) -> range:
         """The ranks in the group of `rank`."""
@@ -96,6 +98,9 @@ class Step:
     fused: int = -1
     """For a receive, the copy or reduce that alone uses its data. If that step waits for
     nothing else when the data comes, the two run as one, straight from the incoming bytes."""
+    readers: int = 0
+    """For the first send of a *publication*, how many sends that has. They follow one another, wait
+    for the same steps, and carry one message to different peers, so it can be written once."""
 
 
 @dataclass(slots=True)

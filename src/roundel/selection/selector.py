@@ -38,6 +38,19 @@ class Route(NamedTuple):
     bandwidth: float
 
 
+class Limits(NamedTuple):
+    """The engine's, on the fullest machine. Lengths are in bytes."""
+
+    eager: int
+    """A longer message costs an extra round trip."""
+    eager_between_machines: int
+    published: int
+    """The same for a publication."""
+    multicast: int
+    """The longest publication that is written only once."""
+    fewest_readers: int
+
+
 SHARED_MEMORY = Route(latency=0.3e-6, overhead=0.1e-6, bandwidth=8e9)
 NETWORK = Route(latency=20e-6, overhead=2e-6, bandwidth=2e9)
 # High, because it is only what reducing adds to receiving: both are one pass over the bytes.
@@ -46,8 +59,11 @@ CONTEXT_SWITCH = 2e-6
 """Where ranks share cores, what a round costs for each rank on a core."""
 COLD_CACHE = 0.5e-6
 """Where ranks share cores, what a message costs on top of its usual work."""
-SHORT = 64 * 1024
-"""A message above this many bytes costs an extra round trip."""
+PER_READER = 0.2
+"""What each reader of a publication costs its writer, as a share of a message's work."""
+DOMAIN_LATENCY, DOMAIN_BANDWIDTH = 2, 5
+"""Between sockets, NUMA nodes or caches, in multiples of the figures inside one. The ranks of a
+domain share that bandwidth."""
 SHORT_BLOCK = 64
 """The bytes by which a call chooses if its lengths travel with its data."""
 LARGE = 32 * 1024
@@ -61,13 +77,17 @@ class Selector:
     `ranks_per_core` is that of the fullest machine, counting only usable cores.
     """
 
-    def __init__(self, ranks_per_core: float, tuning: Tuned | None = None) -> None:
+    def __init__(self, ranks_per_core: float, tuning: Tuned | None, limits: Limits) -> None:
+        self._limits = limits
         self._ranks_per_core = ranks_per_core
         self._tuning = tuning
         self._near, self._far, self._reduce_rate = SHARED_MEMORY, NETWORK, REDUCE_RATE
         if tuning is not None:
             self._near, self._far = _routes(tuning.machine)
             self._reduce_rate = tuning.machine.reduce_rate
+        self._between_domains = Route(
+            DOMAIN_LATENCY * self._near.latency, 0, DOMAIN_BANDWIDTH * self._near.bandwidth
+        )
         self._choice = lru_cache(maxsize=1024)(self._decide)
 
     def choose(
@@ -109,7 +129,7 @@ class Selector:
         if not prices:
             raise ValueError(f"{collective} is not defined between two groups")
         large = nbytes is None or nbytes >= LARGE
-        if collective.startswith("alltoall") and large and shape(setting).groups == 1:
+        if collective.startswith("alltoall") and large and not setting.hosts:
             # A rank whose call is in place runs `inplace` instead, which is safe only against this.
             return algorithms["linear"], "which lets each rank work in place or not"
         usual = collective == "scatter" and nbytes != SHORT_BLOCK and not setting.first_group
@@ -146,21 +166,38 @@ class Selector:
             return stage.copied * nbytes / self._near.bandwidth
         message = stage.moved * nbytes / stage.messages
         crossing = _crossing(stage, setting)
-        trips = 3 if message * stage.segments > SHORT else 1
-        wait = trips * (self._far if crossing else self._near).latency
+        far = self._far if setting.hosts else self._between_domains
+        limits, networked = self._limits, bool(crossing and setting.hosts)
+        publishes = (
+            not networked
+            and 0 < stage.writes * limits.fewest_readers <= stage.messages
+            and message <= max(limits.published, limits.multicast)
+        )
+        eager = limits.published if publishes else limits.eager
+        eager = limits.eager_between_machines if networked else eager
+        trips = 3 if message * stage.segments > eager else 1
+        wait = trips * (far if crossing else self._near).latency
         overhead = self._near.overhead + COLD_CACHE * (self._ranks_per_core > 1)
         moving = message / self._near.bandwidth
         local = nbytes * (stage.reduced / self._reduce_rate + stage.copied / self._near.bandwidth)
-        # Down a chain, each rank has few messages, but they follow one another.
-        in_turn = max(stage.messages, stage.rounds + stage.segments - 1)
-        # The bandwidth is for a rank that sends and receives. Doing only one takes half as long.
-        work = in_turn * (overhead + moving * max(stage.busy, 0.5)) + local
+        # The figures are for a rank that sends and receives. Doing only one takes half as long.
+        if publishes:
+            # Each reader answers a long one, and its writer has to read that.
+            each_reader = PER_READER * self._near.overhead if trips == 1 else overhead / 2
+            writing = stage.writes * (overhead + moving) / 2 + stage.messages * each_reader
+            reading = stage.messages * stage.busy * (overhead + moving) / 2
+            work = writing + max(reading, stage.rounds * (overhead + moving) / 2) + local
+            mean = stage.busy * (writing + local) + reading
+        else:
+            # Down a chain, each rank has few messages, but they follow one another.
+            in_turn = max(stage.messages, stage.rounds + stage.segments - 1)
+            work = in_turn * (overhead + moving * max(stage.busy, 0.5)) + local
+            mean = stage.busy * (stage.messages * (overhead + moving) + local)
         if self._ranks_per_core > 1:
             wait += CONTEXT_SWITCH * self._ranks_per_core
-            mean = stage.busy * (stage.messages * (overhead + moving) + local)
             work += (self._ranks_per_core - 1) * mean  # of the others on the busiest rank's core
         if crossing:
-            each = self._far.overhead + message / self._far.bandwidth
+            each = far.overhead + message / far.bandwidth
             work += max(stage.messages * crossing, stage.rounds + stage.segments - 1) * each
         return stage.rounds * wait + work
 
@@ -197,10 +234,10 @@ def _rounded(nbytes: int | None) -> int | None:
 
 
 def _call(collective: str, setting: Setting, nbytes: int | None) -> str:
-    hosts = shape(setting).groups
+    groups = shape(setting).groups
     text = f"{collective} among {setting.size} rank{'s' * (setting.size > 1)}"
-    if hosts > 1:
-        text += f" on {hosts} machines"
+    if groups > 1:
+        text += f" on {groups} machines" if setting.hosts else f" pinned to {groups} domains"
     if collective == "barrier":
         return text
     if nbytes is None:

@@ -1,5 +1,7 @@
 """Groups of ranks that share a machine, for two-level algorithms and their costs.
 
+Among the pinned ranks of one machine, its sockets, NUMA nodes or shared caches stand for machines.
+
 A two-level algorithm works inside each group, and across groups along *lanes*. Lane `i` is made of
 each group's rank number `i`. There is one lane, or as many as the smallest group has ranks.
 """
@@ -13,6 +15,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ...schedule import Builder, Setting
+from ...schedule.builder import neighbourhoods
 from ..cost import Cost, Stage
 
 
@@ -24,7 +27,7 @@ class HostGroups:
     """
 
     def __init__(self, s: Builder, *, ordered: bool = False, first: int = 0) -> None:
-        self.all = s.hosts
+        self.all = neighbourhoods(s)
         if ordered:
             self.all = sorted(run for host in self.all for run in _runs(host))
         if first:
@@ -84,7 +87,7 @@ class Shape(NamedTuple):
 @lru_cache(maxsize=64)
 def shape(setting: Setting, ordered: bool = False) -> Shape:
     """The shape of the groups that `HostGroups` makes."""
-    hosts = setting.hosts or (0,) * setting.size
+    hosts = setting.hosts or setting.domains or (0,) * setting.size
     groups = [(host, len(list(run))) for host, run in groupby(hosts)]
     if not ordered:
         groups = list(Counter(hosts).items())

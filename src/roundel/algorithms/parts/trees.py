@@ -69,8 +69,7 @@ def spread(s: Builder, node: Node, data: Data) -> None:
     """Pass the root's `data` down to every rank, the largest subtree first."""
     if node.parent is not None:
         s.recv(data, node.parent)
-    for child in reversed(node.children):
-        s.send(data, child)
+    s.publish(data, reversed(node.children))
 
 
 def combine(s: Builder, node: Node, own: Data, into: Data | None = None) -> Data:
@@ -108,6 +107,12 @@ def spread_cost(size: int, radix: int) -> Stage:
     # A rank's depth is the number of its digits that aren't 0, and 11...1 is the first with most.
     depth = sum(sum(widths[: count + 1]) < size for count in range(len(widths)))
     return Stage(depth, children, children, busy=(size - 1) / size / max(children, 1))
+
+
+def publish_cost(size: int, radix: int) -> Stage:
+    """`spread_cost`, where a rank's children all get the same data."""
+    stage = spread_cost(size, radix)
+    return stage._replace(writes=stage.rounds)
 
 
 def combine_cost(size: int, radix: int) -> Stage:

@@ -123,7 +123,7 @@ def title(algorithm: Algorithm) -> str:
 
 
 def _describe(algorithm: Algorithm, setting: Setting) -> str:
-    size, root, hosts, first = setting
+    size, root, hosts, first, domains = setting
     words = [f"{size} ranks" if size > 1 else "1 rank"]
     if first:
         words.append(f"in groups of {first} and {size - first} numbered straight through")
@@ -131,4 +131,6 @@ def _describe(algorithm: Algorithm, setting: Setting) -> str:
         words.append(f"root {root}")
     if hosts:
         words.append(f"on hosts {list(hosts)}")
+    if domains:
+        words.append(f"pinned to domains {list(domains)}")
     return ", ".join(words)

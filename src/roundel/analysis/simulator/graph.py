@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from ...errors import VerificationError
 from ...schedule import ONE, Kind, Schedule, Setting
 
+_FEWEST_READERS = 3  # for fewer, the engine writes a message for each
+
 Integers = NDArray[np.signedinteger[Any]]
 View = Callable[[Any, Any], Any]
 """Takes a peer and a rank, and gives the peer that is to rank 0 what this one is to that rank."""
@@ -33,6 +35,8 @@ class Graph:
     peers: Integers
     blocks: NDArray[np.float64]
     """How many blocks a step moves or computes."""
+    behind: Integers
+    """For a send of a publication, how many steps after the first it comes. Otherwise -1."""
     nodes: Integers
     """The node of each step."""
     waits: Integers
@@ -52,6 +56,7 @@ class Part(NamedTuple):
     kinds: array[int]
     peers: array[int]
     blocks: array[float]
+    behind: array[int]
     awaited: array[int]
     """The steps that each step waits for, end to end."""
     awaited_counts: array[int]
@@ -65,6 +70,7 @@ def part_of(schedule: Schedule) -> Part:
         array("b", [step.kind for step in steps]),
         array("i", [step.peer for step in steps]),
         array("d", step_blocks(schedule)),
+        array("i", places_in_publications(schedule)),
         array("i", chain.from_iterable(awaited)),
         array("i", map(len, awaited)),
         scratch_blocks(schedule),
@@ -79,7 +85,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
     """
     kind, peer, block = array("b"), array("i"), array("d")
     lengths, after, afters = array("i"), array("i"), array("i")
-    scratch = 0.0
+    behind, scratch = array("i"), 0.0
     for part in parts:
         after.frombytes((np.asarray(part.awaited) + len(kind)).tobytes())
         afters += part.awaited_counts
@@ -87,6 +93,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
         kind += part.kinds
         peer += part.peers
         block += part.blocks
+        behind += part.behind
         scratch = max(scratch, part.scratch)
 
     kinds, peers, blocks = np.asarray(kind), np.asarray(peer), np.asarray(block)
@@ -101,7 +108,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
     np.cumsum(np.bincount(earlier, minlength=len(nodes)), out=edges[1:])
     waits = np.bincount(later, minlength=len(nodes)).astype(np.int32)
     followers = later[np.argsort(earlier, kind="stable")]
-    arrays = kinds, ranks, peers, blocks, nodes, waits, followers, edges
+    arrays = kinds, ranks, peers, blocks, np.asarray(behind), nodes, waits, followers, edges
     return Graph(setting, *arrays, scratch, copies=setting.size // len(lengths))
 
 
@@ -118,6 +125,15 @@ def step_blocks(schedule: Schedule) -> list[float]:
         if step.fused >= 0 and schedule.steps[step.fused].kind is Kind.COPY:
             blocks[step.fused] = 0.0
     return blocks
+
+
+def places_in_publications(schedule: Schedule) -> list[int]:
+    """Each step's place among the sends of its publication, or -1."""
+    places = [-1] * len(schedule.steps)
+    for index, step in enumerate(schedule.steps):
+        if step.readers >= _FEWEST_READERS:
+            places[index : index + step.readers] = range(step.readers)
+    return places
 
 
 def scratch_blocks(schedule: Schedule) -> float:

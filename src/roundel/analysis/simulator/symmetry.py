@@ -39,5 +39,6 @@ def _outline(schedule: Schedule) -> object:
     return (
         [step.kind for step in schedule.steps],
         [step.after for step in schedule.steps],
+        [step.readers for step in schedule.steps],
         array("f", [*step_blocks(schedule), scratch_blocks(schedule)]),
     )

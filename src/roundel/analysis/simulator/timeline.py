@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from array import array
 from collections.abc import Callable
 
@@ -47,6 +48,8 @@ class Timeline:
         self._waits = graph.waits.copy().data
         self._blocks, self._nbytes = graph.blocks.data, nbytes
         self._machine = machine
+        self._behind, self._shares_memory = graph.behind.data, machine.copy_rate < math.inf
+        self._written: dict[int | None, float] = {}  # by a publication's first send
         self._hosts = graph.setting.hosts or (0,) * size
         self._per_block = {
             Kind.COPY.value: nbytes / machine.copy_rate,
@@ -115,11 +118,18 @@ class Timeline:
 
     def _leave(self, node: int, now: float) -> None:
         link, _, latency, wire, work = self._route(node)
-        if work:
-            now = self._occupy(self._ranks[node], now, work) + self._machine.overhead
-        if now < self._out[link]:
-            now = self._out[link]
-        self._out[link] = now + wire
+        is_published = self._shares_memory and self._behind[node] >= 0 and link < len(self._hosts)
+        publication = node - self._behind[node] if is_published else None
+        if publication in self._written:
+            now = max(now, self._written[publication])
+        else:
+            if work:
+                now = self._occupy(self._ranks[node], now, work) + self._machine.overhead
+            if now < self._out[link]:
+                now = self._out[link]
+            self._out[link] = now + wire
+            if is_published:
+                self._written[publication] = now
         self.begin[node] = now
         self.round[node] += 1
         self._post(node + self._steps, now + latency)

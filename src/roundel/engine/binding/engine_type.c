@@ -99,6 +99,16 @@ static PyObject *engine_condition(Engine *self, PyObject *Py_UNUSED(ignored))
     return Py_BuildValue("KOi", activity, busy ? Py_True : Py_False, running);
 }
 
+static PyObject *engine_counts(Engine *self, PyObject *Py_UNUSED(ignored))
+{
+    rd_lock(self->core);
+    rd_counts counts = self->core->counts;
+    rd_unlock(self->core);
+    return Py_BuildValue("KKKK", (unsigned long long)counts.sent,
+                         (unsigned long long)counts.received, (unsigned long long)counts.writes,
+                         (unsigned long long)counts.copied);
+}
+
 static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     PyObject *lives = PyBytes_FromStringAndSize(NULL, self->core->size);
@@ -308,6 +318,7 @@ static PyMethodDef engine_methods[] = {
     {"needs", METHOD(engine_needs), METH_NOARGS, NULL},
     {"condition", METHOD(engine_condition), METH_NOARGS, NULL},
     {"look_around", METHOD(engine_look_around), METH_NOARGS, NULL},
+    {"counts", METHOD(engine_counts), METH_NOARGS, NULL},
     {"lives", METHOD(engine_lives), METH_NOARGS, NULL},
     {"has_backlog", METHOD(engine_has_backlog), METH_NOARGS, NULL},
     {"unreported", METHOD(engine_unreported), METH_NOARGS, NULL},

@@ -9,7 +9,7 @@ static void reset_task(rd_op *op, rd_task *task)
     rd_list_init(&task->node);
     task->entry.table = NULL;
     task->state = RD_BLOCKED;
-    task->expecting = task->probed = false;
+    task->expecting = task->probed = task->offered = false;
     task->waits = step->waits + !!(op->flags & RD_GATED);
     task->done = task->key = 0;
     task->early = NULL;

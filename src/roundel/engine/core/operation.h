@@ -33,6 +33,7 @@ struct rd_task {
     uint8_t state;
     bool expecting; /* counted in link->expected */
     bool probed;
+    bool offered; /* an empty send that the route has been asked to publish */
     int32_t waits;
     uint32_t last_packet; /* the route's number for it, while the task is RD_LEAVING */
     uint64_t id; /* that of its ANNOUNCE; before, a receive's place in the order of posting */

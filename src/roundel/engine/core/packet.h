@@ -19,15 +19,16 @@ enum rd_packet_kind {
     RD_ASK_DIRECT, /* as ASK, but the route itself moves the bytes between the arrays */
     RD_DATA,
     RD_DONE,
-    RD_DEFINE, /* the text of a signature, ahead of its first use */
-    RD_ANNEX,  /* what such a text refers to, and has no room for; the peer keeps it for good */
-    RD_CREDIT, /* eager messages were consumed, so more may come */
-    RD_PROBE,  /* "I wait for you in this call": finds ranks that disagree and send nothing */
-    RD_BREAK,  /* collectives from this number on have failed */
-    RD_CLOSE,  /* the sender is done with this communicator */
-    RD_REVOKE, /* the sender gave up an announced point-to-point message */
-    RD_REFUSE, /* its receiver did */
-    RD_BYE,    /* the sender has ended; on one machine its status block says so */
+    RD_DEFINE,    /* the text of a signature, ahead of its first use */
+    RD_ANNEX,     /* what such a text refers to, and has no room for; the peer keeps it for good */
+    RD_SUBSCRIBE, /* the route's own: look in my bulletin too, from the record `length` on */
+    RD_CREDIT,    /* eager messages were consumed, so more may come */
+    RD_PROBE,     /* "I wait for you in this call": finds ranks that disagree and send nothing */
+    RD_BREAK,     /* collectives from this number on have failed */
+    RD_CLOSE,     /* the sender is done with this communicator */
+    RD_REVOKE,    /* the sender gave up an announced point-to-point message */
+    RD_REFUSE,    /* its receiver did */
+    RD_BYE,       /* the sender has ended; on one machine its status block says so */
 };
 
 enum { RD_INLINE = 24, RD_OUT_OF_LINE = 255, RD_TEXT = 248 };

@@ -74,14 +74,15 @@ static enum rd_status load_steps(rd_program *program, const int64_t *row)
     for (int32_t i = 0; i < program->step_count; i++, row += STEP_WORDS) {
         rd_step *step = &program->steps[i];
         bool message = row[0] == RD_SEND || row[0] == RD_RECV;
-        bool may_fuse = row[0] == RD_RECV && row[3] > i && row[3] < program->step_count;
+        bool may_fuse = message && row[3] > i && row[3] < program->step_count;
         if (!below(row[0], RD_FENCE + 1) || !(row[3] == -1 || may_fuse) ||
             (message && !(below(row[1], program->ranks) && below(row[2], RD_MAX_ORDINAL + 1))))
             return RD_BAD_STEP;
         step->kind = (uint8_t)row[0];
         step->peer = message ? (int32_t)row[1] : -1;
         step->ordinal = message ? (int32_t)row[2] : 0;
-        step->fused = (int32_t)row[3];
+        step->fused = row[0] == RD_RECV ? (int32_t)row[3] : -1;
+        step->readers = row[0] == RD_SEND && may_fuse ? (int32_t)row[3] - i + 1 : 0;
         if (!load_operands(program, step, row + 4, &next_span))
             return RD_BAD_STEP;
         if (step->kind == RD_RECV)
@@ -132,6 +133,17 @@ static bool link_fused(const rd_program *program, rd_step *receive)
     receive->incoming = same_spans(program, data, user->operands[RD_LEFT]) ? RD_LEFT : RD_RIGHT;
     return follows && (user->kind == RD_COPY || user->kind == RD_REDUCE) &&
            same_spans(program, data, user->operands[receive->incoming]);
+}
+
+static bool publications_are_sound(const rd_program *program)
+{
+    for (const rd_step *first = program->steps; first < program->steps + program->step_count;
+         first++)
+        for (const rd_step *send = first + 1; send < first + first->readers; send++)
+            if (send->kind != RD_SEND || send->readers || send->ordinal != first->ordinal ||
+                !same_spans(program, send->operands[RD_LEFT], first->operands[RD_LEFT]))
+                return false;
+    return true;
 }
 
 static int by_address(const void *a, const void *b)
@@ -191,7 +203,8 @@ enum rd_status rd_program_load(rd_program *program, const int64_t *words, size_t
     status = status ? status : load_spans(program, words + spans_at);
     status = status ? status : load_steps(program, words + steps_at);
     status = status ? status : load_edges(program, words + edges_at, (int64_t)edges);
-    return status ? status : index_receives(program);
+    status = status ? status : index_receives(program);
+    return status || publications_are_sound(program) ? status : RD_BAD_STEP;
 }
 
 void rd_program_free(rd_program *program)

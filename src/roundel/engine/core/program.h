@@ -54,7 +54,8 @@ typedef struct {
     uint8_t kind;
     uint8_t incoming; /* the operand of the fused step that this receive supplies */
     int32_t peer, ordinal, fused;
-    int32_t waits; /* how many steps come before it */
+    int32_t readers; /* in the first send of a publication: how many sends that has */
+    int32_t waits;   /* how many steps come before it */
     rd_range operands[RD_OPERANDS];
     rd_range successors;
 } rd_step;

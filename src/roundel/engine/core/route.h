@@ -53,6 +53,10 @@ struct rd_route {
 
     /* A shortcut that reserves, signs and commits an EAGER packet. If false, it did nothing. */
     bool (*send_eager)(rd_task *send);
+    /* Given the first send of a publication, or of an operation's empty ones, finishes those of them that it can serve with one
+     * write, and says whether that one is among them. The core asks the route of its link to
+     * itself. */
+    bool (*publish)(rd_task *first);
     /* Takes a send whose last packet is committed, and finishes it once that is out. */
     void (*finish_send)(rd_task *send);
     /* The longest that the next DATA packet may be, or 0 if it should wait. */
@@ -77,6 +81,7 @@ void rd_set_network(rd_engine *engine, rd_route *route);
 void rd_progress(rd_engine *engine, bool thorough);
 void rd_wake_later(rd_link *link);
 void rd_sign(rd_packet *packet, const rd_task *task);
+bool rd_link_define(rd_link *link, const rd_signature *signature);
 
 void rd_handle_packet(rd_link *link, const rd_packet *packet, const char *payload);
 void rd_run_ready(rd_engine *engine);

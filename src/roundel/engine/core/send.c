@@ -98,9 +98,24 @@ bool rd_begin_send(rd_task *task)
            (suits_eager(task) && has_credit(task) ? send_eagerly(task) : announce(task));
 }
 
+/* Whatever blocks they name, the empty messages of a call are all the same. */
+static bool may_be_published(const rd_task *task)
+{
+    return task->step->readers || (!task->length && !task->offered && task->op->task_count > 4);
+}
+
+static bool publish(rd_task *first)
+{
+    const rd_engine *engine = first->link->engine;
+    const rd_route *route = engine->links[engine->rank].route;
+    return route->publish && route->publish(first);
+}
+
 void rd_send(rd_task *task)
 {
     rd_link *link = task->link;
+    if (may_be_published(task) && publish(task))
+        return;
     if (task->length >= MAPPED_FROM && !task->key && link->route->pull)
         link->route->pull->stage(task);
     /* The outbox is flushed after a poll, which may bring the credit that is missing. */

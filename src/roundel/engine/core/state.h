@@ -99,10 +99,18 @@ typedef struct {
     struct rd_annex *annexes; /* the peers' */
 } rd_signatures;
 
+/* What this rank has done so far, for benchmarks/scaling.py. */
+typedef struct {
+    uint64_t sent, received; /* messages */
+    uint64_t writes;         /* packets and records put in shared memory */
+    uint64_t copied;         /* bytes, with those that were reduced */
+} rd_counts;
+
 struct rd_engine {
     rd_lock_state lock;
     int32_t rank, size;
     uint64_t activity; /* counts everything that happens */
+    rd_counts counts;
     rd_link *links;    /* by rank in the world */
     rd_route *network; /* the route to other machines, or NULL */
     rd_status_block *status;

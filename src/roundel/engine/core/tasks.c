@@ -47,9 +47,17 @@ void rd_op_unpin(rd_op *op)
         rd_op_settle(op);
 }
 
+static void count(rd_counts *counts, const rd_task *task)
+{
+    counts->sent += task->step->kind == RD_SEND;
+    counts->received += task->step->kind == RD_RECV;
+    counts->copied += task->step->kind == RD_SEND || task->fused ? 0 : task->length;
+}
+
 void rd_task_finish(rd_task *task)
 {
     rd_op *op = task->op;
+    count(&op->context->engine->counts, task);
     rd_list_remove(&task->node);
     rd_table_remove(&task->entry);
     rd_expect(task, false);

@@ -19,6 +19,7 @@ rd_message *rd_message_store(rd_link *link, const rd_packet *packet, const char 
     message->link = link;
     memcpy(&message->packet, packet, offsetof(rd_packet, flag));
     rd_copy(message->payload, payload, size);
+    link->engine->counts.copied += size;
     if (described && link->texts) /* a later text may take its slot before the message is read */
         memcpy(message->payload + size, link->texts[packet->signature % RD_TEXTS].text, RD_TEXT);
     else if (described)

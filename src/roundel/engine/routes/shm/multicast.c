@@ -67,6 +67,7 @@ void rd_shm_stage(rd_task *task)
         return;
     uint64_t offset = (uint64_t)(room - shm->self->multicast.address);
     rd_copy_to_peer(room, source, task->length);
+    task->link->engine->counts.copied += task->length;
     rd_pull_state *state = &task->op->pull;
     shm->multicast.users += !state->staged;
     state->staged = true;

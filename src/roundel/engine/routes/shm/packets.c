@@ -49,6 +49,8 @@ void rd_shm_commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, s
     rd_seal(packet, kind, size,
             swaps ? RD_IN_SWAP_BUFFER + rd_swap_pop(&peer->swap) : RD_OUT_OF_LINE);
     rd_ring_commit(&peer->out, packet);
+    link->engine->counts.writes++;
+    link->engine->counts.copied += size;
     link->has_news = true;
     rd_wake_later(link);
 }
@@ -128,6 +130,8 @@ static void receive(rd_link *link, const rd_packet *packet, const char *payload)
     rd_shm_peer *peer = rd_shm_peer_of(link);
     if (rd_in_swap_buffer(packet)) {
         receive_swap_buffer(link, packet);
+    } else if (packet->kind == RD_SUBSCRIBE) {
+        rd_shm_handle_subscribe(link, packet);
     } else {
         if (packet->inline_size != RD_OUT_OF_LINE)
             rd_ring_prepare(&peer->out);
@@ -142,15 +146,19 @@ static void receive(rd_link *link, const rd_packet *packet, const char *payload)
 void rd_shm_poll(rd_link *link, bool thorough)
 {
     rd_engine *engine = link->engine;
-    rd_ring *in = &rd_shm_peer_of(link)->in;
-    const rd_packet *packet;
-    const char *payload;
-    for (uint64_t left = in->slot_capacity;
-         left && (thorough || link->expected || engine->traffic.wildcards) &&
-         (packet = rd_ring_peek(in, &payload));
-         left--) {
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    for (uint64_t left = peer->in.slot_capacity + RD_RECORDS;
+         left && (thorough || link->expected || engine->traffic.wildcards); left--) {
+        /* The ring comes first, so that no record from before its packet is missed. */
+        const rd_packet *packet = rd_ring_head(&peer->in);
+        if (peer->subscription.bulletin && rd_shm_read_record(link)) {
+            rd_run_ready(engine);
+            continue;
+        }
+        if (!packet)
+            return;
         bool fragment = packet->kind == RD_DATA;
-        receive(link, packet, payload);
+        receive(link, packet, rd_ring_payload(&peer->in, packet));
         rd_run_ready(engine);
         if (fragment && !rd_list_empty(&link->streaming))
             rd_flush_tasks(link); /* keep the peer as busy as it keeps us */

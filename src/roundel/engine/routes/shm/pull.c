@@ -132,6 +132,7 @@ static bool read_through_kernel(rd_task *task, size_t most, const checkpoint *be
         rd_cursor_take(target, count);
         task->done += count;
     } else {
+        task->link->engine->counts.copied += count;
         rd_deliver(task, into, count);
     }
     return true;

@@ -57,7 +57,7 @@ static inline rd_packet *rd_ring_reserve(rd_ring *ring, size_t size, char **payl
 
 static inline void rd_ring_commit(rd_ring *ring, rd_packet *slot)
 {
-    /* Release: pairs with rd_ring_peek, so the packet and its payload come before the flag. */
+    /* Release: pairs with rd_ring_head, so the packet and its payload come before the flag. */
     atomic_store_explicit(&slot->flag, (uint16_t)++ring->slot, memory_order_release);
 }
 
@@ -68,20 +68,23 @@ static inline void rd_ring_prepare(const rd_ring *ring)
         rd_prefetch_to_write(&ring->slots[ring->slot & (ring->slot_capacity - 1)]);
 }
 
-/* The next packet and its payload, valid until rd_ring_release; NULL if there is none. */
-static inline const rd_packet *rd_ring_peek(rd_ring *ring, const char **payload)
+/* The next packet; NULL if there is none. */
+static inline const rd_packet *rd_ring_head(const rd_ring *ring)
 {
     rd_packet *slot = &ring->slots[ring->slot & (ring->slot_capacity - 1)];
     /* Acquire: pairs with rd_ring_commit. */
-    if (atomic_load_explicit(&slot->flag, memory_order_acquire) != (uint16_t)(ring->slot + 1))
-        return NULL;
-    *payload = slot->bytes;
-    if (slot->inline_size == RD_OUT_OF_LINE) {
-        uint64_t start = rd_ring_start(ring, slot->size);
-        ring->byte = start + rd_lines(slot->size);
-        *payload = ring->bytes + (start & (ring->byte_capacity - 1));
-    }
-    return slot;
+    uint16_t flag = atomic_load_explicit(&slot->flag, memory_order_acquire);
+    return flag == (uint16_t)(ring->slot + 1) ? slot : NULL;
+}
+
+/* The payload of that packet, valid until rd_ring_release. Call it once for each. */
+static inline const char *rd_ring_payload(rd_ring *ring, const rd_packet *slot)
+{
+    if (slot->inline_size != RD_OUT_OF_LINE)
+        return slot->bytes;
+    uint64_t start = rd_ring_start(ring, slot->size);
+    ring->byte = start + rd_lines(slot->size);
+    return ring->bytes + (start & (ring->byte_capacity - 1));
 }
 
 static inline void rd_ring_release(rd_ring *ring)

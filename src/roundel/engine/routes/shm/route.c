@@ -64,6 +64,7 @@ static rd_route route_for(const rd_segment_layout *layout)
         .poll_link = rd_shm_poll,
         .busy = busy,
         .send_eager = rd_shm_send_eager,
+        .publish = rd_shm_publish,
         .fragment_limit = rd_shm_fragment_limit,
         .reclaim = rd_shm_withdraw,
         .has_exited = has_exited,
@@ -117,9 +118,11 @@ void rd_shm_close(rd_shm *shm)
     for (rd_shm_peer *peer = shm->peers; peer < shm->peers + shm->size; peer++) {
         rd_unmap(peer->heap.address, peer->heap.bytes);
         rd_unmap(peer->multicast.address, peer->multicast.bytes);
+        rd_unmap(peer->subscription.bulletin, RD_BULLETIN_BYTES);
         if (peer != shm->self)
             rd_unmap(peer->out.slots, shm->layout.channel_bytes);
     }
+    rd_unmap(shm->publisher.bulletin, RD_BULLETIN_BYTES);
     rd_unmap(shm->front, front_bytes(&shm->layout));
     rd_unmap(shm->inbox, inbox_bytes(&shm->layout));
     rd_unmap(shm->heap, shm->layout.heap_bytes);

@@ -5,7 +5,8 @@
  * channel           all that one rank needs to send to another: counters, a ring and swap buffers
  * inbox             the channels to one rank
  * heap              the part of the segment that holds one rank's shared arrays
- * multicast buffer  where a rank copies a message that several peers read
+ * bulletin          where a rank publishes a short message that several peers read
+ * multicast buffer  the same for a long one
  *
  * A rank maps its own inbox at once, and anything of a peer's only once it needs that.
  *
@@ -14,6 +15,7 @@
 #define RD_SHM_ROUTE_H
 
 #include "../../core/route.h"
+#include "bulletin.h"
 #include "ring.h"
 #include "swap.h"
 
@@ -30,11 +32,12 @@ static inline uint64_t rd_key_offset(uint64_t key) { return key & ~(RD_MAPPED | 
 typedef struct {
     uint64_t ranks, slots, ring_bytes;
     uint64_t status_blocks, inboxes, channel_bytes, heaps, heap_bytes;
-    uint64_t multicast_buffers, multicast_bytes, swap_bytes, sparse;
+    uint64_t multicast_buffers, multicast_bytes, swap_bytes, sparse, bulletins;
 } rd_segment_layout;
 
 typedef struct {
     rd_consumed consumed;
+    _Atomic uint64_t receipt; /* how far the receiver has read the sender's bulletin */
     _Alignas(128) _Atomic uint64_t withdrawn; /* announcements below this id must not be read */
     _Atomic uint32_t reading;   /* how the receiver is reading the sender's arrays; see pull.c */
     _Atomic uint32_t abandoned; /* how often the sender stopped waiting for such a read to end */
@@ -51,6 +54,7 @@ typedef struct {
 /* A link's `route_state`. */
 typedef struct {
     rd_ring out, in;
+    rd_subscription subscription;
     rd_swap_buffers swap;
     uint32_t fills;
     int votes; /* for writing payloads to it past the cache */
@@ -74,6 +78,7 @@ typedef struct {
     } multicast;
     rd_shm_peer *self;
     int32_t size;
+    rd_publisher publisher;
     rd_shm_peer peers[]; /* by rank in the world */
 } rd_shm;
 
@@ -89,6 +94,13 @@ static inline uint64_t rd_heap_offset(const rd_shm *shm, const rd_shm_peer *peer
 static inline uint64_t rd_multicast_offset(const rd_shm *shm, const rd_shm_peer *peer)
 {
     return shm->layout.multicast_buffers + shm->layout.multicast_bytes * (uint64_t)peer->local_rank;
+}
+
+/* NULL if that fails. Only its owner may write it. */
+static inline rd_bulletin *rd_map_bulletin(const rd_shm *shm, const rd_shm_peer *owner, bool writable)
+{
+    uint64_t offset = shm->layout.bulletins + (uint64_t)owner->local_rank * RD_BULLETIN_BYTES;
+    return rd_map(shm->fd, offset, RD_BULLETIN_BYTES, writable, false);
 }
 
 static inline bool rd_in_own_heap(const rd_shm *shm, const char *address)
@@ -136,6 +148,16 @@ bool rd_shm_can_read(rd_link *link); /* through the kernel */
 bool rd_shm_choose_pull(rd_task *task);
 enum rd_pull_result rd_shm_read_slice(rd_task *task);
 void rd_shm_withdraw(rd_task *task);
+
+/* ---- publish.c */
+
+bool rd_shm_publish(rd_task *first);
+
+/* ---- records.c */
+
+void rd_shm_handle_subscribe(rd_link *link, const rd_packet *packet);
+/* Hands the peer's next record to the core. False if there is none, or a packet has to go first. */
+bool rd_shm_read_record(rd_link *link);
 
 /* ---- multicast.c */
 
