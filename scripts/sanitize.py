@@ -37,9 +37,9 @@ BREAKAGES = [
         "ThreadSanitizer: data race",
     ),
     (
-        "routes/shm/records.c",
-        "++subscription->next, memory_order_release",
-        "++subscription->next, memory_order_relaxed",
+        "routes/shm/publish.c",
+        "2 * number + 2, memory_order_release",
+        "2 * number + 2, memory_order_relaxed",
         "ThreadSanitizer: data race",
     ),
     ("routes/shm/packets.c", "link->has_news = true;", "", "a wake-up was lost"),

@@ -141,7 +141,7 @@ MACHINE = """
 """
 
 FLAGS = {
-    "run": "script -m -n --ranks --label --timeout --grace --keep-going --mpi4py --trace",
+    "run": "script -m -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace",
     "bench": "collectives -n --ranks --sizes --dtype --mode --algorithm --shared --vary --time "
     "--json --plot",
     "list": "collective -n --ranks --inter",

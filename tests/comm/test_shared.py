@@ -12,7 +12,7 @@ import pytest
 from scenarios import die, hear_from_all, raises, run, survivors_of
 
 from roundel import MismatchError, RankFailedError
-from roundel.host import memory
+from roundel.host import cgroups, memory
 from roundel.runtime import shared
 
 
@@ -119,7 +119,7 @@ def test_the_limits_of_a_container_are_found(tmp_path):
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.cgroup_limits(f"{tmp_path}/groups", f"{tmp_path}") == [300, 100, 200]
+    assert cgroups.memory_limits(f"{tmp_path}/groups", f"{tmp_path}") == [300, 100, 200]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")

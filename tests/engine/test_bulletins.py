@@ -171,7 +171,7 @@ def test_the_empty_blocks_of_a_sparse_alltoallv_are_one_write(ranks):
         sent, received = np.zeros((2, comm.size), int)
         sent[(comm.rank + 2) % comm.size] = received[comm.rank - 2] = 3
         x, out = np.full(3, comm.rank), np.zeros(3, int)
-        found = counted(comm, lambda: comm.alltoallv(x, sent, out, received))
+        found = counted(comm, lambda: comm.alltoallv(x, sent, out, recv_counts=received))
         assert out.tolist() == comm.alltoallv(x, sent).tolist() == [(comm.rank - 2) % comm.size] * 3
         return found
 
@@ -183,7 +183,7 @@ def test_a_block_that_only_its_sender_takes_for_empty_is_found_out():
         sent, received = np.zeros((2, comm.size), int)
         received[0] = comm.rank == 3
         with raises(MismatchError, "rank 0", "rank 3"):
-            comm.alltoallv(np.zeros(0), sent, np.zeros(received[0]), received)
+            comm.alltoallv(np.zeros(0), sent, np.zeros(received[0]), recv_counts=received)
             comm.barrier()
 
     run(main, 5)

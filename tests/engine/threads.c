@@ -224,7 +224,8 @@ int main(int count, char **arguments)
                                 MULTICAST_BUFFERS,
                                 MULTICAST_BYTES,
                                 SWAP_BYTES,
-                                count > 1, BULLETINS};
+                                count > 1,
+                                BULLETINS};
     segment = mmap(NULL, HEAPS + RANKS * layout.heap_bytes, PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     rd_choose_kernels(true);

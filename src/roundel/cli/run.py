@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
-from ..host import processes
+from ..host import cpu, processes, topology
 from ..launch.arguments import check_ranks
 from ..launch.start import outcome, spawn, wire
 from ..launch.start.debugger import read_descriptor
@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     add = parser.add_argument
     add("-n", "--ranks", type=int, required=True, help="the number of ranks")
+    add("--bind", action="store_true", help="pin each rank to cores of its own")
     add("--label", action="store_true", help="start each line of output with its rank")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the longest that a rank may wait")
     add("--grace", type=_seconds, metavar="SECONDS", help="the time ranks get to end by themselves")
@@ -112,7 +113,8 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
         from ..compat.mpi4py import shim  # only now, since most jobs can start without it
 
         program = program._replace(install_mpi4py=shim.install)
-    return wire.JobSpec(program, args.ranks, args.timeout, args.keep_going, args.grace)
+    cores = tuple(topology.share_out(args.ranks, cpu.affinity())) if args.bind else ()
+    return wire.JobSpec(program, args.ranks, args.timeout, args.keep_going, args.grace, cores)
 
 
 def _supervisor(spec: wire.JobSpec) -> AbstractContextManager[spawn.Spawned]:

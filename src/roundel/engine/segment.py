@@ -151,7 +151,7 @@ def create(ranks: int, settings: bytes) -> int:
 def _largest_heap() -> int:
     """A rank maps all of its own, which must leave it most of any limit on its address space."""
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return min(memory.physical_bytes(), limit // 4 if limit > 0 else sys.maxsize)
+    return min(memory.usable_bytes(), limit // 4 if limit > 0 else sys.maxsize)
 
 
 class Segment:

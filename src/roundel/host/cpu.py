@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from . import cgroups, processes
 
 BINDING_LAUNCHERS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 """A variable of each launcher that may bind a rank to a core of its own."""
@@ -20,15 +25,30 @@ def affinity() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(0))
 
 
+def within_quota(cores: Collection[int]) -> int:
+    """How many of these cores the control groups let ranks keep busy."""
+    return min([len(cores), *map(math.ceil, cgroups.core_limits())])
+
+
 def usable_cores() -> int:
-    """The cores that the ranks of this machine share."""
+    """The cores that the ranks of this machine share.
+
+    A launcher or a wrapper script may have bound this rank, so the launcher's own cores count too.
+    """
     cores = affinity()
-    if any(name in os.environ for name in BINDING_LAUNCHERS):
-        try:
-            cores |= os.sched_getaffinity(os.getppid())
-        except OSError:
-            return all_cores()
-    return len(cores)
+    if _is_of_a_rank(os.environ):
+        for ancestor in processes.ancestors():
+            with suppress(OSError):
+                cores |= os.sched_getaffinity(ancestor.pid)
+            if not _is_of_a_rank(processes.initial_variables(ancestor.pid)):
+                break
+        else:  # the launcher is outside this container
+            cores = frozenset(range(all_cores()))
+    return within_quota(cores)
+
+
+def _is_of_a_rank(variables: Mapping[str, str]) -> bool:
+    return any(name in variables for name in BINDING_LAUNCHERS)
 
 
 def cache_per_rank(

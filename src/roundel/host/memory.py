@@ -6,9 +6,16 @@ import mmap
 import os
 from contextlib import suppress
 
+from . import cgroups, syscalls
+
 
 def physical_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def usable_bytes() -> int:
+    """The machine's memory, or a control group's limit if that is less."""
+    return min([physical_bytes(), *cgroups.memory_limits()])
 
 
 def available_bytes() -> float:
@@ -19,23 +26,7 @@ def available_bytes() -> float:
         free, swap = (1024 * int(fields[name].split()[0]) for name in ("MemAvailable", "SwapFree"))
     except (OSError, KeyError):
         return float("inf")
-    return min([free, *cgroup_limits()]) + swap
-
-
-def cgroup_limits(proc: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> list[int]:
-    """Those of this process's control group and of the groups above it, as a container has."""
-    limits = []
-    with suppress(OSError), open(proc) as lines:
-        for _, controllers, path in (line.rstrip("\n").split(":", 2) for line in lines):
-            if controllers not in ("", "memory"):
-                continue
-            name = "memory.limit_in_bytes" if controllers else "memory.max"
-            folders = path.split("/")
-            for depth in range(len(folders)):
-                file = os.path.join(mount, controllers, *folders[: depth + 1], name)
-                with suppress(OSError, ValueError), open(file) as limit:  # or it says "max"
-                    limits.append(int(limit.read()))
-    return limits
+    return min([free, *cgroups.memory_limits()]) + swap
 
 
 def overcommit_is_off() -> bool:
@@ -53,6 +44,15 @@ def map_privately(fd: int, offset: int, nbytes: int) -> memoryview:
 
 def map_shared(fd: int, nbytes: int) -> memoryview:
     return _map(fd, 0, nbytes, mmap.MAP_SHARED)
+
+
+def prefer_node(fd: int, offset: int, nbytes: int, node: int) -> None:
+    """Put these pages of a file in memory on a NUMA node, whoever touches them first."""
+    import ctypes
+
+    with suppress(OSError, MemoryError):  # a container may forbid it, and it only saves time
+        pages = _map(fd, offset, nbytes, mmap.MAP_SHARED)
+        syscalls.prefer_node(ctypes.addressof(ctypes.c_char.from_buffer(pages)), nbytes, node)
 
 
 def _map(fd: int, offset: int, nbytes: int, flags: int) -> memoryview:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import errno
 import os
+from array import array
 
 _MFD_CLOEXEC = 1
 _PIDFD_OPEN = 434  # recent calls have one number on every architecture
 _MEMFD_CREATE = {"x86_64": 319, "aarch64": 279, "riscv64": 279, "ppc64le": 360, "s390x": 350}
+_MBIND = {"x86_64": 237, "aarch64": 235, "riscv64": 235, "ppc64le": 259, "s390x": 268}
+_MPOL_PREFERRED = 1
 
 
 def memfd_create(name: str) -> int:
@@ -26,6 +29,13 @@ def pidfd_open(pid: int) -> int:
     if hasattr(os, "pidfd_open"):
         return os.pidfd_open(pid)
     return _call("pidfd_open", _PIDFD_OPEN, pid, 0)
+
+
+def prefer_node(address: int, nbytes: int, node: int) -> None:
+    """Set the NUMA policy of some pages. That of a shared file stays with the file."""
+    mask = array("Q", [*[0] * (node // 64), 1 << node % 64])
+    arguments = address, nbytes, _MPOL_PREFERRED, mask.tobytes(), 64 * len(mask) + 1, 0
+    _call("mbind", _MBIND.get(os.uname().machine), *arguments)
 
 
 def _call(name: str, number: int | None, *arguments: bytes | int) -> int:

@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Any, TypeAlias
 
 from ..engine.native import Context
+from ..host import topology
 from ..schedule import Setting
 from .attachment import Roster
 from .job import Job
@@ -44,7 +45,8 @@ class Group(Roster):
         self.name = name if len(name) <= 80 else f"...{name[-77:]}"
         self.index = index = members.index(job.rank)
         hosts = _hosts(job, members) if job.spans_hosts else None
-        self.setting = setting = Setting(len(members), 0, hosts, first_group)
+        domains = None if hosts or first_group else _domains(job, members)
+        self.setting = setting = Setting(len(members), 0, hosts, first_group, domains)
         self.inter = first_group > 0
         self.local, self.partners = setting.group(index), setting.partners(index)
         self.rank = index - self.local.start
@@ -115,3 +117,9 @@ def _hosts(job: Job, members: Sequence[int]) -> tuple[int, ...] | None:
     numbers: dict[int, int] = {}
     hosts = tuple(numbers.setdefault(job.cluster.hosts[rank], len(numbers)) for rank in members)
     return hosts if len(numbers) > 1 else None
+
+
+def _domains(job: Job, members: Sequence[int]) -> tuple[int, ...] | None:
+    """For ranks of one machine, which all have its settings."""
+    places, local_ranks = job.settings.places, job.cluster.local_ranks
+    return topology.domains([places[local_ranks[rank]] for rank in members]) if places else None

@@ -53,9 +53,9 @@ struct rd_route {
 
     /* A shortcut that reserves, signs and commits an EAGER packet. If false, it did nothing. */
     bool (*send_eager)(rd_task *send);
-    /* Given the first send of a publication, or of an operation's empty ones, finishes those of them that it can serve with one
-     * write, and says whether that one is among them. The core asks the route of its link to
-     * itself. */
+    /* Given the first send of a publication, or of an operation's empty ones, finishes those of
+     * them that it can serve with one write, and says whether that one is among them. The core asks
+     * the route of its link to itself. */
     bool (*publish)(rd_task *first);
     /* Takes a send whose last packet is committed, and finishes it once that is out. */
     void (*finish_send)(rd_task *send);

@@ -26,7 +26,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from ...errors import RankFailedError, RoundelError, name_ranks
-from ...host import identity, sockets
+from ...host import cpu, identity, sockets
 from ...version import __version__
 
 POLL_INTERVAL = 0.1
@@ -52,6 +52,8 @@ class Server:
 
     def __init__(self, address: str, *, rank: int = 0) -> None:
         self._rank = rank
+        self.affinities = {rank: cpu.affinity()}
+        """The cores that each rank may run on."""
         self._strangers: dict[int, socket.socket] = {}  # connected, but yet to say who they are
         self._clients: dict[int, socket.socket] = {}
         self._processes = {_this_process(): rank}
@@ -97,15 +99,7 @@ class Server:
 
         `check(missing)` is called during the wait, and may raise to end it.
         """
-        self._limit = _deadline(timeout), timeout
-        missing = set(ranks)
-        while missing:
-            self._admit(missing)
-            check(missing)
-            deadline, limit = self._limit
-            if missing and time.monotonic() > deadline:
-                why = f", and {self._mistake}" if self._mistake else f" within {limit:g} s"
-                raise TimeoutError(f"{name_ranks(missing)} did not join{why}")
+        self.gather(ranks, timeout=timeout, check=check)
         self._listener.close()  # the same processes may soon meet at this address again
         for connection in self._clients.values():
             _send(connection, {}, fd)
@@ -114,6 +108,24 @@ class Server:
             _receive(connection, rank, deadline)
         for connection in self._clients.values():
             _send(connection, {})
+
+    def gather(
+        self,
+        ranks: Iterable[int],
+        *,
+        timeout: float | None = None,
+        check: Callable[[Collection[int]], None] = lambda missing: None,
+    ) -> None:
+        """Only the wait of `give`. Afterwards `affinities` has these ranks."""
+        self._limit = _deadline(timeout), timeout
+        missing = set(ranks) - self._clients.keys()
+        while missing:
+            self._admit(missing)
+            check(missing)
+            deadline, limit = self._limit
+            if missing and time.monotonic() > deadline:
+                why = f", and {self._mistake}" if self._mistake else f" within {limit:g} s"
+                raise TimeoutError(f"{name_ranks(missing)} did not join{why}")
 
     def _admit(self, missing: set[int]) -> None:
         clients = {connection.fileno(): rank for rank, connection in self._clients.items()}
@@ -129,6 +141,7 @@ class Server:
         try:
             hello = json.loads(connection.recv(_LARGEST_MESSAGE))
             rank, version = int(hello["rank"]), hello["version"]
+            mask = int(hello.get("cores", "0"), 16)
         except (ConnectionError, ValueError, KeyError, TypeError):
             connection.close()
             return
@@ -141,6 +154,8 @@ class Server:
             return
         missing.remove(rank)
         self._clients[rank] = connection
+        cores = frozenset(core for core in range(mask.bit_length()) if mask >> core & 1)
+        self.affinities[rank] = cores or cpu.affinity()
         if hello.get("process"):
             self._processes[hello["process"]] = rank
             self._shorten(hello["timeout"])
@@ -205,7 +220,8 @@ class Client:
             raise PermissionError(f"the job's address is held by a process of another user, {user}")
 
     def _introduce(self, timeout: float | None) -> None:
-        hello = {"rank": self._rank, "version": __version__}
+        cores = f"{sum(1 << core for core in cpu.affinity()):x}"
+        hello = {"rank": self._rank, "version": __version__, "cores": cores}
         if self._server_rank != UNKNOWN:
             return _send(self._connection, hello)
         _send(self._connection, hello | {"process": _this_process(), "timeout": timeout})

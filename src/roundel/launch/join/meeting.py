@@ -121,9 +121,11 @@ class Meeting:
             with self._open:
                 if isinstance(self._end, Server):
                     members = members or range(self.ticket.size)
-                    segment = new_segment(len(members), self.ticket.ancestor)
-                    job = make(segment, self._rank)
                     others = set(members) - {self._rank}
+                    self._end.gather(others, timeout=self._timeout, check=check)
+                    affinities = [self._end.affinities[rank] for rank in members]
+                    segment = new_segment(len(members), self.ticket.ancestor, affinities)
+                    job = make(segment, self._rank)
                     self._end.give(segment, others, timeout=self._timeout, check=check)
                 else:
                     # The leader knows who is missing, so its time runs out first.

@@ -48,7 +48,7 @@ class Contact:
 
     def start(self, spec: wire.JobSpec) -> None:
         with ExitStack() as cleanup:
-            segment = new_segment(spec.ranks)
+            segment = new_segment(spec.ranks, affinities=spec.affinities)
             cleanup.callback(os.close, segment)
             with suppress(ConnectionError):  # its own output will say why it has ended
                 self._supervisor.put(spec, [segment, self._reporters.fileno()])

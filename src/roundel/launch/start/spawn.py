@@ -54,7 +54,7 @@ def supervisor(
     ranks: int, *, for_call: bool, title: Sequence[str], pass_fds: Sequence[int] = ()
 ) -> Iterator[Spawned]:
     """A supervisor that awaits its job. No rank outlives the block. `title` is shown by ps."""
-    cores = len(cpu.affinity())
+    cores = cpu.within_quota(cpu.affinity())
     # With a core each, a program's ranks lose no time by importing NumPy themselves, and the
     # program can still set up its environment first.
     preload = [*_RANK, "launch.start.performing"] if for_call else _RANK * (ranks > cores)

@@ -37,6 +37,8 @@ def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     connection = Channel(connection_fd)
     spec, segment, reports = _receive_spec(connection)
     number = _Supervisor(spec, segment, connection, launcher).fork_ranks()
+    if spec.affinities:  # before it has any thread, or memory of its own
+        os.sched_setaffinity(0, spec.affinities[number])
     signal.signal(signal.SIGINT, interrupt)
     if isinstance(spec.work, wire.Program):
         answer_inquiries(Segment(segment), number)

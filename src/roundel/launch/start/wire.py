@@ -44,6 +44,7 @@ class JobSpec(NamedTuple):
     timeout: float | None = None
     keep_going: bool = False
     grace: float | None = None  # the seconds before each step of ending a rank by force
+    affinities: tuple[frozenset[int], ...] = ()  # the cores to pin each rank to
 
 
 # From the launcher to the supervisor

@@ -72,9 +72,8 @@ static bool subscribe(rd_shm *shm, rd_link *link)
 static bool can_reach(rd_shm *shm, const rd_task *send)
 {
     rd_link *link = send->link;
-    return link->life == RD_ALIVE &&
-           link->credit >= (int64_t)(send->length + RD_EAGER_OVERHEAD) && subscribe(shm, link) &&
-           rd_link_define(link, send->op->signature);
+    return link->life == RD_ALIVE && link->credit >= (int64_t)(send->length + RD_EAGER_OVERHEAD) &&
+           subscribe(shm, link) && rd_link_define(link, send->op->signature);
 }
 
 static void write_record(rd_shm *shm, const rd_task *send, const uint64_t *readers)
@@ -105,18 +104,21 @@ static void write_record(rd_shm *shm, const rd_task *send, const uint64_t *reade
 
 static bool is_worth_it(const rd_shm *shm, const rd_task *first)
 {
-    return (first->step->readers >= FEWEST_READERS || !first->step->readers) && first->length <= RD_LONGEST_RECORD && !first->op->annex &&
+    return (first->step->readers >= FEWEST_READERS || !first->step->readers) &&
+           first->length <= RD_LONGEST_RECORD && !first->op->annex &&
            (first->length < READ_IN_PLACE_FROM || !rd_in_own_heap(shm, rd_shm_source(first)));
 }
 
-/* The sends of a publication; or else the empty ones among those of its operation that are ready. */
+/* The sends of a publication; or else the empty ones among those of its operation that are ready.
+ */
 static size_t find_alike(rd_task *first, rd_task *found[RD_MAX_LOCAL_RANKS])
 {
     const rd_node *end = &first->link->engine->ready.sends;
     size_t count = 0;
     for (rd_node *at = &first->node; at != end && count < RD_MAX_LOCAL_RANKS; at = at->next) {
         rd_task *send = RD_OWNER(at, rd_task, node);
-        if (send->op != first->op || (first->step->readers && (send < first || send >= first + first->step->readers)))
+        if (send->op != first->op ||
+            (first->step->readers && (send < first || send >= first + first->step->readers)))
             break;
         if (send->length == first->length && send->step->ordinal == first->step->ordinal) {
             send->offered = true;

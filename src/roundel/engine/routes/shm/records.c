@@ -4,7 +4,8 @@
 void rd_shm_handle_subscribe(rd_link *link, const rd_packet *packet)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    peer->subscription = (rd_subscription){rd_map_bulletin(rd_shm_of(link), peer, false), packet->length};
+    peer->subscription =
+        (rd_subscription){rd_map_bulletin(rd_shm_of(link), peer, false), packet->length};
     link->engine->health.exhausted |= !peer->subscription.bulletin;
 }
 

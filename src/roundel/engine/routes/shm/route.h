@@ -97,7 +97,8 @@ static inline uint64_t rd_multicast_offset(const rd_shm *shm, const rd_shm_peer 
 }
 
 /* NULL if that fails. Only its owner may write it. */
-static inline rd_bulletin *rd_map_bulletin(const rd_shm *shm, const rd_shm_peer *owner, bool writable)
+static inline rd_bulletin *rd_map_bulletin(const rd_shm *shm, const rd_shm_peer *owner,
+                                           bool writable)
 {
     uint64_t offset = shm->layout.bulletins + (uint64_t)owner->local_rank * RD_BULLETIN_BYTES;
     return rd_map(shm->fd, offset, RD_BULLETIN_BYTES, writable, false);
