@@ -40,6 +40,7 @@ python.extension_module(
     engine / 'binding/plan_type.c',
     engine / 'binding/raw_memory.c',
     engine / 'binding/recipe_type.c',
+    engine / 'binding/relay.c',
     engine / 'binding/request_end.c',
     engine / 'binding/request_functions.c',
     engine / 'binding/request_run.c',

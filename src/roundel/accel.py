@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+from types import ModuleType
+
+from .compat.imports import after_import
 
 __all__ = ["install"]
 
@@ -13,9 +16,10 @@ usage: python -m roundel.accel [options] (SCRIPT | -m MODULE | -c CODE) [ARGS ..
 Run a program under mpiexec or srun, with Roundel's collectives.
 
 options:
+  --report    at the end, print which of mpi4py's collectives Roundel served, and their times
   -h, --help  show this help and exit
 """
-_FLAGS: tuple[str, ...] = ()
+_FLAGS = ("--report",)
 
 _installed = False
 
@@ -25,17 +29,29 @@ def install() -> None:
 
     Every rank must call it, before it first uses MPI. It imports no library by itself.
     """
+    _install(set())
+
+
+def _install(flags: set[str]) -> None:
     global _installed
     if _installed:
         return
     _installed = True
+    after_import("mpi4py.MPI", lambda module: _serve_mpi4py(module, "--report" in flags))
+
+
+def _serve_mpi4py(module: ModuleType, reports: bool) -> None:
+    if module.get_vendor()[0] != "Roundel":  # the stand-in needs no help
+        from .compat.mpi4py.accel import methods
+
+        methods.install(reports)
 
 
 def _main(arguments: list[str]) -> None:
     from .launch import program
 
-    _, kind, argv = _parse(arguments)
-    install()
+    flags, kind, argv = _parse(arguments)
+    _install(flags)
     if kind == "-c":
         sys.argv[:] = ["-c", *argv[1:]]
         program.run_code(argv[0])

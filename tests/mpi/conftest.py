@@ -34,6 +34,12 @@ def launcher(route):
     return "env", *OPEN_MPI_SETTINGS, f"ROUNDEL_ROUTE={route}", MPIEXEC
 
 
+@pytest.fixture
+def launch():
+    """`launch(route)` gives the start of an mpiexec command."""
+    return launcher
+
+
 @pytest.fixture(scope="session")
 def two_hosts_script():
     """benchmarks/two_hosts.py, if two hosts can be made here."""

@@ -146,3 +146,24 @@ def test_more_ranks_than_the_listen_backlog(mpiexec):
     """
     done = mpiexec(4, source, route="auto", within=with_a_short_backlog(), ROUNDEL_TIMEOUT="20")
     assert sorted_lines(done) == ["4 False"] * 4
+
+
+@pytest.mark.parametrize("level", ["multiple", pytest.param("single", marks=pytest.mark.slow)])
+def test_waiting_and_polling_keep_mpi_moving(mpiexec, level):
+    source = """
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        comm = roundel.from_mpi(world)
+        def poll():
+            request = comm.nonblocking.barrier()
+            while not request.test():
+                pass
+        for meet in comm.barrier, poll:
+            x = np.full(2**21, float(comm.rank))
+            strided = [x, 1, MPI.DOUBLE.Create_vector(2**20, 1, 2).Commit()]
+            request = world.Isend(strided, 0) if comm.rank else world.Recv(strided, 1)
+            meet()
+            say(request.Wait() if comm.rank else x.sum())
+    """
+    done = mpiexec(2, source, route="auto", MPI4PY_RC_THREAD_LEVEL=level)
+    assert sorted_lines(done) == ["1048576.0"] * 2 + ["True"] * 2

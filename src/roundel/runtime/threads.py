@@ -47,6 +47,7 @@ _PARKING_CALL = re.compile(r"\.acquire\(|\.join\(|_thread_shutdown\(|\bget\b")
 """Some of those functions also call the program's, which have no frame if they are compiled."""
 
 _HARMLESS = {
+    "roundel.compat.mpi4py.accel.watch._watch",
     "tqdm._monitor.TMonitor",
     "rich.live._RefreshThread",
     "multiprocessing.pool._handle_workers",

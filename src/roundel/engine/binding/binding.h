@@ -61,7 +61,8 @@ typedef struct {
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, LayoutType,
     BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType, RepeatableType,
     RequestHandleType, PersistentHandleType, TypeMapType, TypeRecordType, TypeHandleType;
-extern PyMethodDef fold_functions[];
+extern PyTypeObject HandleTableType, RelayType;
+extern PyMethodDef fold_functions[], relay_functions[], route_functions[];
 extern PyMethodDef raw_memory_functions[], request_functions[], caller_functions[],
     mpi4py_functions[], typemap_functions[], datatype_functions[], form_functions[];
 

@@ -68,6 +68,16 @@ static PyObject *get_upcoming(Context *self, void *Py_UNUSED(closure))
     return context_usable(self) ? PyLong_FromUnsignedLongLong(self->core->upcoming) : NULL;
 }
 
+static PyObject *get_is_broken(Context *self, void *Py_UNUSED(closure))
+{
+    if (!context_usable(self))
+        return NULL;
+    rd_lock(self->engine->core);
+    bool is_broken = self->core->horizon != UINT64_MAX;
+    rd_unlock(self->engine->core);
+    return PyBool_FromLong(is_broken);
+}
+
 static PyMethodDef context_methods[] = {
     {"release", METHOD(context_release), METH_NOARGS, NULL},
     {"break_off", METHOD(context_break_off), METH_VARARGS, NULL},
@@ -75,6 +85,7 @@ static PyMethodDef context_methods[] = {
 };
 
 static PyGetSetDef context_attributes[] = {{"upcoming", (getter)get_upcoming, NULL, NULL, NULL},
+                                           {"is_broken", (getter)get_is_broken, NULL, NULL, NULL},
                                            {0}};
 
 PyTypeObject ContextType = {

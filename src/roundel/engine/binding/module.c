@@ -123,7 +123,7 @@ static bool fill_module(PyObject *module)
         &EngineType,  &ContextType,    &ProgramType,    &PlanType,          &LayoutType,
         &BufferType,  &ExporterType,   &RecipeType,     &CallerType,        &EntryType,
         &RouteType,   &RequestType,    &RepeatableType, &RequestHandleType, &PersistentHandleType,
-        &TypeMapType, &TypeRecordType, &TypeHandleType};
+        &TypeMapType, &TypeRecordType, &TypeHandleType, &HandleTableType,   &RelayType};
     RequestHandleType.tp_new = TypeHandleType.tp_new = PyBaseObject_Type.tp_new;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)
@@ -136,6 +136,8 @@ static bool fill_module(PyObject *module)
            !PyModule_AddFunctions(module, typemap_functions) &&
            !PyModule_AddFunctions(module, datatype_functions) &&
            !PyModule_AddFunctions(module, form_functions) &&
+           !PyModule_AddFunctions(module, relay_functions) &&
+           !PyModule_AddFunctions(module, route_functions) &&
            !PyModule_AddFunctions(module, caller_functions) EACH_NAME(INTERN);
 }
 

@@ -1,4 +1,4 @@
-/* A handle on an engine's MPI route. launch/join/mpi/library.py makes it. */
+/* An engine's ties to MPI: its route, and its companion. launch/join/mpi/jobs.py makes them. */
 #include "binding.h"
 
 #include "../routes/mpi/route.h"
@@ -48,6 +48,36 @@ static void route_dealloc(Route *self)
         Py_DECREF(self->engine);
     Py_TYPE(self)->tp_free(self);
 }
+
+static PyObject *keep_mpi_moving(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Engine *engine;
+    const char *packed;
+    Py_ssize_t bytes;
+    int restless;
+    rd_mpi_library mpi;
+    if (!PyArg_ParseTuple(args, "O!y#p", &EngineType, &engine, &packed, &bytes, &restless) ||
+        !engine_usable(engine))
+        return NULL;
+    if (bytes != sizeof mpi || engine->core->companion.state)
+        return PyErr_BadArgument(), NULL;
+    memcpy(&mpi, packed, sizeof mpi);
+    return rd_mpi_accompany(engine->core, &mpi, restless) ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+static PyObject *leave_mpi_alone(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Engine *engine;
+    if (!PyArg_ParseTuple(args, "O!", &EngineType, &engine))
+        return NULL;
+    return inherited(engine) ? raise_status(RD_FORKED) : PyBool_FromLong(rd_mpi_part(engine->core));
+}
+
+PyMethodDef route_functions[] = {
+    {"keep_mpi_moving", keep_mpi_moving, METH_VARARGS, NULL},
+    {"leave_mpi_alone", leave_mpi_alone, METH_VARARGS, NULL},
+    {0},
+};
 
 static PyMethodDef route_methods[] = {{"close", METHOD(route_close), METH_NOARGS, NULL}, {0}};
 

@@ -260,6 +260,13 @@ static PyObject *whole_numbers(PyObject *Py_UNUSED(module), PyObject *values)
     return list;
 }
 
+/* As mpi4py reads an argument that is an int in C: it takes a float and NumPy's bool too. */
+static PyObject *as_int(PyObject *Py_UNUSED(module), PyObject *value)
+{
+    const PyNumberMethods *number = Py_TYPE(value)->tp_as_number;
+    return number && number->nb_int ? PyNumber_Long(value) : PyNumber_Index(value);
+}
+
 static PyObject *word_type_refusals(PyObject *Py_UNUSED(module), PyObject *function)
 {
     Py_XSETREF(type_refusals, Py_NewRef(function));
@@ -268,6 +275,7 @@ static PyObject *word_type_refusals(PyObject *Py_UNUSED(module), PyObject *funct
 
 PyMethodDef typemap_functions[] = {
     {"placed", METHOD(placed), METH_FASTCALL, NULL},
+    {"as_int", as_int, METH_O, NULL},
     {"whole_numbers", whole_numbers, METH_O, NULL},
     {"word_type_refusals", word_type_refusals, METH_O, NULL},
     {0},

@@ -7,6 +7,7 @@
 
 enum {
     MICROSECOND = 1000,
+    COMPANION_AFTER = 2 * MICROSECOND,
     SPIN_FOR = 100 * MICROSECOND,
     YIELD_FOR = 2000 * MICROSECOND,
     SELECTIVE_FOR = 1000 * MICROSECOND,
@@ -63,6 +64,20 @@ enum rd_poll_mode rd_backoff_mode(rd_backoff *wait)
     return wait->selective ? RD_SELECTIVE : RD_THOROUGH;
 }
 
+/* The library may call back into the program, and so into the engine. */
+void rd_poll_companion(rd_engine *engine, const rd_backoff *wait)
+{
+    rd_companion companion = engine->companion;
+    if (!companion.poll || wait->background || wait->activity != engine->activity ||
+        idle_time(wait) < COMPANION_AFTER)
+        return;
+    engine->companion.callers++;
+    rd_unlock(engine);
+    companion.poll(companion.state);
+    rd_lock(engine);
+    engine->companion.callers--;
+}
+
 /* ---- Yielding */
 
 /* Lets the other threads in. The lock is not fair, so it would otherwise come straight back. */
@@ -99,14 +114,16 @@ static bool should_sleep(const rd_engine *engine, const rd_backoff *wait)
         return false;
     bool skips_yields =
         wait->background || (wait->times_yields && wait->now < engine->backoff.no_yield_until);
+    if (engine->companion.restless && !skips_yields)
+        return false;
     return idle_time(wait) >= (skips_yields ? wait->spin_for : YIELD_FOR);
 }
 
-/* A network can't ring the doorbell, so with one sleeps are short, and grow with the wait. */
+/* A network or a companion can't ring the doorbell, so sleeps are short, and grow with the wait. */
 static int64_t sleep_length(const rd_engine *engine, const rd_backoff *wait)
 {
     int64_t most = RD_TICK, left = wait->deadline - wait->now, part = idle_time(wait) / 16;
-    if (engine->network)
+    if (engine->network || (engine->companion.poll && !wait->background))
         most = part < LONGEST_NETWORK_SLEEP ? part : LONGEST_NETWORK_SLEEP;
     return most < left ? most : left;
 }

@@ -24,6 +24,8 @@ enum rd_poll_mode { RD_SPINNING, RD_SELECTIVE, RD_THOROUGH };
 
 rd_backoff rd_backoff_begin(rd_engine *engine, const rd_goal *goal);
 enum rd_poll_mode rd_backoff_mode(rd_backoff *wait);
+/* Keeps the engine's companion moving, once the wait has been idle for a moment. */
+void rd_poll_companion(rd_engine *engine, const rd_backoff *wait);
 /* Gives up the lock for as long as suits the wait so far. False if a signal came. */
 bool rd_back_off(rd_engine *engine, rd_backoff *wait);
 

@@ -83,6 +83,15 @@ typedef struct {
     int64_t no_yield_until;
 } rd_backoff_state;
 
+/* A library that the program also uses, and whose transfers move only while it is called. A peer
+ * may need one of them to end before it can come to our collective. backoff.c */
+typedef struct {
+    void (*poll)(void *state); /* called without the lock; NULL if there is no such library */
+    void *state;
+    int32_t callers; /* threads that are in `poll` */
+    bool restless;   /* its own waits never sleep, and ours stand in for them */
+} rd_companion;
+
 /* Who makes progress: the callers' threads, or the background thread. wait.c, background.c */
 typedef struct {
     int32_t waiters;
@@ -121,6 +130,7 @@ struct rd_engine {
     rd_operations ops;
     rd_backoff_state backoff;
     rd_threads threads;
+    rd_companion companion;
     rd_health health;
     rd_signatures signatures;
     rd_node contexts;

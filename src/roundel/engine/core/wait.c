@@ -60,6 +60,7 @@ enum rd_outcome rd_progress_until(rd_engine *engine, const rd_goal *goal)
         if (rd_has_callbacks(engine))
             return RD_CALLBACK;
         wait.now = rd_now();
+        rd_poll_companion(engine, &wait);
         rd_watch(engine, wait.now);
         if (rd_reached(engine, goal))
             return RD_REACHED;

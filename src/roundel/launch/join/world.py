@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -159,6 +161,8 @@ def _need_mpi4py(why: str) -> None:
             f"{why}, and that needs mpi4py, which is not installed.\n"
             "Install it with: pip install mpi4py"
         )
+    with suppress(ImportError, RuntimeError):  # mpi/library.py says what is wrong
+        import_module("mpi4py.MPI")  # first, since roundel.accel then imports that folder too
 
 
 def _forget_in_fork() -> None:

@@ -99,4 +99,5 @@ def _describe(
     fold: values.Fold = values.NO_FOLD,
 ) -> Any:
     with impl.lock(name):  # among many ranks, it may make two calls itself
-        return values.describe(impl, collective, f"Comm.{name}", obj, impl.root(root), MANNER, fold)
+        manner = impl.manner or MANNER
+        return values.describe(impl, collective, f"Comm.{name}", obj, impl.root(root), manner, fold)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
-from operator import index
 from typing import Any, Self, TypeVar
 
+from ....engine.native import as_int
 from ....launch.join.world import world_job
 from ....runtime.calls import Mode
 from ..base import constants
@@ -78,9 +78,9 @@ class Comm(Messages, ObjectMessages, Collectives, ObjectCollectives, FaultTolera
         return self._sibling(creation.subset(self._impl, Group._impl_of(group).ranks))
 
     def Split(self, color: int = 0, key: int = 0) -> Any:
-        if index(color) < 0 and color != UNDEFINED:
+        if as_int(color) < 0 and color != UNDEFINED:
             raise error(ERR_ARG, f"color must be UNDEFINED, or 0 or more, not {color}")
-        return self._sibling(creation.split(self._impl, index(color), key))
+        return self._sibling(creation.split(self._impl, as_int(color), key))
 
     def Split_type(self, split_type: int, key: int = 0, info: Info = INFO_NULL) -> Any:
         """The one kind of hardware that Roundel tells apart is the machine."""
@@ -120,7 +120,7 @@ class Intracomm(Comm, Spawning):
         return objects.scan(self._impl, "exscan", sendobj, op, self._impl.rank)
 
     def Create_group(self, group: Group, tag: int = 0) -> Intracomm:
-        return Intracomm._of(creation.among(self._impl, Group._impl_of(group).ranks, index(tag)))
+        return Intracomm._of(creation.among(self._impl, Group._impl_of(group).ranks, as_int(tag)))
 
     @classmethod
     def Create_from_group(
@@ -137,7 +137,7 @@ class Intracomm(Comm, Spawning):
     def Create_intercomm(
         self, local_leader: int, peer_comm: Intracomm, remote_leader: int, tag: int = 0
     ) -> Intercomm:
-        impl = creation.bridge(self._impl, local_leader, peer_comm, remote_leader, index(tag))
+        impl = creation.bridge(self._impl, local_leader, peer_comm, remote_leader, as_int(tag))
         return Intercomm._of(impl)
 
     # Ranks are never reordered, so a topology takes the first ones.

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from ....engine.native import Request, run
+from ....engine.native import Request, as_int, run
 from ....launch.join.world import world_job
 from ....runtime import values
 from ....runtime.calls import Mode
@@ -41,7 +41,7 @@ def duplicate(impl: CommImpl, mode: Mode) -> tuple[CommImpl, Request | None]:
 
 
 def split(impl: CommImpl, color: Hashable, key: int = 0) -> CommImpl:
-    return child(impl, impl.maker.split(None if color == UNDEFINED else color, key))
+    return child(impl, impl.maker.split(None if color == UNDEFINED else color, as_int(key)))
 
 
 def first_ranks(impl: CommImpl, count: int) -> CommImpl:

@@ -8,10 +8,9 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from operator import index
 from typing import Any, NamedTuple, NoReturn
 
-from ....engine.native import Caller
+from ....engine.native import Caller, as_int
 from ....launch.join.world import world_job
 from ....runtime import group as groups
 from ....runtime.job import Job
@@ -59,6 +58,8 @@ class CommImpl(Labelled, Caller):
 
     topology: Topology | None = None
     handler = ERRORS_RETURN._impl
+    manner: Manner | None = None
+    """How its collectives treat objects, if not in the stand-in's own way."""
     attached: object = None
     """The buffer for buffered sends. They make copies of their own, and never use it."""
 
@@ -100,8 +101,8 @@ class CommImpl(Labelled, Caller):
 
     def root(self, root: int) -> groups.Root:
         """The root as the runtime names it."""
-        if 0 <= index(root) < self.partners:
-            return int(root)
+        if 0 <= (root := as_int(root)) < self.partners:
+            return root
         if self.inter and root in (ROOT, PROC_NULL):
             return groups.ROOT if root == ROOT else None
         raise error(ERR_ROOT, f"root is {root}, but the ranks are 0 to {self.partners - 1}")
@@ -211,7 +212,7 @@ class CommBase(LabelledHandle[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
 
     def Abort(self, errorcode: int = 0) -> NoReturn:
         """End the whole job."""
-        abort(index(errorcode))
+        abort(as_int(errorcode))
 
 
 def abort(code: int) -> NoReturn:

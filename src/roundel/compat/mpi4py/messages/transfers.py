@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import index
 from typing import Any, NamedTuple, TypeVar
 
-from ....engine.native import run
+from ....engine.native import as_int, run
 from ....runtime.calls import Arguments, Call, Dialect, Gives, Mode, entry
 from ....runtime.messages import BYTES, MAX_TAG, Flag, message
 from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
@@ -88,7 +87,7 @@ def send_copy(impl: CommImpl, spec: Spec, dest: int, tag: int) -> None:
 
 
 def _envelope(impl: CommImpl, transfer: Transfer, wildcards: bool) -> tuple[int, int]:
-    peer, tag = int(index(transfer.peer)), int(index(transfer.tag))
+    peer, tag = as_int(transfer.peer), as_int(transfer.tag)
     if peer == PROC_NULL:
         return PROC_NULL, 0
     if not (0 <= peer < impl.partners or (wildcards and peer == ANY_SOURCE)):

@@ -1,4 +1,5 @@
 /* Make the route's calls to MPI, and turn their errors into a fault. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "route.h"
@@ -90,4 +91,52 @@ int64_t rd_mpi_count(rd_mpi_route *route, const rd_mpi_status *status)
     if (!cancelled)
         leave(route, enter(route)->get_count(status, route->mpi.byte, &count));
     return cancelled ? -1 : count;
+}
+
+/* ---- MPI as an engine's companion */
+
+typedef struct {
+    rd_mpi_library mpi;
+    pthread_t owner;
+} companion;
+
+/* A probe that finds nothing makes MPI advance all its transfers. No message has this tag. */
+static void probe_in_vain(void *state)
+{
+    const companion *self = state;
+    const rd_mpi_library *mpi = &self->mpi;
+    bool takes_turns = mpi->threads == RD_ONE_AT_A_TIME;
+    if ((mpi->threads == RD_ONE_THREAD && !pthread_equal(pthread_self(), self->owner)) ||
+        (takes_turns && pthread_mutex_trylock(&turn)))
+        return;
+    rd_mpi_status unread;
+    mpi->improbe((int)mpi->any_source, RD_MPI_TAGS + 1, mpi->comm, &(int){0}, &(rd_handle){0},
+                 &unread);
+    if (takes_turns)
+        pthread_mutex_unlock(&turn);
+}
+
+bool rd_mpi_accompany(rd_engine *engine, const rd_mpi_library *mpi, bool restless)
+{
+    companion *state = malloc(sizeof *state);
+    if (!state)
+        return false;
+    *state = (companion){*mpi, pthread_self()};
+    rd_lock(engine);
+    engine->companion = (rd_companion){probe_in_vain, state, 0, restless};
+    rd_unlock(engine);
+    return true;
+}
+
+bool rd_mpi_part(rd_engine *engine)
+{
+    rd_lock(engine);
+    engine->companion.poll = NULL;
+    bool is_idle = !engine->companion.callers;
+    if (is_idle) {
+        free(engine->companion.state);
+        engine->companion = (rd_companion){0};
+    }
+    rd_unlock(engine);
+    return is_idle;
 }

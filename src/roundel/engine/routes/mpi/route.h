@@ -127,4 +127,10 @@ void rd_mpi_send_direct(rd_link *link, rd_task *task, int32_t tag);
 void rd_mpi_reclaim(rd_task *task);
 void rd_mpi_poll_transfers(rd_mpi_route *route);
 
+/* Makes every wait keep the program's own MPI transfers moving. It needs no route, and these two
+ * take the lock themselves. False if memory ran out. */
+bool rd_mpi_accompany(rd_engine *engine, const rd_mpi_library *mpi, bool restless);
+/* Ends that. False while a thread is still inside MPI. */
+bool rd_mpi_part(rd_engine *engine);
+
 #endif

@@ -20,6 +20,13 @@ def join_world() -> Job:
     return held.job
 
 
+def join_beside() -> MpiJob:
+    """A job of the same ranks, whose waits stand in for MPI's own. It ends as MPI does."""
+    kept = mpi_jobs()
+    kept.add(held := MpiJob(duplicate(MPI.COMM_WORLD), is_world=False, restless=True))
+    return held
+
+
 def from_mpi(comm: object, started: int) -> Communicator:
     """A communicator with a job of its own, which ends with the last one that derives from it.
 

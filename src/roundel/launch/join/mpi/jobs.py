@@ -16,7 +16,7 @@ from functools import cache, wraps
 
 from mpi4py.run import set_abort_status
 
-from ....engine.native import Route, let_output_be_read
+from ....engine.native import Route, keep_mpi_moving, leave_mpi_alone, let_output_be_read
 from ....engine.segment import Life
 from ....errors import RoundelError
 from ....runtime.attachment import Cluster
@@ -37,11 +37,15 @@ class _Closing(IntEnum):
 
 
 class MpiJob:
-    """A job, and what it holds of MPI. This takes over the private communicator `comm`."""
+    """A job, and what it holds of MPI. This takes over the private communicator `comm`.
 
-    def __init__(self, comm: MPI.Intracomm, *, is_world: bool) -> None:
+    Its waits keep MPI moving. If they stand in for MPI's own, they are `restless`, and never sleep.
+    """
+
+    def __init__(self, comm: MPI.Intracomm, *, is_world: bool, restless: bool = False) -> None:
         self.is_world = is_world
         """If not, it came from `from_mpi`, and ends with its last communicator."""
+        self.before_leaving: Callable[[], None] | None = None
         self._comm = comm
         self._route: Route | None = None
         try:
@@ -49,10 +53,9 @@ class MpiJob:
         except (RoundelError, ValueError):  # all ranks raise these, and nothing is pending
             comm.Free()
             raise
+        keep_mpi_moving(self.job.engine, described := library.describe(comm), restless)
         if _needs_route(self.job.cluster):
-            self._route = Route(self.job.engine, library.describe(comm))
-        else:
-            comm.Free()
+            self._route = Route(self.job.engine, described)
 
     def _make_job(self, segment: int, rank: int, cluster: Cluster) -> Job:
         return Job(
@@ -70,11 +73,13 @@ class MpiJob:
         state = _Closing(self._route.close()) if self._route else _Closing.CLOSED
         if self._route and state is _Closing.CLOSED:
             self._route = None
-            self._comm.Free()
         lives = engine.lives()
         if state is _Closing.BROKEN or max(lives) > Life.FINISHED:
             return _Closing.BROKEN
-        return state if lives.count(Life.ALIVE) == 1 else _Closing.OPEN
+        if self._route or lives.count(Life.ALIVE) > 1 or not leave_mpi_alone(engine):
+            return _Closing.OPEN
+        self._comm.Free()
+        return _Closing.CLOSED
 
 
 class MpiJobs:
@@ -138,6 +143,8 @@ class MpiJobs:
         for held in list(self._held):
             if not held.job.ended and is_due(held):
                 try:
+                    if held.before_leaving:
+                        held.before_leaving()
                     held.job.finish(linger=False)
                 except RoundelError as error:
                     self._unreported = self._unreported or error

@@ -63,7 +63,7 @@ def describe(comm: MPI.Intracomm) -> bytes:
         f"message, and after {PATIENCE:g} s MPI still holds its arrays for a rank that has "
         "stopped answering.\n"
     )
-    handles = map(_handle, (comm, MPI.COMM_WORLD, MPI.BYTE))
+    handles = map(handle_of, (comm, MPI.COMM_WORLD, MPI.BYTE))
     patience = int(PATIENCE * 1e9)
     return _LAYOUT.pack(*functions(), *handles, MPI.ANY_SOURCE, threads, patience, stuck.encode())
 
@@ -90,7 +90,12 @@ def _has_an_idle_mpi(scope: ctypes.CDLL) -> bool:
     return not initialised.value
 
 
-def _handle(thing: Any) -> int:
+def handle_width(thing: Any) -> int:
+    """The bytes of a handle: an int in MPICH, and a pointer in Open MPI."""
+    return MPI._sizeof(thing)
+
+
+def handle_of(thing: Any) -> int:
     """With its sign, since some calling conventions pass an int extended to a whole register."""
-    kind = ctypes.c_int32 if MPI._sizeof(thing) == 4 else ctypes.c_int64
+    kind = ctypes.c_int32 if handle_width(thing) == 4 else ctypes.c_int64
     return kind(thing.handle).value

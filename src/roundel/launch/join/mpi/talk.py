@@ -25,7 +25,7 @@ _abandoned: list[object] = []  # MPI can't cancel a collective, and may yet writ
 def duplicate(comm: MPI.Comm) -> MPI.Intracomm:
     """A private communicator of the same ranks, on which a failure is an error and no abort."""
     private, request = comm.Idup()
-    _wait(request, private)
+    wait(request, private)
     private.Set_errhandler(MPI.ERRORS_RETURN)
     return MPI.Intracomm(private)
 
@@ -34,9 +34,9 @@ def allgather(comm: MPI.Intracomm, value: object, meanwhile: Callable[[], None])
     """Every rank's value. `meanwhile` is called again and again during the wait."""
     ours = np.frombuffer(pickle.dumps(value), np.uint8)
     length, lengths = np.array([len(ours)]), np.empty(comm.size, int)
-    _wait(comm.Iallgather(length, lengths), length, lengths, meanwhile=meanwhile)
+    wait(comm.Iallgather(length, lengths), length, lengths, meanwhile=meanwhile)
     joined = np.empty(lengths.sum(), np.uint8)
-    _wait(comm.Iallgatherv(ours, (joined, lengths.tolist())), ours, joined, meanwhile=meanwhile)
+    wait(comm.Iallgatherv(ours, (joined, lengths.tolist())), ours, joined, meanwhile=meanwhile)
     return [pickle.loads(part.data) for part in np.split(joined, lengths.cumsum()[:-1])]
 
 
@@ -48,9 +48,10 @@ def pause(waited: float) -> None:
         time.sleep(min(waited / 16, _LONGEST_PAUSE))
 
 
-def _wait(
+def wait(
     request: MPI.Request, *buffers: object, meanwhile: Callable[[], None] = lambda: None
 ) -> None:
+    """`buffers` are those of the request."""
     began = time.monotonic()
     try:
         limit = environment.time_limit()

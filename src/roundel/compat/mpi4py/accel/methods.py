@@ -1,0 +1,170 @@
+"""Put Roundel's collectives into mpi4py's own classes.
+
+The classes stay the same objects, so every communicator is served, and compiled code takes it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from functools import update_wrapper, wraps
+from typing import Any
+
+from ....engine.native import Relay, set_in_class
+from ....launch.join.mpi.library import MPI
+from ....runtime.calls import Call
+from ..base import errors as own
+from ..base.constants import ERR_OP
+from ..collectives import movement, reductions
+from ..collectives.calls import modes
+from ..collectives.objects import on_objects
+from ..communicators.comms import Intracomm
+from ..datatypes import buffers
+from . import errors
+from .communicators import HINT, Communicators, Served, translate
+from .datatypes import OPERATORS, TYPES, own_form
+from .report import Report
+from .watch import Watch
+
+_ON_BUFFERS = {
+    movement: "barrier bcast gather gatherv scatter scatterv allgather allgatherv alltoall "
+    "alltoallv alltoallw",
+    reductions: "reduce allreduce reduce_scatter reduce_scatter_block scan exscan",
+}
+_ON_OBJECTS = "bcast gather scatter allgather alltoall reduce allreduce scan exscan"
+_NEIGHBOURS = "allgather allgatherv alltoall alltoallv alltoallw"
+_SPELLINGS = (
+    *(operator.add, MPI.SUM, operator.mul, MPI.PROD, min, MPI.MIN, max, MPI.MAX),
+    *(operator.and_, MPI.BAND, operator.or_, MPI.BOR, operator.xor, MPI.BXOR),
+)
+_MOST_TO_FOLD = 8
+"""Ranks. Here one rank folds all the objects, and among more of them mpi4py's tree is faster."""
+_DECLINED = object()
+
+
+def install(reports: bool) -> None:
+    comms = Communicators()
+    report = Report(comms) if reports else None
+    comms.on_join.append(Watch(comms).start)
+    buffers.addresses_taken = True  # by mpi4py's Get_address, for all that is known here
+    set_in_class(MPI.Datatype, "_impl", TYPES)
+    set_in_class(MPI.Op, "_impl", OPERATORS)
+    for name, entry in _entries():
+        _relay(comms, name, entry, report)
+    if report:
+        for name, reason in _other_collectives():
+            if home := _home_of(name):
+                set_in_class(home, name, report.timed(name, vars(home)[name], reason))
+    _take_hints(comms)
+    for name in ("Init", "Init_thread"):
+        setattr(MPI, name, _followed_by(getattr(MPI, name), comms.join))
+    comms.join()
+
+
+def _entries() -> Iterator[tuple[str, Any]]:
+    for module, names in _ON_BUFFERS.items():
+        for name in names.split():
+            blocking = modes(_on_real_buffers(getattr(module, name)))[0]
+            yield name.capitalize(), blocking
+            if name == "barrier":
+                yield name, blocking
+    for name in _ON_OBJECTS.split():
+        yield name, on_objects(_on_real_objects(getattr(Intracomm, name).__wrapped__))
+
+
+def _other_collectives() -> Iterator[tuple[str, str]]:
+    neighbours = [f"neighbor_{name}" for name in _NEIGHBOURS.split()]
+    for name in (*" ".join(_ON_BUFFERS.values()).split(), *neighbours):
+        yield f"I{name}", "it is non-blocking"
+        yield f"{name.capitalize()}_init", "it is persistent"
+    for name in neighbours:
+        yield name, "a neighbourhood collective"
+        yield name.capitalize(), "a neighbourhood collective"
+
+
+def _home_of(name: str) -> type | None:
+    return next((kind for kind in MPI.Topocomm.__mro__ if name in vars(kind)), None)
+
+
+def _relay(comms: Communicators, name: str, entry: Any, report: Report | None) -> None:
+    home = _home_of(name)
+    assert home is not None
+    original = otherwise = vars(home)[name]
+    parameters = [*inspect.signature(entry).parameters]
+    op_at = parameters.index("op") if "op" in parameters else 0
+    spellings = _SPELLINGS if name.islower() else ()
+
+    def why(comm: Any, *args: Any, **named: Any) -> str:
+        found = comms.table.__get__(comm)
+        op = named.get("op", args[op_at - 1] if 0 < op_at <= len(args) else MPI.SUM)
+        if not isinstance(found, Served):
+            return str(found)
+        if not OPERATORS.__get__(op) and not any(op is each for each in spellings):
+            return "its operator"
+        return f"objects of more than {_MOST_TO_FOLD} ranks" if spellings else "its datatype"
+
+    if report:
+        entry = report.timed(name, entry, "", unless=_DECLINED)
+        otherwise = report.timed(name, original, why)
+    relay = Relay(entry, otherwise, _DECLINED, comms.table, OPERATORS, spellings, op_at)
+    set_in_class(home, name, update_wrapper(relay, original))
+
+
+def _on_real_buffers(describe: Callable[..., Call]) -> Callable[..., Any]:
+    """MPI makes the ranks of a reduction give one operator and one type, so all decline or none."""
+
+    @wraps(describe)
+    def adapted(impl: Served, mode: Any, *args: Any, **named: Any) -> Any:
+        try:
+            given = {name: own_form(value) for name, value in named.items()}
+            call = describe(impl, mode, *map(own_form, args), **given)
+        except own.Error as error:
+            if error == ERR_OP:
+                return _DECLINED
+            raise errors.real(error) from None
+        return call._replace(errors=translate)
+
+    return adapted
+
+
+def _on_real_objects(method: Callable[..., Any]) -> Callable[..., Any]:
+    folds = "op" in inspect.signature(method).parameters
+
+    @wraps(method)
+    def adapted(impl: Served, /, *args: Any, **named: Any) -> Any:
+        if folds and impl.size > _MOST_TO_FOLD:
+            return _DECLINED
+        if folds and "op" in named:
+            named["op"] = own_form(named["op"])
+        elif folds and len(args) > 1:
+            args = args[0], own_form(args[1]), *args[2:]
+        try:
+            return method(impl, *args, **named)
+        except own.Error as error:
+            raise errors.real(error) from None
+
+    return adapted
+
+
+def _take_hints(comms: Communicators) -> None:
+    """An MPI may drop a hint that it doesn't know, so this is read on the way in."""
+    original = MPI.Comm.Set_info
+
+    @wraps(original)
+    def Set_info(self: MPI.Comm, info: MPI.Info) -> None:
+        original(self, info)
+        if info and (value := info.Get(HINT)) is not None:
+            comms.set_hint(self, value)
+
+    set_in_class(MPI.Comm, "Set_info", Set_info)
+
+
+def _followed_by(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
+    @wraps(function)
+    def both(*args: Any, **named: Any) -> Any:
+        result = function(*args, **named)
+        action()
+        return result
+
+    return both

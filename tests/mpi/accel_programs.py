@@ -1,0 +1,178 @@
+"""Plain mpi4py programs for `roundel.accel`, which check themselves. Usage: accel_programs.py"""
+
+import gc
+import operator
+import os
+import pickle
+import threading
+
+import numpy as np
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+rank, size = world.rank, world.size
+
+
+def total(comm):
+    out = np.zeros(1, int)
+    comm.Allreduce(np.array([rank + 1]), out)
+    return out[0]
+
+
+def check_the_classes_are_mpi4pys_own():
+    assert type(world) is MPI.Intracomm and MPI.get_vendor()[0] != "Roundel"
+    assert MPI.Comm.Allreduce.__name__ == "Allreduce" and "Reduce" in world.Allreduce.__doc__
+    assert pickle.loads(pickle.dumps(world)) is world
+
+
+def check_communicators_made_in_any_way():
+    class Own(MPI.Intracomm):
+        pass
+
+    everyone, (later, request) = size * (size + 1) // 2, world.Idup()
+    request.Wait()
+    cart, half = world.Create_cart([size]), world.Split(rank % 2, -rank)
+    inter = half.Create_intercomm(0, world, max(range(1 - rank % 2, size, 2)))
+    assert total(half) == sum(range(1 + rank % 2, size + 1, 2))
+    assert total(inter) == everyone - total(half)
+    assert half.allgather(rank) == [*range(rank % 2, size, 2)][::-1]
+    made = [later, cart, cart.Sub([True]), inter.Merge(), world.Create_group(world.group)]
+    made += [Own(world.Dup()), MPI.Comm.f2py(world.Dup().py2f())]
+    for comm in made:
+        assert total(comm) == total(MPI.Comm(comm)) == everyone
+    for comm in (*made, inter, half):
+        comm.Free()
+
+
+def check_a_freed_handle_that_comes_back():
+    def resident():
+        gc.collect()
+        return len(gc.get_objects()), len(os.listdir("/proc/self/fd"))
+
+    for turn in range(120):
+        before = resident() if turn == 60 else before if turn > 60 else None  # noqa: F821
+        order = sorted(range(size), key=lambda other: (other + turn) % size)
+        comm = world.Split(0, order.index(rank))
+        assert comm.allgather(rank) == order
+        comm.Free()
+        step = 1 + turn % 3
+        kind = MPI.INT64_T.Create_vector(2, 1, step).Commit()
+        x = np.arange(4) + 10 * rank
+        world.Bcast([x, 1, kind])
+        kind.Free()
+        assert x.tolist() == [i + 10 * rank * (i not in (0, step)) for i in range(4)]
+    objects, files = np.subtract(resident(), before)
+    assert objects < 200 and files <= 0, (objects, files)
+
+
+def check_threads_that_come_to_communicators_in_any_order():
+    comms, found = [world.Dup() for _ in range(3)], {}
+
+    def work(number):
+        found[number] = comms[number].allreduce(number)
+
+    threads = [threading.Thread(target=work, args=(n,)) for n in np.roll(range(3), rank).tolist()]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == {number: number * size for number in range(3)}
+
+
+def check_ranks_that_describe_their_data_differently():
+    values = np.arange(6.0)
+    for turn in range(4):
+        x = np.zeros(12)
+        kind = MPI.DOUBLE.Create_subarray([6, 2], [6, 1], [0, 0]).Commit()
+        placed = MPI.Datatype.Create_struct([6], [MPI.Get_address(x)], [MPI.DOUBLE]).Commit()
+        spec, view = [
+            (x[:6], x[:6]),
+            ([x, 1, kind], x[::2]),
+            ([MPI.BOTTOM, 1, placed], x[:6]),
+            ([MPI.buffer(x), 6, "d"], x[:6]),
+        ][(rank + turn) % 4]
+        view[:] = values * (rank == 0)
+        world.Bcast(spec, root=np.False_)
+        assert (view == values).all() and x.sum() == values.sum()
+        kind.Free()
+        placed.Free()
+
+
+def check_what_is_left_to_mpi():
+    def add(a, b, datatype):
+        np.frombuffer(b)[:] += np.frombuffer(a)
+
+    op, out = MPI.Op.Create(add), np.zeros(1)
+    world.Allreduce(np.ones(1), out, op=op)
+    pair = np.array([-rank, rank], np.intc)
+    world.Allreduce(MPI.IN_PLACE, [pair, MPI.INT_INT], MPI.MINLOC)
+    assert out[0] == size and pair.tolist() == [1 - size, size - 1]
+    assert world.allreduce(1, lambda a, b: a + b + 0 * rank) == size
+    assert world.allreduce(1, operator.add if rank else MPI.SUM) == size
+    op.Free()
+
+
+def check_a_pickler_of_the_programs():
+    MPI.pickle.__init__(lambda value: repr(value).encode(), lambda data: eval(data) + 1)
+    assert world.bcast(41) == 42
+    MPI.pickle.__init__()
+
+
+def check_waits_keep_mpi_moving():
+    x = np.full(2**21, float(rank))
+    kind = MPI.DOUBLE.Create_vector(2**20, 1, 2).Commit()
+    request = world.Isend([x, 1, kind], 0) if rank == 1 else MPI.Request()
+    if rank == 0:
+        world.Recv([x, 1, kind], 1)
+        assert x.sum() == 2**20
+    world.Barrier()
+    request.Wait()
+    window = MPI.Win.Create(memory := np.zeros(1), comm=world)
+    if rank == 0:
+        window.Lock(1)
+        window.Accumulate(np.ones(1), 1)
+        window.Unlock(1)
+    world.Barrier()
+    window.Free()
+    assert memory[0] == (rank == 1)
+
+
+def check_a_communicator_that_is_left_alone():
+    import ctypes
+
+    comm, info = world.Dup(), MPI.Info.Create({"roundel_accel": "false"})
+    comm.Barrier()
+    comm.Set_info(info)
+    if rank:
+        comm.Barrier()
+    else:
+        ctypes.CDLL(MPI.__file__).MPI_Barrier(ctypes.c_void_p(comm.handle))
+    comm.Free()
+
+
+def check_ranks_that_disagree():
+    import roundel
+
+    for _ in range(2):  # the second has the same handle, and is sound at first
+        comm = world.Dup()
+        comm.Barrier()
+        try:
+            comm.Allreduce(MPI.IN_PLACE, np.ones(4 + (rank == 1)))
+        except MPI.Exception as error:
+            assert isinstance(error, roundel.MismatchError) and "float64[5]" in str(error)
+            assert error.Get_error_class() == MPI.ERR_TRUNCATE
+        else:
+            raise AssertionError("no error")
+        comm.Free()
+    try:
+        world.Bcast(np.ones(1), size)
+    except MPI.Exception as error:
+        assert error.Get_error_class() == MPI.ERR_ROOT
+    else:
+        raise AssertionError("no error")
+
+
+checks = [check for name, check in [*globals().items()] if name.startswith("check_")]
+for check in checks:
+    check()
+os.write(1, f"{len(checks)} checks\n".encode())
