@@ -217,9 +217,10 @@ CHECKPOINT = """
     [
         (signal.SIGINT, os.killpg, 0.8),
         (signal.SIGHUP, os.kill, 0),
-        pytest.param(signal.SIGTERM, os.kill, 2.5, marks=pytest.mark.slow),
+        (signal.SIGTERM, os.kill, 2.5),
     ],
 )
+@pytest.mark.slow
 def test_grace_leaves_time_for_a_checkpoint(jobs, signum, send, seconds):
     job = jobs.start(*ROUNDEL_RUN, "-n", 2, "--grace", 50, jobs.script(CHECKPOINT), seconds)
     read_until(job.stdout, "ready\n", 2)

@@ -33,6 +33,7 @@ def test_ranks_take_turns_at_the_prompt(jobs, front):
     assert done.stdout.count("sum 33\n") == 3
 
 
+@pytest.mark.slow
 def test_a_prompt_on_a_terminal_steps_and_changes_a_value(jobs):
     ours, theirs = pty.openpty()
     with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb"):
@@ -44,6 +45,7 @@ def test_a_prompt_on_a_terminal_steps_and_changes_a_value(jobs):
         assert finish(job, None).returncode == 0
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_the_prompt_ends_the_job(jobs):
     job = jobs.start(*ROUNDEL_RUN, "-n", 2, jobs.script(STOPS), 0)
     read_until(job.stdout, "(Pdb) ")
@@ -52,6 +54,7 @@ def test_ctrl_c_at_the_prompt_ends_the_job(jobs):
     assert jobs.leftovers(0) == []
 
 
+@pytest.mark.slow
 def test_breakpoints_can_be_turned_off(jobs):
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, jobs.script(STOPS), 0, env={"PYTHONBREAKPOINT": "0"})
     assert done.stdout == "sum 12\n" * 2

@@ -129,8 +129,8 @@ def test_several_meetings_at_once_left_in_any_order(pool):
     assert pool(threaded, tickets[2:], range(2)) == [[2] * 4] * 2
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(1000, marks=pytest.mark.slow)])
-def test_meetings_leave_nothing_behind(pool, count):
+@pytest.mark.slow
+def test_a_thousand_meetings_leave_nothing_behind(pool):
     def usage():
         with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
             resident, segments = int(sizes.read().split()[1]), maps.read().count("memfd:roundel")
@@ -151,7 +151,7 @@ def test_meetings_leave_nothing_behind(pool, count):
         return np.subtract(usage(), before).tolist()
 
     descriptors = len(os.listdir("/proc/self/fd"))
-    tickets = [roundel.invite(2) for _ in range(20 + count)]
+    tickets = [roundel.invite(2) for _ in range(1020)]
     assert len(os.listdir("/proc/self/fd")) <= descriptors
     for *counts, pages in pool(attend_all, tickets, range(2)):
         assert counts == [0, 0, 0]
@@ -198,6 +198,7 @@ def test_a_worker_that_dies(jobs):
     assert (caught.value.rank, finish(process).returncode) == (1, -signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_not_waited_for_at_the_end(jobs):
     process = worker(
         jobs, ticket := roundel.invite(2), "comm.barrier(); time.sleep(0.1); os._exit(3)"
@@ -207,6 +208,7 @@ def test_a_worker_that_dies_is_not_waited_for_at_the_end(jobs):
     assert finish(process).returncode == 3
 
 
+@pytest.mark.slow
 def test_the_time_out_lists_who_is_missing_and_a_latecomer_does_not_wait(pool):
     def impatient(ticket, rank):
         return total(ticket, rank, 0.7 if rank == 3 else 600)
@@ -221,6 +223,7 @@ def test_the_time_out_lists_who_is_missing_and_a_latecomer_does_not_wait(pool):
         total(ticket, 0)
 
 
+@pytest.mark.slow
 def test_a_rank_taken_twice(pool):
     def hasty(ticket, rank):
         return total(ticket, rank, 0.7)
@@ -230,7 +233,7 @@ def test_a_rank_taken_twice(pool):
     assert all("rank 1 is taken twice" in str(error) for error in errors)
 
 
-@pytest.mark.parametrize("timeout", [0.5, pytest.param(600, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("timeout", [0.5, pytest.param(600, marks=pytest.mark.thorough)])
 def test_two_ranks_in_one_process(timeout):
     ticket = roundel.invite(2)
     with ThreadPoolExecutor(2) as threads:
@@ -245,6 +248,7 @@ def test_a_used_ticket_is_refused_also_by_a_process_that_was_not_there(pool):
         total(ticket, 0)
 
 
+@pytest.mark.slow
 def test_a_ticket_outlives_its_inviter(jobs):
     script = jobs.script("import pickle\nprint(pickle.dumps(roundel.invite(1)).hex())")
     ticket = pickle.loads(bytes.fromhex(jobs.run(sys.executable, script).stdout))
@@ -253,6 +257,7 @@ def test_a_ticket_outlives_its_inviter(jobs):
         total(ticket, 0)
 
 
+@pytest.mark.slow
 def test_a_worker_on_another_machine(jobs):
     ticket = roundel.invite(2)
     with pytest.raises(roundel.RoundelError, match=r"on another machine.* made on, far"):
@@ -261,6 +266,7 @@ def test_a_worker_on_another_machine(jobs):
     assert "RoundelError: this worker is in another network namespace" in done.stderr
 
 
+@pytest.mark.slow
 def test_another_version(jobs):
     ticket = roundel.invite(2)
     process = worker(jobs, ticket, "pass", before="roundel.version.__version__ = '0.0.1'")
@@ -270,6 +276,7 @@ def test_another_version(jobs):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+@pytest.mark.slow
 def test_another_user_is_refused(jobs):
     before = "roundel.join, roundel.Communicator; os.setuid(54321)"
     done = finish(worker(jobs, roundel.invite(2), "pass", before=before))

@@ -30,12 +30,14 @@ def test_mpiexec_inside_pytorchs_variables(jobs, outer):
 
 
 @needs_mpiexec
+@pytest.mark.slow
 def test_an_image_between_mpiexec_and_the_ranks(jobs):
     image = [f"{name}={value}" for name, value in IMAGE.items()]
     done = jobs.run(MPIEXEC, "-n", 2, "env", *image, sys.executable, jobs.script(SHOW))
     assert sorted_lines(done) == ["0 2", "1 2"]
 
 
+@pytest.mark.slow
 def test_srun_inside_a_rank_of_mpiexec(jobs):
     """Both launchers are played by their variables."""
     outer = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1"}
@@ -81,6 +83,7 @@ def test_a_world_of_one_that_seems_to_be_one_of_several_says_so_once(jobs, varia
 
 
 @needs_mpiexec
+@pytest.mark.slow
 def test_ranks_that_lose_their_variables_say_so(jobs):
     script = jobs.script("os.environ.clear()\nroundel.world()")
     done = jobs.run(MPIEXEC, "-n", 2, sys.executable, script)
@@ -89,6 +92,7 @@ def test_ranks_that_lose_their_variables_say_so(jobs):
 
 @needs_mpiexec
 @needs_mpi4py
+@pytest.mark.slow
 def test_a_launcher_that_mpi_knows_nothing_of(jobs):
     script = jobs.script("from mpi4py import MPI\nos.environ['PALS_RANKID'] = '1'" + SHOW)
     done = finish(jobs.start(sys.executable, script))

@@ -270,6 +270,7 @@ def test_all_can_shrink_after_a_run_in_which_only_one_did(team):
 
 
 @pytest.mark.parametrize("runs", [8, pytest.param(300, marks=pytest.mark.thorough)])
+@pytest.mark.slow
 def test_a_failure_at_any_point_of_a_random_program(team, runs):
     def program(comm, seed):
         rng, state, pending = np.random.default_rng(seed), comm.state, []
@@ -307,6 +308,7 @@ def test_calls_from_several_threads_take_turns(team):
         assert list(sums) == [[3 * k] * 3 for k in range(30)]
 
 
+@pytest.mark.slow
 def test_an_idle_team_never_wakes(team):
     def switches():
         found = []
@@ -324,6 +326,7 @@ def test_an_idle_team_never_wakes(team):
         time.sleep(0.3)
 
 
+@pytest.mark.slow
 def test_a_fork_neither_uses_nor_ends_the_team(jobs):
     script = jobs.script("""
         team = roundel.Team(2)
@@ -430,6 +433,7 @@ INTERRUPTED = """
 
 
 @pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "owner only"])
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_and_spares_an_idle_team(jobs, send):
     job = jobs.start(sys.executable, jobs.script(INTERRUPTED))
     read_until(job.stdout, "ready\n", 2)
@@ -441,6 +445,7 @@ def test_ctrl_c_ends_a_run_and_spares_an_idle_team(jobs, send):
     assert jobs.leftovers(0) == []
 
 
+@pytest.mark.slow
 def test_an_owner_that_ends_during_a_daemon_threads_run(jobs):
     script = jobs.script("""
         import threading
@@ -453,6 +458,7 @@ def test_an_owner_that_ends_during_a_daemon_threads_run(jobs):
     assert (done.returncode, done.stderr, jobs.leftovers()) == (0, "", [])
 
 
+@pytest.mark.slow
 def test_killing_the_owner_leaves_nothing(jobs):
     job = jobs.start(sys.executable, jobs.script(INTERRUPTED))
     read_until(job.stdout, "ready\n", 2)
@@ -460,7 +466,7 @@ def test_killing_the_owner_leaves_nothing(jobs):
     assert jobs.leftovers() == []
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_an_interrupt_at_any_moment_leaves_a_team_that_works(jobs):
     script = jobs.script("""
         import random
