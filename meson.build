@@ -18,6 +18,7 @@ engine = 'src/roundel/engine'
 python.extension_module(
   '_native',
   [
+    engine / 'binding/allocator.c',
     engine / 'binding/arrays.c',
     engine / 'binding/bare_arrays.c',
     engine / 'binding/boxes.c',

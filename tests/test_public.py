@@ -74,6 +74,7 @@ COMMUNICATOR = """
     objects
     probe(source=None, *, tag=None, timeout=None)
     empty(shape, dtype=float)
+    sharing()
     explain(collective, x=None, *, op=np.add)
     dup()
     shared(shape, dtype=float)
@@ -141,7 +142,8 @@ MACHINE = """
 """
 
 FLAGS = {
-    "run": "script -m -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace",
+    "run": "script -m -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace "
+    "--share-arrays",
     "bench": "collectives -n --ranks --sizes --dtype --mode --algorithm --shared --vary --time "
     "--json --plot",
     "list": "collective -n --ranks --inter",

@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--grace", type=_seconds, metavar="SECONDS", help="the time ranks get to end by themselves")
     add("--keep-going", action="store_true", help="let the other ranks go on when one fails")
     add("--mpi4py", action="store_true", help="make `import mpi4py` give Roundel's stand-in")
+    add("--share-arrays", action="store_true", help="make large arrays where peers can read them")
     add("--trace", metavar="FILE.json", help="record every call, for viewing in Perfetto")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
@@ -108,7 +109,7 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
     if not is_module and not os.path.exists(argv[0]):
         hint = ". Name the script alone, without python" if argv[0].startswith("python") else ""
         raise ValueError(f"there is no file {argv[0]!r}{hint}")
-    program = wire.Program(argv, is_module)
+    program = wire.Program(argv, is_module, shares_arrays=args.share_arrays)
     if args.mpi4py:
         from ..compat.mpi4py import shim  # only now, since most jobs can start without it
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NoReturn, Self, SupportsIndex
 
@@ -93,6 +94,10 @@ class Communicator(Calls[Any]):
     ) -> Array:
         """A new array that peers on this machine can read directly. This involves no other rank."""
         return self._group.job.heap.empty(shape, dtype)
+
+    def sharing(self) -> AbstractContextManager[None]:
+        """In a `with` block, the large arrays that NumPy makes are as if from `empty`."""
+        return self._group.job.heap.sharing()
 
     def shared(
         self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: DTypeLike = float

@@ -10,13 +10,15 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..engine.native import Engine
+from ..engine.native import Engine, limit_spares, shared_allocator, use_allocator
 from ..host import memory
 from ..host.forks import Witness
 from .arrays import Array, check_dtype
@@ -26,6 +28,7 @@ Shape: TypeAlias = "SupportsIndex | Iterable[SupportsIndex]"
 _WORTH_SHARING = 8 * 1024
 """Shorter arrays travel in packets wherever they lie."""
 _WORTH_CHECKING = 64 * 1024 * 1024
+_MOST_SPARE = 256 * 1024 * 1024
 
 
 def form_of(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any], int]:
@@ -36,6 +39,11 @@ def form_of(shape: Shape, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[A
     check_dtype(sample.dtype, "the array")
     nbytes = math.prod(map(operator.index, sample.shape[1:])) * sample.itemsize
     return sample.shape[1:], sample.dtype, nbytes
+
+
+def spare_bytes(ranks: int) -> int:
+    """What each of a machine's ranks may keep of dropped arrays, to make new ones quickly."""
+    return min(_MOST_SPARE, memory.usable_bytes() // (16 * ranks))
 
 
 def check_room(nbytes: int) -> None:
@@ -109,8 +117,11 @@ class Heap:
     A fork shares the arrays that there were when it was made, so their pages outlast it.
     """
 
-    def __init__(self, engine: Engine, size: int) -> None:
+    def __init__(self, engine: Engine, size: int, most_spare: int) -> None:
         self._engine, self._process = engine, os.getpid()
+        self._most_spare = most_spare
+        self._allocator: object = None
+        self._is_closed = False
         self._gaps = _Gaps(size)
         self._lock = threading.Lock()
         # The collector can free an array in the middle of an allocation, so frees queue up here.
@@ -122,8 +133,31 @@ class Heap:
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
         shape, dtype, nbytes = form_of(shape, dtype)
-        raw = self._allocate(nbytes) if nbytes >= _WORTH_SHARING else None
+        raw = self._allocate(nbytes, at_once=True) if nbytes >= _WORTH_SHARING else None
         return np.empty(shape, dtype) if raw is None else raw[:nbytes].view(dtype).reshape(shape)
+
+    def start_sharing(self) -> object:
+        """Give NumPy this heap in the current context. Returns the allocator that it had."""
+        if self._allocator is None:
+            # Like NumPy's own, these pages are taken as they are touched, if that can't fail.
+            source = partial(self._allocate_for_numpy, at_once=memory.overcommit_is_off())
+            self._allocator = shared_allocator(source, self._most_spare)
+        return use_allocator(self._allocator)
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        before = self.start_sharing()
+        try:
+            yield
+        finally:
+            use_allocator(before)
+
+    def close(self) -> None:
+        """The job has ended. Arrays that exist stay valid, and new ones are private."""
+        self._is_closed = True
+        if self._allocator is not None:
+            limit_spares(0, self._allocator)
+        self._allocator = None
 
     def before_fork(self) -> None:
         if self._in_use and self._process == os.getpid():
@@ -136,15 +170,22 @@ class Heap:
             witness.leave()
         self._tidy()
 
-    def _allocate(self, nbytes: int) -> Array | None:
+    def _allocate_for_numpy(self, nbytes: int, at_once: bool) -> Array | None:
+        """NumPy may ask from a finaliser or a signal handler, in the middle of an allocation."""
+        if self._is_closed or self._lock.locked():
+            return None
+        return self._allocate(nbytes, at_once)
+
+    def _allocate(self, nbytes: int, at_once: bool) -> Array | None:
         size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         self._tidy()
-        check_room(size)
+        if at_once:
+            check_room(size)
         raw = None
         with self._lock:
             start = self._gaps.take(size)
             try:
-                raw = None if start is None else self._engine.heap_array(start, size)
+                raw = None if start is None else self._engine.heap_array(start, size, at_once)
             finally:
                 if start is not None and raw is None:
                     self._gaps.add(start, start + size)

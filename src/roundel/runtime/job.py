@@ -11,13 +11,13 @@ from contextlib import suppress
 from typing import Any
 
 from ..engine import segment
-from ..engine.native import abandon, is_running, wait_any
+from ..engine.native import abandon, is_running, limit_spares, wait_any
 from ..engine.segment import Life, Notice
 from ..errors import DeadlockError, MismatchError, RoundelError
 from ..selection.selector import Limits, Selector, Tuned
 from . import faults
 from .attachment import Attachment, Cluster, jobs
-from .heap import Heap
+from .heap import Heap, spare_bytes
 from .settings import Settings
 from .supervisor import TICK, Retired, Supervisor
 
@@ -44,7 +44,9 @@ class Job(Attachment):
         self.selector = Selector(self.cluster.crowding, _tuning(self.settings), limits_for(fullest))
         self.supervisor = Supervisor(self)
         self.engine.supervise(self.supervisor, TICK if timeout is None else timeout)
-        self.heap = Heap(self.engine, self.segment.layout.heap_bytes)
+        most_spare = spare_bytes(self.segment.layout.ranks)
+        limit_spares(most_spare)
+        self.heap = Heap(self.engine, self.segment.layout.heap_bytes, most_spare)
         jobs.add(self)
 
     def finish(self, linger: bool = True) -> None:
@@ -103,6 +105,7 @@ class Job(Attachment):
 
     def _leave(self, well: bool, lingers: bool) -> None:
         self.ended, self.failed = True, not well
+        self.heap.close()
         self.engine.leave(well, lingers)
         self.supervisor.stop_background(wait=well)
         # The supervisor refers to the engine, which would keep both alive for ever.

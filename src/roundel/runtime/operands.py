@@ -6,6 +6,7 @@ from typing import Self, SupportsIndex
 
 import numpy as np
 
+from ..engine.native import empty_result
 from .arrays import Array, Counts, Cut, as_input, as_output, cut, is_immutable, view_of
 from .axes import Shape, counted_from_start, row_shape_along, rows_along, whole_number, with_rows
 from .part import KEEP_SHAPE, Part
@@ -141,11 +142,11 @@ class ShapeRule(Part):
         # The root of a call between two groups has no input, so its `x` is only a sample.
         like = source.array if source else as_input(x)
         if self.name in KEEP_SHAPE:
-            return np.empty(like.shape, like.dtype)
+            return empty_result(like.shape, like.dtype)
         self.settle_axes(like.shape)
         source = source or Operand(like, 1, None)
         rows = blocks.end if blocks else self._even_rows(source)
-        allocate = np.zeros if blocks and not blocks.packed else np.empty
+        allocate = np.zeros if blocks and not blocks.packed else empty_result
         return allocate(with_rows(self.own_block(source), self.axes[1], rows), like.dtype)
 
     def _even_rows(self, source: Operand) -> int:

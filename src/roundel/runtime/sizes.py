@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..algorithms import catalog
-from ..engine.native import Caller
+from ..engine.native import Caller, empty_result
 from ..errors import MismatchError
 from . import values
 from .array_calls import ArrayCall
@@ -115,7 +115,9 @@ def across(call: ArrayCall, x: object, out: object, how: Choice) -> Call:
         call.output(x, out, source)
     theirs = _tell(call, "allgather", call.own_block(source)[call.axes[0]])
     if out is None:
-        out = np.empty(with_rows(source.array.shape, call.axes[0], sum(theirs)), source.array.dtype)
+        out = empty_result(
+            with_rows(source.array.shape, call.axes[0], sum(theirs)), source.array.dtype
+        )
     return call.call(x, out, how)
 
 
@@ -228,7 +230,7 @@ def _new_block(call: ArrayCall, form: Form, counts: list[int] | None) -> Array:
     (dtype, shape), group = form, call.group
     call.settle_axes(shape)
     rows = counts[group.rank] if counts else rows_along(shape, call.axes[0]) // len(group.local)
-    return np.empty(with_rows(shape, call.axes[0], rows), dtype)
+    return empty_result(with_rows(shape, call.axes[0], rows), dtype)
 
 
 def _tell(call: ArrayCall, collective: str, value: object, root: Root = 0) -> Any:

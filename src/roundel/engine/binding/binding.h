@@ -8,6 +8,7 @@
 #include <Python.h>
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL roundel_numpy
 #ifndef RD_IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY
@@ -104,6 +105,18 @@ bool context_usable(Context *context);
 
 PyObject *engine_tally(Engine *engine, PyObject *ignored);
 PyObject *engine_mend(Engine *engine, PyObject *args);
+
+/* ---- allocator.c */
+
+extern PyMethodDef allocator_functions[];
+bool start_allocators(void);
+/* An ordinary array, in the memory of a dropped one if it is large. It takes over `dtype`. */
+PyObject *new_result(PyArray_Descr *dtype, int axes, const npy_intp *shape);
+
+static inline PyObject *new_bytes(size_t count)
+{
+    return new_result(PyArray_DescrFromType(NPY_UINT8), 1, &(npy_intp){(npy_intp)count});
+}
 
 /* ---- waiting.c */
 

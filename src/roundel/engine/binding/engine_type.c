@@ -188,7 +188,8 @@ static PyObject *engine_can_read(Engine *self, PyObject *args)
 static PyObject *engine_heap_array(Engine *self, PyObject *args)
 {
     Py_ssize_t offset, bytes;
-    if (!PyArg_ParseTuple(args, "nn", &offset, &bytes) || !engine_usable(self))
+    int at_once;
+    if (!PyArg_ParseTuple(args, "nnp", &offset, &bytes, &at_once) || !engine_usable(self))
         return NULL;
     const rd_shm *shm = shm_of(self);
     char *heap = rd_shm_heap(self->core);
@@ -196,7 +197,8 @@ static PyObject *engine_heap_array(Engine *self, PyObject *args)
         Py_RETURN_NONE;
     bool committed;
     Py_BEGIN_ALLOW_THREADS
-    committed = rd_commit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
+    committed = !at_once ||
+                rd_commit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
     Py_END_ALLOW_THREADS
     if (!committed)
         return PyErr_NoMemory();

@@ -129,7 +129,8 @@ static bool fill_module(PyObject *module)
         if (PyModule_AddType(module, types[i]) < 0)
             return false;
 #define INTERN(name) &&(names.name = PyUnicode_InternFromString(#name))
-    return !PyModule_AddFunctions(module, raw_memory_functions) &&
+    return start_allocators() && !PyModule_AddFunctions(module, allocator_functions) &&
+           !PyModule_AddFunctions(module, raw_memory_functions) &&
            !PyModule_AddFunctions(module, fold_functions) &&
            !PyModule_AddFunctions(module, request_functions) &&
            !PyModule_AddFunctions(module, mpi4py_functions) &&

@@ -11,8 +11,7 @@ PyObject *new_output(PyArrayObject *like, resizing joined, const resizing *cut, 
     if (cut)
         shape[cut->axis] = (npy_intp)cut->rows;
     PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(PyArray_DESCR(like));
-    return PyArray_NewFromDescr(&PyArray_Type, dtype, axes || keeps_shape ? axes : 1, shape, NULL,
-                                NULL, 0, NULL);
+    return new_result(dtype, axes || keeps_shape ? axes : 1, shape);
 }
 
 int64_t *new_counts(Request *request)

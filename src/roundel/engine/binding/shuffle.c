@@ -105,8 +105,7 @@ static char *row_of(const shuffle *self, PyObject *results, Py_ssize_t column, s
 static PyObject *group_rows(const shuffle *self, PyObject *results, rd_piece *blocks)
 {
     size_t leaving = self->rows - (self->own < 0 ? 0 : (size_t)self->sent[self->own]);
-    PyObject *copy =
-        PyArray_SimpleNew(1, &(npy_intp){(npy_intp)(leaving * self->row_bytes)}, NPY_UINT8);
+    PyObject *copy = new_bytes(leaving * self->row_bytes);
     if (!copy)
         return NULL;
     char *start = PyArray_DATA((PyArrayObject *)copy);

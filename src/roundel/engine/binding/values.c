@@ -83,9 +83,8 @@ bool read_values(PyObject *codec, PyObject *object, const side_rule *rule, buffe
 
 PyObject *room_for_value(size_t bytes, rd_piece *piece)
 {
-    PyObject *room = bytes < LARGE_VALUE
-                         ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes)
-                         : PyArray_SimpleNew(1, &(npy_intp){(npy_intp)bytes}, NPY_UINT8);
+    PyObject *room =
+        bytes < LARGE_VALUE ? PyBytes_FromStringAndSize(NULL, (Py_ssize_t)bytes) : new_bytes(bytes);
     if (room)
         *piece = rd_contiguous(bytes < LARGE_VALUE ? PyBytes_AS_STRING(room)
                                                    : PyArray_DATA((PyArrayObject *)room),

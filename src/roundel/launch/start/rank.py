@@ -160,6 +160,10 @@ def _run_program(program: wire.Program) -> None:
     vars(module)["__builtins__"] = builtins
     if program.install_mpi4py:
         program.install_mpi4py()
+    if program.shares_arrays:
+        from ...engine.native import group_of
+
+        group_of(world.world()).job.heap.start_sharing()
     if program.is_module:
         _search_first(os.getcwd())
         _run_module(target, set_argv=True)

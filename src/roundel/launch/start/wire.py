@@ -34,6 +34,7 @@ class Program(NamedTuple):
     is_module: bool = False
     install_mpi4py: Callable[[], None] | None = None  # makes `import mpi4py` give the stand-in
     recording: int | None = None  # an inherited descriptor, for a trace
+    shares_arrays: bool = False
 
 
 class JobSpec(NamedTuple):
