@@ -20,7 +20,8 @@ NAMES = """
 
 FUNCTIONS = """
     Machine(latency, bandwidth, overhead=0.0, reduce_rate=inf, ranks_per_host=None, \
-local_latency=None, local_bandwidth=None, copy_rate=inf, call_overhead=0.0)
+local_latency=None, local_bandwidth=None, copy_rate=inf, call_overhead=0.0, \
+cache_bytes=None, memory_rate=inf, fragment_bytes=None)
     Op(function, commutative=False)
     Team(ranks, timeout=None)
     algorithm(collective, *, commutative=False, power_of_two=False, inter=False)
@@ -138,7 +139,7 @@ BUILDER = """
 
 MACHINE = """
     --latency --bandwidth --overhead --reduce-rate --copy-rate --call-overhead
-    --ranks-per-host --local-latency --local-bandwidth
+    --ranks-per-host --local-latency --local-bandwidth --cache-bytes --memory-rate --fragment-bytes
 """
 
 FLAGS = {

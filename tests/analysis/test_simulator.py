@@ -274,3 +274,20 @@ def test_a_publication_is_written_once_where_ranks_share_memory():
         assert seconds == pytest.approx(1e-6 + copies * n / 1e9)
     apart = Machine(latency=1e-6, bandwidth=1e9, copy_rate=1e9, ranks_per_host=1)
     assert roundel.simulate(direct, 32, n, apart).seconds == pytest.approx(1e-6 + 31 * n / 1e9)
+
+
+def test_bytes_beyond_the_cache_cost_the_memory_rate():
+    machine = Machine(0, 1e9, copy_rate=1e9, cache_bytes=4000, memory_rate=5e8)
+    linear = catalog("alltoall")["linear"]  # four blocks, and a rank copies three times
+    for nbytes, missed in (1000, 0), (2000, 0.5), (10_000, 0.9):
+        seconds = 3 * nbytes * (1e-9 + missed * 2e-9)
+        assert simulate(linear, 2, nbytes, machine).seconds == pytest.approx(seconds)
+
+
+def test_a_message_is_read_only_after_its_first_fragment_is_written():
+    machine, direct = (
+        Machine(0, 1e9, copy_rate=1e9, fragment_bytes=1000),
+        catalog("bcast")["direct"],
+    )
+    seconds = [simulate(direct, 2, nbytes, machine).seconds for nbytes in (500, 5000)]
+    assert seconds == pytest.approx([1000e-9, 6000e-9])

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..analysis.simulator.machine import Machine, given
-from ..measure.units import format_seconds
-from .quantities import parse_rank_count, parse_rate, parse_seconds
+from ..measure.units import format_seconds, format_size
+from .quantities import parse_rank_count, parse_rate, parse_seconds, parse_size
 
 _FIGURES: dict[str, tuple[Callable[[str], float], str]] = {
     "latency": (parse_seconds, "a message's delay, such as 2us"),
@@ -19,11 +19,14 @@ _FIGURES: dict[str, tuple[Callable[[str], float], str]] = {
     "reduce_rate": (parse_rate, "how fast a rank reduces"),
     "copy_rate": (parse_rate, "how fast a rank copies"),
     "call_overhead": (parse_seconds, "time before a call's first step"),
+    "cache_bytes": (parse_size, "how much a rank keeps in its cache, such as 4MiB"),
+    "memory_rate": (parse_rate, "the rate that bytes beyond the cache add"),
+    "fragment_bytes": (parse_size, "how much of a message is written before any is read"),
     "ranks_per_host": (parse_rank_count, "how many ranks share a host and its link"),
     "local_latency": (parse_seconds, "the latency inside a host"),
     "local_bandwidth": (parse_rate, "each rank's rate inside a host"),
 }
-_PLACEHOLDERS: dict[object, str] = {parse_seconds: "TIME", parse_rate: "RATE"}
+_PLACEHOLDERS: dict[object, str] = {parse_seconds: "TIME", parse_rate: "RATE", parse_size: "SIZE"}
 
 
 def add_machine_options(parser: ArgumentParser, default: str) -> None:
@@ -59,6 +62,8 @@ def _figure(name: str, value: float) -> str:
     parse = _FIGURES[name][0]
     if parse is parse_rate:
         return f"{value / 1e9:.3g} GB/s"
+    if parse is parse_size:
+        return format_size(int(value))
     return format_seconds(value) if parse is parse_seconds else str(value)
 
 

@@ -36,8 +36,8 @@ _PROBES = {
     "reduce_scatter": ["direct"],
     "allreduce": ["direct", "direct_scatter", "star", "segmented_ring"],
 }
-_PROBE_SIZES = (8, 1 << 10, 1 << 14, 1 << 17, 1 << 20, 1 << 23)
-_PROBE_SHARE = 0.1
+_PROBE_SIZES = (8, 1 << 10, 1 << 14, 1 << 17, 1 << 20, 1 << 22, 1 << 24)
+_PROBE_SHARE = 0.2
 # A machine's speed changes from moment to moment, so each cell is measured at several.
 _PASSES = 5
 _BYTES_PER_HOST = 1 << 26
@@ -69,7 +69,7 @@ def measure(comm: Any, seconds: float, largest: int) -> str | None:
     if comm.rank:
         return None
     local, remote = (_typical(repeats) for repeats in zip(*probes, strict=True))
-    machine = fit_host(local)
+    machine = fit_host(local, group_of(comm).job.segment.layout.longest_eager)
     if remote:
         machine = fit_network(remote, machine, _fullest(setting))
     return Tuning(machine, {placement(setting): _winners(passes)}).text()

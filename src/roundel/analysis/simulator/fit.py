@@ -22,6 +22,8 @@ _HOST = {
     "call_overhead": 5e-7,
     "bandwidth": 1e10,
     "reduce_rate": 2e10,
+    "cache_bytes": 8e6,
+    "memory_rate": 2e10,
 }
 _NETWORK = {"latency": 1e-5, "bandwidth": 2e9}
 _PULL = 0.001
@@ -36,14 +38,14 @@ class Sample(NamedTuple):
     seconds: float
 
 
-def fit_host(samples: Sequence[Sample]) -> Machine:
+def fit_host(samples: Sequence[Sample], fragment_bytes: int | None = None) -> Machine:
     """The machine for two ranks on one host, where a message moves as fast as a rank copies."""
-    return _fit(
-        samples,
-        Setting(2),
-        _HOST,
-        lambda figures: Machine(copy_rate=figures["bandwidth"], **figures),
-    )
+
+    def machine(figures: Figures) -> Machine:
+        whole = figures | {"cache_bytes": math.ceil(figures["cache_bytes"])}
+        return Machine(copy_rate=figures["bandwidth"], fragment_bytes=fragment_bytes, **whole)
+
+    return _fit(samples, Setting(2), _HOST, machine)
 
 
 def fit_network(samples: Sequence[Sample], host: Machine, ranks_per_host: int) -> Machine:

@@ -46,6 +46,8 @@ class Graph:
     edges: Integers
     scratch: float
     """The most blocks of scratch that one rank has."""
+    footprint: float
+    """The same with the input and the output."""
     copies: int
     """How many ranks each rank of the graph stands for."""
 
@@ -61,6 +63,8 @@ class Part(NamedTuple):
     """The steps that each step waits for, end to end."""
     awaited_counts: array[int]
     scratch: float
+    arrays: int
+    """The blocks of its input and its output."""
 
 
 def part_of(schedule: Schedule) -> Part:
@@ -74,6 +78,7 @@ def part_of(schedule: Schedule) -> Part:
         array("i", chain.from_iterable(awaited)),
         array("i", map(len, awaited)),
         scratch_blocks(schedule),
+        sum(side.blocks for side in schedule.sides if side.held),
     )
 
 
@@ -85,7 +90,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
     """
     kind, peer, block = array("b"), array("i"), array("d")
     lengths, after, afters = array("i"), array("i"), array("i")
-    behind, scratch = array("i"), 0.0
+    behind, scratch, footprint = array("i"), 0.0, 0.0
     for part in parts:
         after.frombytes((np.asarray(part.awaited) + len(kind)).tobytes())
         afters += part.awaited_counts
@@ -95,6 +100,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
         block += part.blocks
         behind += part.behind
         scratch = max(scratch, part.scratch)
+        footprint = max(footprint, part.arrays + part.scratch)
 
     kinds, peers, blocks = np.asarray(kind), np.asarray(peer), np.asarray(block)
     ranks = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
@@ -109,7 +115,7 @@ def connect(setting: Setting, parts: Iterable[Part], view: View | None = None) -
     waits = np.bincount(later, minlength=len(nodes)).astype(np.int32)
     followers = later[np.argsort(earlier, kind="stable")]
     arrays = kinds, ranks, peers, blocks, np.asarray(behind), nodes, waits, followers, edges
-    return Graph(setting, *arrays, scratch, copies=setting.size // len(lengths))
+    return Graph(setting, *arrays, scratch, footprint, copies=setting.size // len(lengths))
 
 
 def step_blocks(schedule: Schedule) -> list[float]:

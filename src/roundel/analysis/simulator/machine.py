@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 
-_RATES = ("bandwidth", "reduce_rate", "local_bandwidth", "copy_rate")
-_OPTIONAL = ("ranks_per_host", "local_latency", "local_bandwidth")
+_RATES = ("bandwidth", "reduce_rate", "local_bandwidth", "copy_rate", "memory_rate")
+_OPTIONAL = ("ranks_per_host", "local_latency", "local_bandwidth", "cache_bytes", "fragment_bytes")
+_COUNTS = ("ranks_per_host", "cache_bytes", "fragment_bytes")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,12 @@ class Machine:
     """The bytes that a rank copies in a second. Each end copies a message that stays in a host."""
     call_overhead: float = 0.0
     """The time that each call takes before its first step."""
+    cache_bytes: int | None = None
+    """How much of a call's arrays a rank keeps in its cache. None is all."""
+    memory_rate: float = math.inf
+    """Bytes beyond the cache cost a rank this much more, each time it copies or reduces them."""
+    fragment_bytes: int | None = None
+    """Inside a host, a message can be read only once this much of it, or all, has been written."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -59,9 +66,9 @@ def given(machine: Machine) -> dict[str, float]:
 def _checked(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if name == "ranks_per_host":
+    if name in _COUNTS:
         if not isinstance(value, Integral) or value < 1:
-            raise ValueError(f"ranks_per_host must be a whole number, 1 or more, not {value}")
+            raise ValueError(f"{name} must be a whole number, 1 or more, not {value}")
         return int(value)
     number = float(value)
     if name in _RATES and not number > 0:

@@ -21,6 +21,12 @@ _SEND = int(Kind.SEND)
 _EVENTS_PER_REPORT = 1 << 16
 
 
+def _missed_share(graph: Graph, nbytes: int, machine: Machine) -> float:
+    """The share of the fullest rank's memory that is not in its cache."""
+    footprint, cache = graph.footprint * nbytes, machine.cache_bytes or math.inf
+    return 1 - cache / footprint if footprint > cache else 0.0
+
+
 class Timeline:
     """When each node of a graph runs, with blocks of `nbytes` bytes.
 
@@ -47,13 +53,14 @@ class Timeline:
         self._edges, self._followers = graph.edges.data, graph.followers.data
         self._waits = graph.waits.copy().data
         self._blocks, self._nbytes = graph.blocks.data, nbytes
-        self._machine = machine
+        self._machine, self._fragment = machine, machine.fragment_bytes or 0
         self._behind, self._shares_memory = graph.behind.data, machine.copy_rate < math.inf
         self._written: dict[int | None, float] = {}  # by a publication's first send
         self._hosts = graph.setting.hosts or (0,) * size
+        self._missing = missing = _missed_share(graph, nbytes, machine) / machine.memory_rate
         self._per_block = {
-            Kind.COPY.value: nbytes / machine.copy_rate,
-            Kind.REDUCE.value: nbytes / machine.reduce_rate,
+            Kind.COPY.value: nbytes / machine.copy_rate + nbytes * missing,
+            Kind.REDUCE.value: nbytes / machine.reduce_rate + nbytes * missing,
             Kind.FENCE.value: 0.0,
         }
         self._local_latency, self._local_bandwidth = machine.latency, machine.bandwidth
@@ -110,8 +117,9 @@ class Timeline:
         nbytes = self._blocks[node] * self._nbytes
         here, there = self._hosts[source], self._hosts[dest]
         if here == there:
-            work = machine.overhead + nbytes / machine.copy_rate
-            return source, dest, self._local_latency, nbytes / self._local_bandwidth, work
+            work = machine.overhead + nbytes / machine.copy_rate + nbytes * self._missing
+            latency = self._local_latency + min(nbytes, self._fragment) / machine.copy_rate
+            return source, dest, latency, nbytes / self._local_bandwidth, work
         size = len(self._hosts)
         wire = nbytes / machine.bandwidth
         return size + here, size + there, machine.latency, wire, machine.overhead
