@@ -36,8 +36,8 @@ class Figure(NamedTuple):
 def publish(results: dict[str, Any], page: Path = PAGE) -> None:
     text = page.read_text()
     for row, section in pages.sections(results).items():
-        text = _replace(text, row, section)
-    page.write_text(_replace(text, "summary", summary(text)))
+        text = replace(text, row, section)
+    page.write_text(replace(text, "summary", summary(text)))
     if of_row(results["runs"], "grid"):
         pages.draw(results, page.parent / "images" / "performance.svg")
 
@@ -48,7 +48,7 @@ def _find(text: str, name: str) -> re.Match[str]:
     raise ValueError(f"the page has no section between <!-- {name} --> and <!-- end -->")
 
 
-def _replace(text: str, name: str, section: str) -> str:
+def replace(text: str, name: str, section: str) -> str:
     start, end = _find(text, name).span(1)
     return f"{text[:start]}\n{section}\n\n{text[end:]}"
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from roundel.cli import main
+from roundel.cli import bench, main
+from roundel.host import memory
+from roundel.measure.cell import Cell
 
 BENCH = [sys.executable, "-m", "roundel", "bench", "--time", "0"]
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
@@ -58,10 +60,22 @@ def test_it_starts_ranks_prints_a_table_and_saves_json(tmp_path):
         (times,) = cell["times"].values()
         assert times["seconds"] == statistics.median(times["batches"])
         assert (times["seconds_with_rewrite"] > times["seconds"]) == (cell["nbytes"] > 8)
+    assert (cells[0]["chosen"], cells[-1]["chosen"]) == ("linear", "direct_scatter")
+    host, job = results["host"], results["job"]
+    assert 1 <= host["topology"]["sockets"] <= host["topology"]["cores"] <= os.cpu_count()
+    assert (job["ranks_per_core"], job["places"]) == (3 / host["usable_cores"], [])
+    assert job["limits"]["eager"] == 65536
     caption, _, *rows = text.splitlines()
     assert caption == "Time per call: 3 ranks, float32, blocking"
     assert [row.split()[0] for row in rows] == [cell["collective"] for cell in cells]
     assert "32,772 B" in rows[1]
+
+
+def test_default_sizes_that_cannot_fit_are_left_out(monkeypatch, capsys):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 2**38)
+    cells = [Cell(name, nbytes) for name in ("alltoall", "allreduce") for nbytes in (2**15, 2**24)]
+    assert bench._that_fit(cells, 256, hosts=1) == [cells[0], *cells[2:]]
+    assert "Leaving out alltoall of 16 MiB" in capsys.readouterr().err
 
 
 def test_it_plots_a_user_s_algorithm_beside_the_catalogue_s(tmp_path):

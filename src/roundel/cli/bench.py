@@ -13,14 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..algorithms.loading import load_algorithm
-from ..host import identity
+from ..engine.native import group_of
+from ..host import identity, memory
 from ..launch.arguments import check_ranks
 from ..launch.join import environment
 from ..launch.join.world import current_assignment, world
 from ..measure import report
+from ..measure.arrays import memory_for
 from ..measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, DTYPES, MODES, Cell, Record, caption
 from ..measure.contenders import SPELLINGS
 from ..measure.ranks import measure, measure_on_new_ranks
+from ..measure.units import format_size
 from ..schedule import Setting
 from . import bench_plot as plot
 from .outputs import check_plottable, unwritable
@@ -76,17 +79,22 @@ def main(args: Namespace) -> None:
     if problem := comm.objects.bcast(_unwritable(args) if comm.rank == 0 else None):
         raise ValueError(problem)
 
+    if args.sizes is DEFAULT_SIZES:
+        hosts = len(set(group_of(comm).job.cluster.hosts))
+        cells = comm.objects.bcast(_that_fit(cells, ranks, hosts) if comm.rank == 0 else None)
     mpi = _mpi4py(comm) if start and start.serves_mpi else None
     mpi_title = report.mpi_title(mpi) if mpi else None
     with _table(cells, ranks, mpi_title) if comm.rank == 0 else nullcontext(bool) as show:
         if joined:
             records = measure(comm, mpi and mpi.COMM_WORLD, cells, args.time, show)
+            job = report.job(comm)
         else:
-            records = measure_on_new_ranks(ranks, cells, args.time, show)
+            records, job = measure_on_new_ranks(ranks, cells, args.time, show)
     if comm.rank != 0:
         return
     if args.json:
-        results = report.header() | {"ranks": ranks, "mpi": mpi_title, "cells": records}
+        results = report.header() | {"ranks": ranks, "mpi": mpi_title, "host": report.host()}
+        results |= {"job": job, "cells": records}
         args.json.write_text(json.dumps(results, indent=1) + "\n")
     if args.plot:
         title = f"{caption(cells[0], ranks, mpi_title)}\n{identity.describe()}"
@@ -105,6 +113,18 @@ def _cells(args: Namespace) -> list[Cell]:
         for nbytes in ([0] if collective == "barrier" else args.sizes)
         for algorithm in dict.fromkeys(args.algorithm or [None])
     ]
+
+
+def _that_fit(cells: Sequence[Cell], ranks: int, hosts: int) -> list[Cell]:
+    """An alltoall's memory grows with the square of the ranks."""
+    room, fitting = memory.available_bytes() / 2, []
+    for cell in cells:
+        if (needed := memory_for(cell, ranks) // hosts) <= room or cell.nbytes <= DEFAULT_SIZES[0]:
+            fitting.append(cell)
+        else:
+            call = f"{cell.collective} of {format_size(cell.nbytes)}"
+            print(f"Leaving out {call}, which needs about {format_size(needed)}", file=sys.stderr)
+    return fitting
 
 
 def _check_algorithms(cells: Sequence[Cell], ranks: int) -> None:

@@ -81,6 +81,11 @@ def domains(places: Sequence[Place]) -> tuple[int, ...] | None:
     return best and best[1]
 
 
+def online(sysfs: str = SYSFS) -> Collection[int]:
+    """The machine's logical cores, whoever may use them."""
+    return _listed(_text(f"{sysfs}/online")) or os.sched_getaffinity(0)
+
+
 def census(cores: Collection[int], sysfs: str = SYSFS) -> dict[str, int]:
     """How many sockets, nodes, caches and physical cores these lie in."""
     levels = zip(*(place_of([core], sysfs) for core in cores), strict=True)

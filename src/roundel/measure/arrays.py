@@ -145,3 +145,10 @@ def _repeats(block: Array, period: Array) -> bool:
     whole = len(block) - len(block) % PERIOD
     body, tail = block[:whole].reshape(-1, PERIOD), block[whole:]
     return bool((body == period).all() and (tail == period[: len(tail)]).all())
+
+
+def memory_for(cell: Cell, ranks: int) -> int:
+    """About the bytes that a cell takes on all ranks, with as much again for scratch and checks."""
+    sides = [COLLECTIVES[cell.collective].sides(Setting(ranks), rank) for rank in (0, ranks - 1)]
+    blocks = sides[0][0].blocks + sides[1][1].blocks  # the root's input, and another's output
+    return int(2 * ranks * blocks * cell.nbytes * (1.5 if cell.vary else 1))

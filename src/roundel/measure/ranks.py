@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..launch.start.run import run
+from . import report
 from .cell import Cell, Record, record
 from .timing import contenders_for, race
 
@@ -25,6 +26,7 @@ def measure(
     records = []
     for cell in cells:
         records.append(record(cell, race(comm, contenders_for(comm, mpi_comm, cell), seconds)))
+        records[-1]["chosen"] = report.chosen(comm, cell)
         if comm.rank == 0:
             show(records[-1])
     return records
@@ -32,8 +34,11 @@ def measure(
 
 def measure_on_new_ranks(
     ranks: int, cells: Sequence[Cell], seconds: float, show: Show
-) -> list[Record]:
-    """Start ranks, and show their cells here, where the terminal is. They come through a pipe."""
+) -> tuple[list[Record], Record]:
+    """Start ranks, and show their cells here, where the terminal is. They come through a pipe.
+
+    Also gives their `report.job`.
+    """
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
         pipe = Path(folder, "cells")
         os.mkfifo(pipe)
@@ -41,15 +46,16 @@ def measure_on_new_ranks(
         with open(pipe, "r+b", buffering=0) as held, open(pipe) as lines:
             reader = pool.submit(_read, lines, show)
             try:
-                run(_write, ranks=ranks, args=(cells, seconds, pipe))
+                job = run(_write, ranks=ranks, args=(cells, seconds, pipe))[0]
             finally:
                 held.write(b"\n\n")
                 records = reader.result()
-    return records
+    return records, job
 
 
-def _write(comm: Any, cells: Sequence[Cell], seconds: float, pipe: Path) -> None:
+def _write(comm: Any, cells: Sequence[Cell], seconds: float, pipe: Path) -> Record:
     measure(comm, None, cells, seconds, lambda found: pipe.write_text(json.dumps(found) + "\n"))
+    return report.job(comm)
 
 
 def _read(lines: Iterable[str], show: Show) -> list[Record]:
