@@ -1,6 +1,6 @@
 """Count what a call costs its busiest rank, among more ranks than this machine can time.
 
-    python benchmarks/scaling.py [--ranks 8,32,128,512] [--page]
+    python benchmarks/scaling.py [--ranks 8,64,512] [--page]
 
 The ranks are real, the engine does the counting, and every result is checked. Each call is forced
 to the algorithm that is the default where every rank has a core.
@@ -70,7 +70,7 @@ def rows(ranks):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=parse_rank_counts, default="8,32,128,512")
+    parser.add_argument("--ranks", type=parse_rank_counts, default="8,64,512")
     parser.add_argument("--page", action="store_true", help="write it into docs/performance.md")
     args = parser.parse_args()
     by_call = zip(*map(rows, args.ranks), strict=True)
