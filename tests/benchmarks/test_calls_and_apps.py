@@ -21,15 +21,19 @@ import dataclasses
 import measurements
 from apps import APPS
 from calls import GROUPS, racing
-small = lambda calls: [call for call in calls.values() if (call.length or 0) < 50_000]
+GROUPS["patterns"] = {name: c for name, c in GROUPS["patterns"].items() if c.length < 50_000}
 comm = roundel.world()
 say = print if comm.rank == 0 else lambda *_: None
 """
 
 
-def small(calls):
-    """The others differ from these only in size, and run in `test_every_row_runs`."""
-    return [call for call in calls.values() if (call.length or 0) < 50_000]
+@pytest.fixture
+def groups(load):
+    """As in the prelude. The large patterns are left to `test_every_row_runs`."""
+    groups = load("calls").GROUPS
+    return groups | {
+        "patterns": [name for name, c in groups["patterns"].items() if c.length < 50_000]
+    }
 
 
 @pytest.fixture
@@ -53,17 +57,16 @@ def real(request):
     return request.param
 
 
-def test_every_call_is_right(load, on_two_ranks, real):
+def test_every_call_is_right(groups, on_two_ranks, real):
     source = """
         for group, calls in GROUPS.items():
-            for call in small(calls):
+            for name, call in calls.items():
                 for nbytes in [None] if call.length else [8, 96]:
                     times = racing.race(comm, MPI, call, nbytes, 0)
-                say(group, call.name, *(side for side in times if side != "yardstick"))
+                say(group, name, *(side for side in times if side != "yardstick"))
     """
     sides = "roundel mpi" if real else "roundel"
-    groups = load("calls").GROUPS
-    expected = [f"{group} {call.name} {sides}" for group in groups for call in small(groups[group])]
+    expected = [f"{group} {name} {sides}" for group in groups for name in groups[group]]
     assert on_two_ranks(source, real) == sorted(expected)
 
 
@@ -78,19 +81,18 @@ def test_every_program_is_right(load, on_two_ranks, real):
     assert on_two_ranks(source, real) == sorted([f"{app} {sides}" for app in load("apps").APPS] * 2)
 
 
-def test_no_call_passes_its_check_by_doing_nothing(load, on_two_ranks):
+def test_no_call_passes_its_check_by_doing_nothing(groups, on_two_ranks):
     """The calls of `making` are left out: their checks use an object of their own."""
     source = """
-        for call in [*small(GROUPS["own"]), *small(GROUPS["stand-in"]), *small(GROUPS["patterns"])]:
+        for call in [call for name in GROUPS if name != "making" for call in GROUPS[name].values()]:
             idle = "table, sent, got = next(tables)" if "new counts" in call.name else "pass"
             try:
                 racing.race(comm, MPI, dataclasses.replace(call, statement=idle), 96, 0)
             except racing.WrongResultError:
                 say("caught")
     """
-    groups = load("calls").GROUPS
     assert on_two_ranks(source) == ["caught"] * sum(
-        len(small(groups[name])) for name in ("own", "stand-in", "patterns")
+        len(groups[name]) for name in ("own", "stand-in", "patterns")
     )
 
 
