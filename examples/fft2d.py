@@ -2,8 +2,8 @@
 
     roundel run -n 4 examples/fft2d.py
 
-Each rank transforms its rows. An alltoall gives it some whole columns instead, so that it can
-transform those as well, and a second one gives it its rows again.
+Each rank transforms its rows. An alltoall turns columns into rows, so that it can transform
+those as well, and a second one turns them back.
 """
 
 import time
@@ -14,8 +14,8 @@ import roundel
 
 
 def fft2(comm, rows):
-    columns = comm.alltoall(np.fft.fft(rows), split_axis=1, concat_axis=0)
-    return comm.alltoall(np.fft.fft(columns, axis=0), split_axis=0, concat_axis=1)
+    columns = comm.alltoall(np.fft.fft(rows).T, concat_axis=1)
+    return comm.alltoall(np.fft.fft(columns).T, concat_axis=1)
 
 
 def main(comm):

@@ -33,19 +33,4 @@ def on_mpi4py(MPI, rows):
     return _transpose(MPI.COMM_WORLD, np.fft.fft(columns))
 
 
-def with_subarrays(MPI, rows):
-    comm, (height, side) = MPI.COMM_WORLD, rows.shape
-    work, columns = np.fft.fft(rows), np.empty((side, height), complex)
-    tile, starts = (height, height), range(0, side, height)
-    subarray = MPI.C_DOUBLE_COMPLEX.Create_subarray
-    cuts = [subarray(work.shape, tile, (0, start)).Commit() for start in starts]
-    joins = [subarray(columns.shape, tile, (start, 0)).Commit() for start in starts]
-    once = [1] * comm.size, [0] * comm.size
-    comm.Alltoallw([work, once, cuts], [columns, once, joins])
-    comm.Alltoallw([np.fft.fft(columns, axis=0), once, joins], [work, once, cuts])
-    for datatype in cuts + joins:
-        datatype.Free()
-    return work
-
-
-ON_MPI4PY = [on_mpi4py, with_subarrays]
+ON_MPI4PY = [on_mpi4py]
