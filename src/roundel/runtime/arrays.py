@@ -125,10 +125,6 @@ def is_immutable(value: object) -> bool:
     return view is not None and not view.flags.writeable
 
 
-def rows_of(array: Array) -> int:
-    return len(array) if array.ndim else 1
-
-
 class Cut(NamedTuple):
     """Where the blocks of an uneven side lie, in rows."""
 

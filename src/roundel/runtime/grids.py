@@ -13,7 +13,7 @@ from ..algorithms import halo
 from ..algorithms.parts.lattice import Lattice, fill_evenly
 from ..engine.native import Plan, Program
 from ..schedule import Setting, flatten
-from .arrays import Array, as_output, dtype_name
+from .arrays import as_output, dtype_name
 from .axes import Shape, whole_number
 from .calls import TARGET, Arguments, Call, Cutting, Exchange, Gives, Mode, Side
 from .group import Group
@@ -21,6 +21,7 @@ from .plans import kept
 from .signatures import Signature
 
 Numbers: TypeAlias = "SupportsIndex | Iterable[SupportsIndex]"
+_Box = tuple[slice, ...]
 
 _MOST_AXES = 64  # as NumPy's arrays
 
@@ -60,12 +61,14 @@ def slices(lattice: Lattice, rank: int, shape: Numbers) -> tuple[slice, ...]:
 def describe_halo(group: Group, mode: Mode, lattice: Lattice, x: object, width: Numbers) -> Call:
     array, widths = as_output(x, "x", "halo fills it in place"), _widths(width, lattice)
     _check_shape(array.shape, lattice, widths)
-    patches = halo.patches(lattice, tuple(map(bool, widths)), group.rank)
-
-    def side(ghosts: bool) -> Side:
-        views = (_box(array, patch, widths, ghosts) for patch in patches)
-        return Side(TARGET, len(patches), Cutting.BOXES, ghosts, views=(array, *views))
-
+    edges, ghosts = (
+        Side(
+            TARGET, len(boxes), Cutting.BOXES, writes, views=(array, *map(array.__getitem__, boxes))
+        )
+        for writes, boxes in zip(
+            (False, True), _boxes(lattice, group.rank, widths, array.shape), strict=True
+        )
+    )
     # All ranks are equally long on an axis that isn't split.
     splits = (*lattice.shape, *[1] * array.ndim)
     shape = ", ".join(
@@ -77,7 +80,7 @@ def describe_halo(group: Group, mode: Mode, lattice: Lattice, x: object, width: 
     lasts = all(
         isinstance(n, int | np.integer) for n in (width if type(width) is tuple else [width])
     )
-    exchange = Exchange(kind.plan, side(False), side(True))
+    exchange = Exchange(kind.plan, edges, ghosts)
     return Call(
         exchange, Arguments(target=array), mode, Gives.TARGET, lasts and not after, after=after
     )
@@ -113,11 +116,17 @@ def _program(lattice: Lattice, ghosted: tuple[bool, ...], rank: int) -> Program:
     return Program(flatten(halo.exchange(lattice, ghosted).schedule(setting, rank)))
 
 
-def _box(array: Array, patch: halo.Patch, widths: tuple[int, ...], ghosts: bool) -> Array:
-    """The ghost cells of a patch, or else the cells that the neighbour gets."""
+@lru_cache(maxsize=64)
+def _boxes(lattice: Lattice, rank: int, widths: tuple[int, ...], shape: Shape) -> list[list[_Box]]:
+    """The cells that the neighbours get, and the ghost cells."""
+    patches = halo.patches(lattice, tuple(map(bool, widths)), rank)
+    return [[_box(shape, patch, widths, ghosts) for patch in patches] for ghosts in (False, True)]
+
+
+def _box(shape: Shape, patch: halo.Patch, widths: tuple[int, ...], ghosts: bool) -> _Box:
     cuts = []
     for axis, (step, width) in enumerate(zip(patch.direction, widths, strict=True)):
-        start, stop = width, array.shape[axis] - width
+        start, stop = width, shape[axis] - width
         if step:
             start = (start if step < 0 else stop - width) + step * width * ghosts
             stop = start + width
@@ -126,7 +135,7 @@ def _box(array: Array, patch: halo.Patch, widths: tuple[int, ...], ghosts: bool)
         elif axis == patch.clipped:
             start += 1
         cuts.append(slice(start, stop))
-    return array[tuple(cuts)]
+    return tuple(cuts)
 
 
 def _widths(width: Numbers, lattice: Lattice) -> tuple[int, ...]:

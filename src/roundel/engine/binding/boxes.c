@@ -107,11 +107,11 @@ PyObject *keep_boxes(PyObject *views, int count)
     return kept;
 }
 
-bool cut_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks)
+static bool find_kept_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks)
 {
     PyObject *expected = PyTuple_GET_ITEM(rule->boxes, FORM);
     int64_t form[2 * RD_MAX_AXES];
-    size_t bytes = array_in(self) ? form_of(array_in(self), form) : 0;
+    size_t bytes = form_of(array_in(self), form);
     if (bytes != (size_t)PyBytes_GET_SIZE(expected) ||
         memcmp(form, PyBytes_AS_STRING(expected), bytes))
         return false;
@@ -121,6 +121,22 @@ bool cut_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks)
         blocks[i].address = (char *)((uintptr_t)self->address + (uintptr_t)pieces[i].address);
     }
     return true;
+}
+
+/* It is kept out of line, so that it costs the calls along axis 0 nothing. */
+__attribute__((noinline)) bool cut_boxes(buffer *self, const side_rule *rule, tables given,
+                                         rd_piece *blocks)
+{
+    if (!array_in(self) || (rule->writes && !self->writable))
+        return false;
+    if (rule->boxes)
+        return find_kept_boxes(self, rule, blocks);
+    if (!turn_buffer(self, rule->axis))
+        return false;
+    buffer indices = {
+        .kind = ROWS, .writable = true, .unit = 1, .extent = 1, .length = self->length};
+    return cut_buffer(&indices, rule, given, blocks) &&
+           place_rows(self, rule->axis, blocks, rule->cuts);
 }
 
 void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_axis)

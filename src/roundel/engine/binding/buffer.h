@@ -181,7 +181,8 @@ bool place_rows(buffer *self, int axis, rd_piece *blocks, int count);
 /* Takes an array and a view of it for each block, and keeps where those lie but not the arrays.
  * NULL with an exception. */
 PyObject *keep_boxes(PyObject *views, int count);
-bool cut_boxes(const buffer *self, const side_rule *rule, rd_piece *blocks);
+/* cut_buffer for a rule that has those, or an axis. */
+bool cut_boxes(buffer *self, const side_rule *rule, tables given, rd_piece *blocks);
 /* Replaces the words from `first_word` on by the array's whole shape, but for a free axis. */
 void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_axis);
 /* specs.c */

@@ -22,8 +22,10 @@ static bool cut_side(binding *self, int side)
     const side_rule *rule = &self->recipe->sides[side];
     rd_piece *blocks = self->blocks + (side ? self->inputs : 0);
     rd_piece *cuts = rule->picks ? self->blocks + self->count : blocks;
-    if (!cut_buffer(&self->given->buffers[rule->origin], rule, tables_of(self->given, rule->origin),
-                    cuts))
+    buffer *data = &self->given->buffers[rule->origin];
+    tables given = tables_of(self->given, rule->origin);
+    if (!(rule->axis || rule->boxes ? cut_boxes(data, rule, given, cuts)
+                                    : cut_buffer(data, rule, given, cuts)))
         return false;
     for (int32_t i = 0; rule->picks && i < rule->block_count; i++)
         blocks[i] = cuts[((const int32_t *)PyBytes_AS_STRING(rule->picks))[i]];

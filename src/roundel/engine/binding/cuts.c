@@ -98,15 +98,6 @@ static bool cut_rows(buffer *self, const side_rule *rule, tables given, rd_piece
            (rule->cutting != FILLING || given.displs != Py_None || end == self->length);
 }
 
-static bool cut_along(buffer *self, const side_rule *rule, tables given, rd_piece *blocks)
-{
-    if (!turn_buffer(self, rule->axis))
-        return false;
-    buffer indices = {.kind = ROWS, .unit = 1, .extent = 1, .length = self->length};
-    return cut_rows(&indices, rule, given, blocks) &&
-           place_rows(self, rule->axis, blocks, rule->cuts);
-}
-
 /* The owner becomes a list of the objects and of their layouts. */
 static bool keep_layout(buffer *self, Layout *layout)
 {
@@ -140,9 +131,7 @@ bool cut_buffer(buffer *self, const side_rule *rule, tables given, rd_piece *blo
         return true;
     if (self->kind == UNREADABLE || (rule->writes && !self->writable))
         return false;
-    return rule->boxes              ? cut_boxes(self, rule, blocks)
-           : rule->axis             ? cut_along(self, rule, given, blocks)
-           : self->kind == ROWS     ? cut_rows(self, rule, given, blocks)
+    return self->kind == ROWS       ? cut_rows(self, rule, given, blocks)
            : self->kind == ELEMENTS ? cut_spec(self, rule, given, blocks)
                                     : cut_separate(self, rule, blocks);
 }

@@ -181,7 +181,7 @@ static bool holds_ranks(PyObject *object)
            (PyArray_ISINTEGER(array) || PyArray_ISBOOL(array));
 }
 
-bool cut_shuffle(const Recipe *recipe, arguments *given, rd_piece *blocks)
+__attribute__((noinline)) bool cut_shuffle(const Recipe *recipe, arguments *given, rd_piece *blocks)
 {
     PyObject *tuple = given->buffers[0].owner;
     if (given->buffers[0].kind != SEPARATE || !PyTuple_GET_SIZE(tuple) ||

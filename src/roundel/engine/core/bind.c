@@ -8,7 +8,6 @@ enum {
     /* Below this malloc is quick. Above it, fresh pages cost more than the call. */
     KEPT_FROM = 64 << 10,
     KEPT_UP_TO = 128 << 20,
-    HUGE_PAGES_FROM = 4 << 20,
     GAP = 64,
 };
 
@@ -77,7 +76,7 @@ static bool take_scratch(rd_op *op, size_t bytes)
     }
     if (!op->scratch.address) {
         op->scratch = rd_contiguous(malloc(bytes), bytes);
-        if (op->scratch.address && bytes >= HUGE_PAGES_FROM)
+        if (op->scratch.address && bytes >= RD_HUGE_PAGES_FROM)
             rd_prefer_huge_pages(op->scratch.address, bytes);
     }
     return op->scratch.address;

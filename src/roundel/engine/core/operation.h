@@ -6,6 +6,7 @@
 #include "state.h"
 
 enum { RD_MAX_REQUESTS = 1 << 17, RD_SIZE_CLASSES = 64, RD_ANY = -1 };
+enum { RD_HUGE_PAGES_FROM = 4 << 20 }; /* bytes of new memory, as in NumPy */
 
 enum rd_task_state {
     RD_BLOCKED,   /* by earlier steps */

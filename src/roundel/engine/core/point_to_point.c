@@ -103,6 +103,8 @@ static bool allocate_for(rd_op *op, size_t length, rd_fault *fault)
     free(op->allocated); /* by a persistent run that failed */
     op->allocated = aligned_alloc(64, rd_lines(length + 1));
     op->pieces[0] = rd_contiguous(op->allocated, length);
+    if (op->allocated && length >= RD_HUGE_PAGES_FROM)
+        rd_prefer_huge_pages(op->allocated, length);
     if (!op->allocated)
         *fault = rd_fault_of(RD_EXHAUSTED, op->context->engine->rank);
     return op->allocated;
