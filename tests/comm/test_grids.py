@@ -83,6 +83,7 @@ def bad_arguments(comm):
         (ValueError, "width must be 0 or more", lambda: grid.halo(x, -1)),
         (TypeError, "width must be a whole number", lambda: grid.halo(x, 1.0)),
         (ValueError, "width has 3 entries", lambda: grid.nonblocking.halo(x, (1, 1, 1))),
+        (ValueError, "at most 10 axes, not 30", lambda: comm.grid([-1] * 30, True).halo(x)),
         (ValueError, "x is read-only", lambda: grid.halo(frozen)),
         (TypeError, "halo fills it in place", lambda: grid.halo(x.tolist())),
     ]:

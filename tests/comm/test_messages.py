@@ -275,6 +275,18 @@ def test_a_probe_leaves_the_message_there(ranks):
     ranks(3, probing)
 
 
+def crossed_probes(comm):
+    with (
+        comm.dup() as twin,
+        pytest.raises(roundel.DeadlockError, match=r"in probe\(source=1, tag=9"),
+    ):
+        twin.probe(1 - comm.rank, tag=9)
+
+
+def test_probes_that_wait_for_each_other_are_named(ranks):
+    ranks(2, crossed_probes)
+
+
 def object_for_array(comm):
     with comm.dup() as twin:
         twin.objects.send("word", 0)

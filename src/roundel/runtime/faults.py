@@ -11,7 +11,7 @@ from ..engine.segment import Life, Notice
 from ..errors import DeadlockError, MismatchError, MismatchWarning, RankFailedError, RoundelError
 from ..schedule import Kind
 from .attachment import Attachment, Roster
-from .signatures import OPEN, Signature
+from .signatures import OPEN, PROBE, Signature
 
 _POINT_TO_POINT = 1 << 63
 JOB_ENDED = "the job ended before this request did"
@@ -69,7 +69,8 @@ def name_call(request: Request) -> str:
         return "a request that the program completes itself"
     other = None if peer < 0 else peer - group.partners.start
     arguments = f"{'source' if kind else 'dest'}={other}, tag={None if tag < 0 else tag}"
-    return f"{'recv' if kind else 'send'}({arguments}) on {group.name}"
+    verb = PROBE if Signature.unpack(text).collective == PROBE else "recv" if kind else "send"
+    return f"{verb}({arguments}) on {group.name}"
 
 
 def error_for(fault: Fault, request: Request) -> BaseException:

@@ -17,10 +17,12 @@ import numpy as np
 
 from ..engine.native import Engine, Plan, annexes
 from .arrays import Array, dtype_name
-from .signatures import DESCRIBED, Signature, describe_form, digest
+from .signatures import DESCRIBED, PROBE, Signature, describe_form, digest
 
 ANY_ARRAY = Plan(None, DESCRIBED, Signature("", dtype="any dtype").packed()[1])
 """For a receive that takes an array of any form."""
+ANY_MESSAGE = Plan(None, *Signature(PROBE).packed())
+"""For a probe."""
 
 
 class Envelope(NamedTuple):

@@ -24,6 +24,8 @@ Numbers: TypeAlias = "SupportsIndex | Iterable[SupportsIndex]"
 _Box = tuple[slice, ...]
 
 _MOST_AXES = 64  # as NumPy's arrays
+_MOST_GHOSTED_AXES = 10
+"""Each triples the blocks of a halo, and the time to write its schedule."""
 
 
 def lattice_of(shape: Numbers, periodic: bool | Iterable[bool], ranks: int) -> Lattice:
@@ -143,6 +145,13 @@ def _widths(width: Numbers, lattice: Lattice) -> tuple[int, ...]:
     _check_one_each(widths, "width", len(lattice.shape))
     if min(widths) < 0:
         raise ValueError(f"width must be 0 or more, not {min(widths)}")
+    axes = zip(widths, *lattice, strict=True)
+    ghosted = sum(bool(each) and (ranks > 1 or wraps) for each, ranks, wraps in axes)
+    if ghosted > _MOST_GHOSTED_AXES:
+        raise ValueError(
+            f"halo fills ghost layers on at most {_MOST_GHOSTED_AXES} axes, not {ghosted}; "
+            "give the others a width of 0"
+        )
     return widths
 
 

@@ -109,7 +109,8 @@ def receive(group: Group, mode: Mode, array: Array, source: int | None, tag: int
 
 def _of_any_form(group: Group, action: Message, flags: Flag) -> Message:
     form = forms.reader(group.job.engine)
-    return action._replace(receives=forms.ANY_ARRAY, flags=flags, form=form)
+    plan = forms.ANY_MESSAGE if flags is Flag.PEEKS else forms.ANY_ARRAY
+    return action._replace(receives=plan, flags=flags, form=form)
 
 
 def _tag(tag: int) -> int:

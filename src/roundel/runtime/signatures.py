@@ -16,6 +16,8 @@ _NO_AXES = 1 << 62
 DESCRIBED = 1 << 63  # RD_DESCRIBED
 _LONGEST_FORM = 100
 
+PROBE = "probe"
+"""The call in the signature of a receive that only looks. Other messages leave out their verb."""
 OPEN = "sizes with the data"
 """The algorithm in the signature of a call whose messages tell their lengths."""
 

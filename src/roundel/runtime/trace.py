@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from ..engine.native import Request, call_of, group_of, status_of
 from .attachment import Attachment
-from .signatures import Signature
+from .signatures import PROBE, Signature
 
 _BATCH = 2048
 _LONGEST_HOLD = 100_000_000
@@ -76,7 +76,7 @@ def read(file: BinaryIO) -> Iterator[Event]:
             return
         for rank, kind, text, extent, group, *rest in batch:
             signature = Signature.unpack(text)
-            if kind >= 0:
+            if kind >= 0 and signature.collective != PROBE:
                 verb = "recv" if kind else "send"
                 signature = signature._replace(collective=signature.collective + verb)
             yield Event(rank, signature.collective, f"{signature.show(extent)} on {group}", *rest)
