@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import permutations
 from pathlib import Path
 
 import roundel
@@ -57,12 +58,13 @@ def behind(times):
 def predictions(cells, machine):
     """Lines that put predicted beside measured time at 2 ranks."""
     sizes = sorted({nbytes for _, nbytes in cells})
-    rows, errors = {}, []
+    rows, errors, noise = {}, [], []
     for (collective, nbytes), times in cells.items():
         for name in [name for name in times if name != DEFAULT]:
             predicted = roundel.simulate(roundel.catalog(collective)[name], 2, nbytes, machine)
             measured = statistics.median(times[name])
             errors.append(abs(predicted.seconds / measured - 1))
+            noise += [abs(one / other - 1) for one, other in permutations(times[name], 2)]
             pair = f"{format_seconds(predicted.seconds)} / {format_seconds(measured)}"
             rows.setdefault(collective, {}).setdefault(name, []).append(pair)
     yield f"The machine fitted at 2 ranks: {describe_machine(machine)}."
@@ -76,7 +78,8 @@ def predictions(cells, machine):
     yield (
         f"The table has each collective's first algorithm. Over all {len(errors)} pairs of an "
         f"algorithm and a size, the median error is **{statistics.median(errors):.0%}**, "
-        f"and the worst {max(errors):.0%}."
+        f"and the worst {max(errors):.0%}. Taking one pass as the prediction for another gives a "
+        f"median error of {statistics.median(noise):.0%}."
     )
 
 

@@ -279,7 +279,7 @@ def test_a_publication_is_written_once_where_ranks_share_memory():
 def test_bytes_beyond_the_cache_cost_the_memory_rate():
     machine = Machine(0, 1e9, copy_rate=1e9, cache_bytes=4000, memory_rate=5e8)
     linear = catalog("alltoall")["linear"]  # four blocks, and a rank copies three times
-    for nbytes, missed in (1000, 0), (2000, 0.5), (10_000, 0.9):
+    for nbytes, missed in (1000, 0), (1500, 0.5), (10_000, 1):
         seconds = 3 * nbytes * (1e-9 + missed * 2e-9)
         assert simulate(linear, 2, nbytes, machine).seconds == pytest.approx(seconds)
 

@@ -40,7 +40,7 @@ class Machine:
     cache_bytes: int | None = None
     """How much of a call's arrays a rank keeps in its cache. None is all."""
     memory_rate: float = math.inf
-    """Bytes beyond the cache cost a rank this much more, each time it copies or reduces them."""
+    """The rate at which a rank also waits for the bytes that miss its cache."""
     fragment_bytes: int | None = None
     """Inside a host, a message can be read only once this much of it, or all, has been written."""
 

@@ -22,9 +22,13 @@ _EVENTS_PER_REPORT = 1 << 16
 
 
 def _missed_share(graph: Graph, nbytes: int, machine: Machine) -> float:
-    """The share of the fullest rank's memory that is not in its cache."""
+    """The share of the fullest rank's memory that is not in its cache.
+
+    A call walks its arrays in order, so what comes next is what was evicted. At twice the cache,
+    nothing is left.
+    """
     footprint, cache = graph.footprint * nbytes, machine.cache_bytes or math.inf
-    return 1 - cache / footprint if footprint > cache else 0.0
+    return min(max(footprint / cache - 1, 0.0), 1.0)
 
 
 class Timeline:
