@@ -130,7 +130,8 @@ _datatype_decode = _internals.datatype_decode
 _comm_lock = _internals.comm_lock
 _comm_lock_table = _internals.comm_lock_table
 _handleof = _internals.handleof
-_addressof = _sizeof = _internals.for_c_code
+_addressof = _internals.addressof
+_sizeof = _internals.sizeof
 _set_abort_status = _internals.set_abort_status
 
 # Pickles and tracebacks then name a class by its public home.

@@ -71,7 +71,7 @@ def test_keywords_and_defaults_are_the_same():
         (lambda: MPI.File.Open(MPI.COMM_SELF, "name"), "MPI-IO"),
         (lambda: MPI.Session.Init(), "sessions"),
         (lambda: MPI.COMM_SELF.Spawn("python"), "spawning"),
-        (lambda: MPI._addressof(MPI.COMM_SELF), "handles"),
+        (lambda: MPI._sizeof(MPI.COMM_SELF), "handles"),
     ],
 )
 def test_what_is_out_of_scope_says_so(call, what):

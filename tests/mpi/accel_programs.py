@@ -5,6 +5,7 @@ import operator
 import os
 import pickle
 import threading
+import warnings
 
 import numpy as np
 from mpi4py import MPI
@@ -148,6 +149,19 @@ def check_a_communicator_that_is_left_alone():
     else:
         ctypes.CDLL(MPI.__file__).MPI_Barrier(ctypes.c_void_p(comm.handle))
     comm.Free()
+
+
+def check_what_mpi_lets_pass():
+    out = np.full(5, -1)
+    world.Scatterv([np.arange(size * 2), [1] + [2] * (size - 1)], out)
+    assert (out >= 0).sum() == 1 + (rank > 0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for _ in range(3):
+            world.Scatter(np.ones(size) if rank == 0 else None, np.ones(1, int if rank else float))
+            world.Scan(MPI.IN_PLACE, [out, MPI.DOUBLE])
+    assert [each.filename for each in caught] == [__file__] * (1 + (rank > 0))
+    assert all("int64" in str(each.message) and "float64" in str(each.message) for each in caught)
 
 
 def check_ranks_that_disagree():

@@ -11,7 +11,7 @@ from jobs import ROUNDEL_RUN, read_until, sorted_lines
 
 HERE = Path(__file__).parent
 ACCEL = sys.executable, "-m", "roundel.accel"
-CHECKS = ["10 checks"]
+CHECKS = ["11 checks"]
 
 
 @pytest.fixture

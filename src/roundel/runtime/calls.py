@@ -180,6 +180,10 @@ class Call(NamedTuple):
     request_type: type[Request] | None = None
     options: object = None
     """What the entry's `read_options` must give for a repeat."""
+    remarks: tuple[int, int] = (0, 0)
+    """On the plain bytes that it sends, and on those that it receives. See `remarks.py`."""
+    roomy: bool = False
+    """Whether an output block may be longer than what comes. No step may read such a block."""
 
 
 use_call_type(Call)

@@ -15,7 +15,7 @@ from ..engine.native import Request, abort, call_of, fault_of, group_of, is_runn
 from ..engine.native import detach as try_to_detach
 from ..errors import DeadlockError, MismatchWarning, RoundelError, name_ranks
 from ..host.threads import end_if_left_behind
-from . import faults, threads
+from . import faults, remarks, threads
 from .arrays import Array
 from .attachment import Attachment, Roster, jobs
 from .deadlock import Detector
@@ -109,6 +109,11 @@ class Supervisor:
         assert fault is not None
         self.see_to_backlog()
         return faults.error_for(faults.Fault(*fault), request)
+
+    def remarked(self, request: Request, ours: int, theirs: int, sender: int, failed: bool) -> None:
+        """A request has ended, and one of its messages came with a remark unlike its own."""
+        call = faults.name_call(request).partition("(")[0]  # the same words each time
+        remarks.judge(theirs, ours, group_of(request).rank_name(sender), call, failed)
 
     def desertion(self) -> None:
         """Comes before a thread gets the error of a request that a rank has walked away from."""

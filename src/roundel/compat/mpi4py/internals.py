@@ -10,6 +10,8 @@ from .base.errors import unsupported
 from .base.handles import Handle
 from .communicators.comms import Comm
 from .datatypes.datatype import Datatype
+from .messages.requests import Request
+from .messages.status import Status
 
 
 def typecode(datatype: Datatype) -> str | None:
@@ -38,8 +40,15 @@ def handleof(arg: Any) -> int:
     return arg.toint()
 
 
-def for_c_code(arg: Any) -> int:
-    """`_addressof` and `_sizeof`, whose use is to pass a handle to compiled code."""
+def addressof(arg: Any) -> int:
+    """Programs use this as a key. As in mpi4py, it is that of the object and not of its handle."""
+    if not isinstance(arg, Handle | Request | Status):
+        raise TypeError(f"expected an MPI object, not {arg!r}")
+    return id(arg)
+
+
+def sizeof(arg: Any) -> int:
+    """Its one use is to pass a handle to compiled code."""
     unsupported("handles that an MPI library would know")
 
 

@@ -117,6 +117,9 @@ static inline PyObject *new_bytes(size_t count)
 {
     return new_result(PyArray_DescrFromType(NPY_UINT8), 1, &(npy_intp){(npy_intp)count});
 }
+/* ---- datatype_type.c */
+
+bool is_predefined_type(PyObject *impl);
 
 /* ---- waiting.c */
 

@@ -64,6 +64,8 @@ typedef struct {
     PyObject_HEAD
     EACH_PART(DECLARE_PART) /* NULL for None, but for those that are compared with arguments */
     int mode, result, repeats;
+    int roomy;                 /* a block may be longer than what it receives */
+    unsigned short remarks[2]; /* on what it sends, and on what it receives */
     /* A collective, which has a planner. */
     side_rule sides[2];
     int lead, twins[2], shift_count, shifts[MOST_SHIFTS], keeps_shape, open, gives_counts;

@@ -148,6 +148,8 @@ static bool twins_agree(const binding *self)
     if (twins[0] < 0 || self->recipe->open)
         return true;
     size_t sent = self->blocks[twins[0]].bytes, room = self->blocks[self->inputs + twins[1]].bytes;
+    if (sent < room && self->recipe->roomy)
+        room = self->blocks[self->inputs + twins[1]].bytes = sent;
     if (sent != room && self->given->checked)
         raise_object(refusal(UNEQUAL_BLOCKS, sent, room));
     return sent == room;
@@ -394,7 +396,7 @@ static Request *bind(binding *self, Context *context)
     if (request && recipe->gives_counts && !note_counts(self, request))
         Py_CLEAR(request);
     if (request)
-        request->op->extent = extent;
+        request->op->extent = extent & ~RD_REMARK;
     if (request && !request->staged && recipe->mode != PERSISTENT)
         note_binding(self, request);
     return request;

@@ -22,6 +22,11 @@ static PyTypeObject *record_class, *handle_class;
 
 /* ---- Records */
 
+bool is_predefined_type(PyObject *impl)
+{
+    return PyObject_TypeCheck(impl, &TypeRecordType) && ((TypeRecord *)impl)->predefined;
+}
+
 static PyObject *record_layout(TypeRecord *self, void *Py_UNUSED(closure))
 {
     if (!self->committed || !self->typemap)

@@ -89,10 +89,11 @@ static bool read_message(Recipe *self, PyObject *message)
 static bool read_call(Recipe *self, PyObject *call)
 {
     PyObject *action, *given;
-    if (!PyArg_ParseTuple(call, "O!O!iipOOOOOOO", &PyTuple_Type, &action, &PyTuple_Type, &given,
-                          &self->mode, &self->result, &self->repeats, &self->codec, &self->before,
-                          &self->after, &self->wrap, &self->errors, &self->request_type,
-                          &self->options))
+    if (!PyArg_ParseTuple(call, "O!O!iipOOOOOOO(HH)p", &PyTuple_Type, &action, &PyTuple_Type,
+                          &given, &self->mode, &self->result, &self->repeats, &self->codec,
+                          &self->before, &self->after, &self->wrap, &self->errors,
+                          &self->request_type, &self->options, self->remarks, self->remarks + 1,
+                          &self->roomy))
         return false;
     PyTypeObject *base = self->mode == PERSISTENT ? &RepeatableType : &RequestType;
     if (self->request_type == Py_None || self->mode == BLOCKING)

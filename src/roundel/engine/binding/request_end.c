@@ -108,11 +108,27 @@ static void note_failure(Request *self)
         self->error = error;
 }
 
+/* The supervisor warns, or raises the request's error. */
+static void judge_remark(Request *self)
+{
+    const rd_op *op = self->op;
+    PyObject *done = PyObject_CallMethod(engine_of(self)->supervisor, "remarked", "OHHiO", self,
+                                         op->remarks.expected, op->remarks.heard, op->remarks.from,
+                                         op->failed ? Py_True : Py_False);
+    if (!done)
+        self->error = translated(self, take_exception());
+    Py_XDECREF(done);
+    if (self->error == Py_None)
+        Py_CLEAR(self->error);
+}
+
 static void note_outcome(Request *self, bool failed)
 {
     if (self->began && self->op)
         trace(self);
     Py_CLEAR(self->result);
+    if (self->op && self->op->remarks.heard && !self->error && !engine_of(self)->ended)
+        judge_remark(self);
     if (failed && !self->cancelled)
         note_failure(self);
     else if (!failed && !self->error && !(self->result = final_result(self)))

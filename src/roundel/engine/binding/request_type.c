@@ -69,6 +69,9 @@ Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op)
     op->grain = plan->grain;
     op->experience = plan->experience;
     op->flags = recipe->mode == PERSISTENT ? RD_PERSISTENT : 0;
+    op->flags |= recipe->roomy ? RD_MAY_BE_SHORT : 0;
+    op->remarks.sent = recipe->remarks[0];
+    op->remarks.expected = recipe->remarks[1];
     /* What waits for the program is no work for the background thread. */
     if (recipe->mode != BLOCKING && (op->program || op->message.kind != RD_FENCE))
         op->flags |= RD_BACKGROUND;

@@ -1,15 +1,15 @@
 /* Read mpi4py's buffer specifications. compat/mpi4py/datatypes/specs.py has their full rules. */
 #include "buffer.h"
 
-/* The layout of a committed datatype, or NULL. */
-static Layout *layout_of(PyObject *datatype, call_key *key)
+/* The layout of a committed datatype, or NULL. Unless `typed`, all derived types have one key. */
+static Layout *layout_of(PyObject *datatype, call_key *key, bool typed)
 {
     PyObject *impl = PyObject_GetAttr(datatype, names._impl);
     PyObject *layout = impl ? PyObject_GetAttr(impl, names.layout) : NULL;
     if (!layout)
         PyErr_Clear();
     else if (Py_IS_TYPE(layout, &LayoutType))
-        key_object(key, impl);
+        key_object(key, typed || is_predefined_type(impl) ? impl : Py_None);
     else
         Py_CLEAR(layout);
     Py_XDECREF(impl);
@@ -21,6 +21,7 @@ static bool read_memory(PyObject *object, buffer *into, call_key *key)
     if (PyArray_CheckExact(object)) {
         PyArrayObject *array = (PyArrayObject *)object;
         key_object(key, PyArray_DESCR(array));
+        key_word(key, PyArray_FLAGS(array) & (NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_F_CONTIGUOUS));
         into->owner = Py_NewRef(object);
         into->address = PyArray_DATA(array);
         into->length = into->unit = (size_t)PyArray_ITEMSIZE(array);
@@ -67,7 +68,7 @@ void read_spec(PyObject *object, buffer *into, call_key *key, bool typed)
     }
     key_word(key, (uintptr_t)(2 * count + !datatype));
     if (!read_memory(object, into, key) ||
-        (datatype && !(into->layout = layout_of(datatype, typed ? key : NULL))))
+        (datatype && !(into->layout = layout_of(datatype, key, typed))))
         return;
     into->kind = ELEMENTS;
     into->unit = datatype ? into->layout->core.size : into->unit;
@@ -147,7 +148,7 @@ static bool cut_by_types(buffer *self, int cuts, rd_piece *blocks)
     self->owner = held;
     for (int i = 0; i < cuts; i++) {
         int64_t count = 1, start = 0;
-        Layout *layout = layout_of(PySequence_Fast_GET_ITEM(types, i), NULL);
+        Layout *layout = layout_of(PySequence_Fast_GET_ITEM(types, i), NULL, false);
         PyTuple_SET_ITEM(held, i, (PyObject *)layout);
         if (!layout ||
             (!plain &&

@@ -232,8 +232,8 @@ static bool hurry_part(Request *self, bool for_good)
             return false;
         rd_hurry(op, for_good);
     }
-    if (!rd_op_running(op) && !op->failed && !op->homes && !self->began && !self->waiters &&
-        !(op->flags & (RD_PERSISTENT | RD_REPORTS))) {
+    if (!rd_op_running(op) && !op->failed && !op->remarks.heard && !op->homes && !self->began &&
+        !self->waiters && !(op->flags & (RD_PERSISTENT | RD_REPORTS))) {
         take_status(self);
         retire_op(self);
     }

@@ -171,7 +171,7 @@ static bool bind_task(rd_op *op, rd_task *task, const rd_step *step)
     size_t left = resolve(op, step->operands[RD_LEFT]);
     size_t right = resolve(op, step->operands[RD_RIGHT]);
     size_t target = resolve(op, step->operands[RD_TARGET]);
-    task->length = step->kind == RD_SEND ? left : target;
+    task->length = task->room = step->kind == RD_SEND ? left : target;
     return step->kind == RD_COPY     ? left == target
            : step->kind == RD_REDUCE ? left == target && right == target
                                      : true;

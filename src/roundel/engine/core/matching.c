@@ -11,7 +11,7 @@ static void break_at(rd_context *context, uint64_t number, rd_fault fault)
 
 static bool is_same_call(const rd_packet *packet, uint64_t signature, uint64_t extent)
 {
-    if (packet->signature == signature && packet->extent == extent)
+    if (packet->signature == signature && rd_extent_of(packet) == extent)
         return true;
     return packet->signature >> 32 == signature >> 32 &&
            (rd_takes_any_form(signature) || rd_takes_any_form(packet->signature));
@@ -31,15 +31,25 @@ static bool is_for_this_run(const rd_op *op, const rd_packet *packet)
     return rd_op_running(op) && !op->failed && (uint16_t)packet->number == op->run;
 }
 
+/* Only for a schedule in which no step reads what has been received. */
+static bool shorten(rd_task *task, const rd_packet *packet)
+{
+    if (!(task->op->flags & RD_MAY_BE_SHORT) || rd_message_length(packet) > task->length)
+        return false;
+    task->length = rd_message_length(packet);
+    return true;
+}
+
 /* The receive for a message of the running operation; NULL if the message doesn't fit it. */
 static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet)
 {
     int32_t step = rd_program_receiver(op->program, packet->address);
     rd_task *task = step < 0 ? NULL : &op->tasks[step];
+    rd_note_remark(op, packet, link->rank);
     if (!task || task->early || task->state > RD_POSTED)
         break_at(op->context, op->number,
                  rd_disagreement(link, packet, op->signature->hash, op->extent));
-    else if (task->length != rd_message_length(packet) && !op->unsized)
+    else if (task->length != rd_message_length(packet) && !op->unsized && !shorten(task, packet))
         break_at(op->context, op->number, rd_wrong_length(link, packet, task));
     else
         return task;

@@ -11,6 +11,7 @@ static void reset_task(rd_op *op, rd_task *task)
     task->state = RD_BLOCKED;
     task->expecting = task->probed = task->offered = false;
     task->waits = step->waits + !!(op->flags & RD_GATED);
+    task->length = task->room;
     task->done = task->key = 0;
     task->early = NULL;
     task->fused = NULL;
@@ -18,10 +19,9 @@ static void reset_task(rd_op *op, rd_task *task)
         task->cursors[which] = (rd_cursor){op->pieces + step->operands[which].first, 0};
 }
 
-/* A point-to-point receive takes on the length and the sender of its message. */
+/* A point-to-point receive takes on the sender of its message. */
 static void reset_receive(rd_op *op)
 {
-    op->tasks->length = op->bytes;
     if (op->message.peer == RD_ANY)
         op->tasks->link = NULL;
 }
@@ -56,6 +56,7 @@ static void reset_op(rd_op *op)
     if (op->flags & RD_PERSISTENT && op->program)
         op->context->starts++;
     op->age = 0;
+    op->remarks.heard = 0;
     op->flags &= ~(uint32_t)RD_AWAITED;
     op->unfinished = op->task_count;
     op->unsized = op->flags & RD_OPEN ? op->program->receive_count + 1 : 0;

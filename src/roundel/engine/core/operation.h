@@ -39,6 +39,7 @@ struct rd_task {
     uint32_t last_packet; /* the route's number for it, while the task is RD_LEAVING */
     uint64_t id; /* that of its ANNOUNCE; before, a receive's place in the order of posting */
     size_t length, done;
+    size_t room;  /* the length that it was bound with */
     uint64_t key; /* as in its ANNOUNCE; a send has one only if the route has staged it */
     rd_message *early;
     rd_task *fused; /* the copy or reduce that consumes the bytes as they come */
@@ -88,6 +89,10 @@ struct rd_op {
     size_t grain;       /* blocks split at multiples of this many bytes */
     uint64_t extent, number;
     uint16_t run;
+    struct {
+        uint16_t sent, expected, heard; /* the last is one that differed, or 0 */
+        int32_t from;
+    } remarks;
     uint32_t flags;
     _Atomic int state;
     int32_t unfinished, age;
@@ -125,6 +130,15 @@ static inline bool rd_op_running(const rd_op *op)
 static inline rd_task *rd_first_task(const rd_node *list)
 {
     return rd_list_empty(list) ? NULL : RD_OWNER(list->next, rd_task, node);
+}
+
+static inline void rd_note_remark(rd_op *op, const rd_packet *packet, int32_t sender)
+{
+    uint16_t remark = (uint16_t)((packet->extent & RD_REMARK) >> RD_REMARK_AT);
+    if (remark && op->remarks.expected && remark != op->remarks.expected) {
+        op->remarks.heard = remark;
+        op->remarks.from = sender;
+    }
 }
 
 /* The task whose target gets a receive's bytes. */

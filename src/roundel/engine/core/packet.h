@@ -76,6 +76,14 @@ static inline bool rd_takes_any_form(uint64_t hash)
     return hash & RD_DESCRIBED && !(uint32_t)hash;
 }
 
+/* These bits of a packet's extent hold a remark, which says how the sender thinks of its bytes.
+ * One that differs from the receiver's is no fault, but its owner hears of it. Zero says nothing.
+ */
+enum { RD_REMARK_AT = 52 };
+#define RD_REMARK (UINT64_C(0x3ff) << RD_REMARK_AT)
+
+static inline uint64_t rd_extent_of(const rd_packet *packet) { return packet->extent & ~RD_REMARK; }
+
 /* What a point-to-point receive that takes any form hears of its message. */
 typedef struct {
     uint64_t extent;

@@ -139,6 +139,7 @@ static bool meet(rd_task *task, rd_link *link, const rd_packet *packet, const ch
         rd_task_finish(task);
         return false;
     }
+    rd_note_remark(op, packet, link->rank);
     rd_fault fault;
     if (fits(op, packet, &fault) &&
         (!(op->flags & RD_ALLOCATES) || allocate_for(op, op->received, &fault))) {

@@ -10,7 +10,7 @@ void rd_sign(rd_packet *packet, const rd_task *task)
     packet->context = op->context->id;
     packet->number = op->program ? op->number << 16 | op->run : RD_POINT_TO_POINT | (uint32_t)rank;
     packet->signature = op->signature->hash;
-    packet->extent = op->extent;
+    packet->extent = op->extent | (uint64_t)op->remarks.sent << RD_REMARK_AT;
     packet->address =
         op->program ? rd_address(rank, task->step->ordinal) : (uint32_t)task->step->ordinal;
 }

@@ -60,7 +60,7 @@ rd_fault rd_disagreement(const rd_link *link, const rd_packet *packet, uint64_t 
     const rd_engine *engine = link->engine;
     rd_fault fault = {.code = RD_DIFFERENT_CALLS,
                       .ranks = {link->rank, engine->rank},
-                      .extents = {packet->extent, extent}};
+                      .extents = {rd_extent_of(packet), extent}};
     /* A peer's text may not have come, but we know it if we have made such a call. */
     copy_text(fault.texts[0], rd_own_signature(engine, packet->signature), packet->signature);
     copy_text(fault.texts[0], link->texts ? &link->texts[packet->signature % RD_TEXTS] : NULL,
@@ -71,7 +71,7 @@ rd_fault rd_disagreement(const rd_link *link, const rd_packet *packet, uint64_t 
 
 rd_fault rd_extra_start(const rd_link *link, const rd_packet *packet)
 {
-    rd_fault fault = rd_disagreement(link, packet, packet->signature, packet->extent);
+    rd_fault fault = rd_disagreement(link, packet, packet->signature, rd_extent_of(packet));
     fault.code = RD_DIFFERENT_STARTS;
     fault.number = rd_number_of(packet);
     return fault;

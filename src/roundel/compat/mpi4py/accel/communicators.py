@@ -12,10 +12,10 @@ import time
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 from ....engine.native import HandleTable, Request
-from ....errors import RoundelError
+from ....errors import summary
 from ....launch.join import mpi
 from ....launch.join.mpi import library, talk
 from ....launch.join.mpi.library import MPI, handle_width
@@ -35,8 +35,11 @@ _MOST_IDLE = 8
 _NO_JOB = "the ranks have not met"
 
 
-def translate(found: BaseException, request: Request) -> BaseException | None:
-    shown = own.translate(found, request)
+def translate(
+    found: BaseException, request: Request, first: Callable[..., Any] = own.translate
+) -> BaseException | None:
+    """`first` gives the stand-in's form of the error."""
+    shown: BaseException | None = first(found, request)
     return errors.real(shown) if isinstance(shown, own.Error) else shown
 
 
@@ -79,9 +82,12 @@ class Communicators:
             action()
         try:
             held = mpi.join_beside()
-        except (RoundelError, ValueError) as error:  # all ranks raise these
+        except Exception as error:  # one rank's makes all raise
             if MPI.COMM_WORLD.rank == 0:
-                print(f"roundel.accel: all calls are left to MPI, since {error}", file=sys.stderr)
+                print(
+                    f"roundel.accel: all calls are left to MPI, after {summary(error)}",
+                    file=sys.stderr,
+                )
             return
         finally:
             del self.opening[0]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from functools import update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
 from typing import Any
 
 from ....engine.native import Relay, set_in_class
@@ -123,7 +123,7 @@ def _on_real_buffers(describe: Callable[..., Call]) -> Callable[..., Any]:
             if error == ERR_OP:
                 return _DECLINED
             raise errors.real(error) from None
-        return call._replace(errors=translate)
+        return call._replace(errors=partial(translate, first=call.errors or own.translate))
 
     return adapted
 

@@ -5,13 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import shlex
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from .... import errors
 from ....engine.native import Request, call_of, fault_of
-from ....runtime.faults import Fault
+from ....launch.join.world import current_assignment, current_job
+from ....runtime import remarks
+from ....runtime.faults import Code, Fault
 from ....schedule import Kind
 from . import constants
 from .constants import ERR_ARG, ERR_LASTCODE, ERR_NOT_SAME, ERR_TRUNCATE, SUCCESS
@@ -80,12 +86,34 @@ def error(code: int, cause: str, kind: type[Error] = Error) -> Error:
 def translate(found: BaseException, request: Request) -> BaseException | None:
     """Roundel's words, with the class that MPI gives a difference in length or in call."""
     fault, call = fault_of(request), call_of(request)
-    if type(found) is not errors.MismatchError or fault is None or call is None:
+    if type(found) is not errors.MismatchError or call is None:
         return found
+    if fault is None:  # about a remark
+        return error(constants.ERR_TYPE, str(found), MismatchError)
     if call[4] == Kind.SEND:  # in MPI only the receiver hears that a message didn't fit
         return None
     code = ERR_TRUNCATE if Fault(*fault).is_about_lengths else ERR_NOT_SAME
     return error(code, str(found), MismatchError)
+
+
+@functools.cache
+def in_units(remark: int) -> Callable[[BaseException, Request], BaseException | None]:
+    """As `translate`, for a call that receives the items that `remark` names."""
+    if remark in (0, remarks.OBJECT):
+        return translate
+    dtype = np.dtype(remarks.name(remark))
+
+    def translate_in_units(found: BaseException, request: Request) -> BaseException | None:
+        shown, record = translate(found, request), fault_of(request)
+        if isinstance(shown, Error) and shown == ERR_TRUNCATE and record:
+            fault = Fault(*record)
+            lengths = fault.lengths if fault.code == Code.DIFFERENT_LENGTHS else fault.extents
+            if max(lengths) < 2**52:  # else they are hashes of counts
+                sent, room = (f"{nbytes / dtype.itemsize:.15g}" for nbytes in lengths)
+                shown._cause += f"\nIn items of {dtype}, that is {sent} sent, and room for {room}."
+        return shown
+
+    return translate_in_units
 
 
 def call_back(function: Callable[..., Any], *arguments: object) -> Any:
@@ -100,7 +128,18 @@ def call_back(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def unsupported(what: str) -> NoReturn:
-    raise NotImplementedError(f"Roundel's mpi4py stand-in has no {what}; run this on a real MPI")
+    raise NotImplementedError(
+        f"Roundel's mpi4py stand-in has no {what}. Run the program on a real MPI, which keeps "
+        f"Roundel's collectives:\n  {_accel_command()}"
+    )
+
+
+def _accel_command() -> str:
+    spec, argv = getattr(sys.modules.get("__main__"), "__spec__", None), sys.argv
+    if spec and spec.name != "__main__":
+        argv = ["-m", spec.name.removesuffix(".__main__"), *argv[1:]]
+    ranks = job.size if (job := current_job() or current_assignment()) else 1
+    return f"mpiexec -n {ranks} python -m roundel.accel {shlex.join(argv)}"
 
 
 def last_used_code() -> int:

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
+import numpy as np
+
 from ....engine.native import whole_numbers
 from .constants import ERR_ARG, ERR_KEYVAL, KEYVAL_INVALID, MAX_OBJECT_NAME
 from .errors import call_back, error
@@ -173,10 +175,23 @@ def original(handle: H) -> H:
 
 
 def integers(values: Iterable[Any], length: int | None = None, what: str = "") -> list[int]:
-    numbers = whole_numbers(values)
+    try:
+        numbers = whole_numbers(values)
+    except TypeError:
+        for value in values if isinstance(values, Iterable) else ():
+            if isinstance(value, float | np.floating):
+                raise not_whole(value, f"an entry of {what or 'the list'}") from None
+        raise
     if length is not None and len(numbers) != length:
         raise ValueError(f"{what} has {len(numbers)} entries, but needs {length}")
     return numbers
+
+
+def not_whole(value: Any, what: str) -> TypeError:
+    return TypeError(
+        f"{what} is the float {value}, but must be an integer. "
+        "Divide with // and not /, and give an array of them dtype=int."
+    )
 
 
 def text(value: str | bytes) -> str:

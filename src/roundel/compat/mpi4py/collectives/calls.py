@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ....runtime import remarks
 from ....runtime.calls import (
     SOURCE,
     TARGET,
@@ -20,9 +21,10 @@ from ....runtime.calls import (
 )
 from ....runtime.part import Part
 from ..base.constants import ERR_BUFFER
-from ..base.errors import error, translate
+from ..base.errors import error, in_units, translate
 from ..base.info import INFO_NULL, Info
 from ..datatypes.memory import IN_PLACE
+from ..datatypes.remarks import remark_on
 from ..datatypes.specs import Spec, Table, block_of, blocks_of
 from ..datatypes.staging import staged
 from ..groups.comm_base import CommBase, CommImpl
@@ -34,6 +36,9 @@ class Data(NamedTuple):
 
     value: Any
     side: Side
+    remark: int = 0
+    lengths: tuple[int, ...] = ()
+    """The bytes in each `Buffer`."""
 
     def block(self, number: int) -> Data:
         """One of its blocks, as the whole of a side."""
@@ -43,14 +48,18 @@ class Data(NamedTuple):
 def read(origin: int, spec: Spec, blocks: int = 1, cutting: Cutting = Cutting.EVEN) -> Data:
     """`origin` is TARGET for the buffer that receives."""
     writes = origin == TARGET
-    value: object
     if cutting is Cutting.EVEN:
-        value = block_of(spec, writes, blocks, any_array=True).buffer
+        parts = [block_of(spec, writes, blocks, any_array=True)]
     elif cutting is Cutting.UNEVEN:
-        value = tuple(block.buffer for block in Table(spec, writes, blocks).blocks())
+        parts = Table(spec, writes, blocks).blocks()
     else:
-        value = tuple(block.buffer for block in blocks_of(spec, writes, blocks))
-    return Data(value, Side(origin, blocks, cutting, writes))
+        parts = blocks_of(spec, writes, blocks)
+    return Data(
+        parts[0].buffer if cutting is Cutting.EVEN else tuple(part.buffer for part in parts),
+        Side(origin, blocks, cutting, writes),
+        0 if cutting is Cutting.TYPED else remark_on(spec),
+        tuple(part.nbytes for part in parts),
+    )
 
 
 def in_place(impl: CommImpl, spec: Spec) -> bool:
@@ -75,7 +84,15 @@ def call_of(
 
 def moving(part: Part, sent: Data | None, received: Data | None) -> Call:
     """A call that only moves bytes."""
-    return call_of(part.exchange(), part.mode, sent, received, part.repeats)
+    sends, expects = (data.remark if data else 0 for data in (sent or received, received))
+    # A call that warns here isn't remembered, so that each line that makes it gets the warning.
+    warns = not part.inter and remarks.judge(sends, expects, "this rank", part.label)
+    call = call_of(part.exchange(), part.mode, sent, received, part.repeats and not warns)
+    return call._replace(
+        errors=in_units(expects),
+        remarks=(sends, 0 if warns else expects),
+        roomy=part.name == "scatterv",
+    )
 
 
 def _check_arguments(title: str, signature: inspect.Signature, /, *args: Any, **named: Any) -> None:

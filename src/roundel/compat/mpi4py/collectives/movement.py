@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from ....runtime import remarks
 from ....runtime.calls import SOURCE, TARGET, Call, Cutting, Mode
 from ....runtime.part import Part
+from ..base.constants import ERR_TRUNCATE
+from ..base.errors import error
 from ..datatypes.specs import Spec
+from ..datatypes.typemaps import TooShort
 from ..groups.comm_base import CommImpl
-from .calls import in_place, moving, read
+from .calls import Data, in_place, moving, read
 
 EVEN, UNEVEN, TYPED = Cutting.EVEN, Cutting.UNEVEN, Cutting.TYPED
 
@@ -76,8 +82,19 @@ def _gathering(impl: CommImpl, part: Part, sendbuf: Spec, recvbuf: Spec, cutting
 def _scattering(impl: CommImpl, part: Part, sendbuf: Spec, recvbuf: Spec, cutting: Cutting) -> Call:
     whole = part.source and read(SOURCE, sendbuf, impl.partners, cutting)
     if not (whole and part.target and in_place(impl, recvbuf)):
-        return moving(part, whole, part.target and read(TARGET, recvbuf))
+        own = part.target and read(TARGET, recvbuf)
+        if whole and own and cutting is UNEVEN:
+            _check_room(whole.lengths[impl.rank], own)
+        return moving(part, whole, own)
     return moving(part, whole, whole.block(impl.rank))
+
+
+def _check_room(nbytes: int, own: Data) -> None:
+    if nbytes > own.lengths[0]:
+        unit = remarks.name(own.remark) or "uint8"
+        sent, room = (f"{each / np.dtype(unit).itemsize:.15g}" for each in (nbytes, *own.lengths))
+        cause = f"the root sends itself {sent} items of {unit}, but recvbuf has room for {room}"
+        raise error(ERR_TRUNCATE, cause, TooShort)
 
 
 def _transposing(

@@ -139,6 +139,7 @@ def check_alike(sent: Block, received: Block, count: int | None = None) -> None:
         raise ValueError(f"mismatch in the send and receive datatypes: {names}")
     if received.count != (needed := sent.count if count is None else count):
         raise ValueError(f"mismatch in counts: the result has {needed}, recvbuf {received.count}")
+    sent.is_misread = received.is_misread = sent.is_misread or received.is_misread
 
 
 def _locating(name: str, beats: Callable[[Any, Any], Any]) -> Op:

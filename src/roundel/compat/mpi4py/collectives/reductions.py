@@ -11,6 +11,7 @@ from ....runtime.calls import SOURCE, TARGET, Call, Cutting, Mode, Side
 from ....runtime.operators import resolve
 from ....runtime.part import Part
 from ..base.handles import integers
+from ..datatypes.remarks import is_misread
 from ..datatypes.specs import Block, Spec, block_of
 from ..groups.comm_base import CommImpl
 from .calls import Data, call_of, in_place
@@ -116,11 +117,15 @@ def _reducing(part: Part, sample: Block, op: Op, sent: Data | None, received: Da
     how = Op._impl_of(op)
     function, dtype = how.bound(sample.kind)
     action = part.exchange(dtype, (), resolve(function, dtype))
-    return call_of(action, part.mode, sent, received, part.repeats and not how.on_buffers)
+    # A call that has warned isn't remembered, so that each line that makes it gets the warning.
+    repeats = part.repeats and not (how.on_buffers or sample.is_misread)
+    return call_of(action, part.mode, sent, received, repeats)
 
 
 def _block(spec: Spec, writable: bool, blocks: int = 1) -> Block:
-    return block_of(spec, writable, blocks, any_array=True)
+    block = block_of(spec, writable, blocks, any_array=True)
+    block.is_misread = is_misread(spec, block)
+    return block
 
 
 def _output(block: Block) -> Data:

@@ -13,7 +13,7 @@ from numpy import ndarray
 from ....runtime.arrays import Array, Cut
 from ..base.constants import ERR_COUNT
 from ..base.errors import error
-from ..base.handles import integers
+from ..base.handles import integers, not_whole
 from .datatype import BY_CODE, Datatype
 from .memory import EXTRA, memory_of, native_code
 from .typemaps import TypeImpl, predefine
@@ -26,10 +26,11 @@ _LISTS = (list, tuple)
 class Block:
     """`count` elements of a datatype, from `start` bytes into some memory."""
 
-    __slots__ = ("buffer", "count", "kind", "memory", "nbytes", "start")
+    __slots__ = ("buffer", "count", "is_misread", "kind", "memory", "nbytes", "start")
 
     def __init__(self, memory: Array, start: int, count: int, kind: TypeImpl) -> None:
         self.memory, self.start, self.count, self.kind = memory, start, count, kind
+        self.is_misread = False
         self.nbytes = count * kind.typemap.size
         self.buffer = kind.buffer(memory, start, count)
 
@@ -57,8 +58,9 @@ def block_of(spec: Spec, writable: bool, blocks: int = 1, any_array: bool = Fals
         )
     else:
         source, count, displ, datatype = spec, None, None, None
+    _refuse_floats(count, displ)
     memory, code = memory_of(source, writable)
-    kind = _kind(datatype, code)
+    kind = kind_of(datatype, code)
     start = 0 if displ is None else _offset(index(displ), kind, len(memory))
     if count is None:
         count = _entries(len(memory) - start, kind)
@@ -81,8 +83,9 @@ class Table:
             raise TypeError("expected a buffer, not None")
         fields = fields_of(spec, tuple) if isinstance(spec, _LISTS) else (spec, None, None, None)
         source, counts, displs, datatype = fields
+        _refuse_floats(counts, displs)
         self.memory, code = memory_of(source, writable)
-        self.kind = _kind(datatype, code)
+        self.kind = kind_of(datatype, code)
         if counts is None:
             each, rest = divmod(_entries(len(self.memory), self.kind), max(blocks, 1))
             self.counts = [each + (block < rest) for block in range(blocks)]
@@ -146,7 +149,7 @@ def fields_of(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any,
     return source, count, displ, datatype
 
 
-def _kind(datatype: Any, code: str) -> TypeImpl:
+def kind_of(datatype: Any, code: str) -> TypeImpl:
     if isinstance(datatype, Datatype):
         return datatype._impl
     if datatype is not None and not isinstance(datatype, str):
@@ -210,6 +213,12 @@ def _entries(nbytes: int, kind: TypeImpl) -> int:
             f"{kind.typemap.extent}; pass a count"
         )
     return count
+
+
+def _refuse_floats(count: Any, displ: Any) -> None:
+    for value, what in (count, "the count"), (displ, "the displacement"):
+        if isinstance(value, float | np.floating):
+            raise not_whole(value, what)
 
 
 def _is_number(value: Any) -> bool:

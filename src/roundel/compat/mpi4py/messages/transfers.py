@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 from ....engine.native import as_int, run
 from ....runtime.calls import Arguments, Call, Dialect, Gives, Mode, entry
 from ....runtime.messages import BYTES, MAX_TAG, Flag, message
+from ....runtime.remarks import OBJECT
 from ..base.constants import ANY_SOURCE, ANY_TAG, ERR_RANK, ERR_TAG, PROC_NULL
-from ..base.errors import error, translate
+from ..base.errors import error, in_units
+from ..datatypes.remarks import remark_on
 from ..datatypes.specs import Spec, block_of
 from ..datatypes.staging import SpecStaging, staged
 from ..groups.comm_base import CommImpl
@@ -28,6 +30,7 @@ class Transfer(NamedTuple):
     tag: int
     data: Any = None
     flags: Flag = Flag.NONE
+    remark: int = 0
 
 
 def point_to_point(dialect: Dialect, **roles: str) -> Callable[[F], F]:
@@ -42,12 +45,15 @@ def point_to_point(dialect: Dialect, **roles: str) -> Callable[[F], F]:
 
 def sending(spec: Spec, dest: int, tag: int, flags: Flag = Flag.NONE) -> Transfer:
     """The buffer of a message to or from PROC_NULL is not even looked at."""
-    return Transfer(dest, tag, None if dest == PROC_NULL else block_of(spec, False).buffer, flags)
+    if dest == PROC_NULL:
+        return Transfer(dest, tag, None, flags)
+    return Transfer(dest, tag, block_of(spec, False).buffer, flags, remark_on(spec))
 
 
 def receiving(spec: Spec, source: int, tag: int) -> Transfer:
-    data = None if source == PROC_NULL else block_of(spec, True).buffer
-    return Transfer(source, tag, data, Flag.MAY_BE_SHORT)
+    if source == PROC_NULL:
+        return Transfer(source, tag, None, Flag.MAY_BE_SHORT)
+    return Transfer(source, tag, block_of(spec, True).buffer, Flag.MAY_BE_SHORT, remark_on(spec))
 
 
 def describe(
@@ -77,7 +83,9 @@ def describe(
     plans = BYTES if send else None, BYTES if receive else None
     action = message(impl.group, *plans, flags, ANY_SOURCE, ANY_TAG, PROC_NULL)
     codec = MESSAGES if of_values else None
-    return Call(action, arguments, mode, gives, True, codec, wrap=HANDLES[mode], errors=translate)
+    sends, expects = (OBJECT if of_values else way.remark if way else 0 for way in (send, receive))
+    call = Call(action, arguments, mode, gives, True, codec, wrap=HANDLES[mode])
+    return call._replace(errors=in_units(expects), remarks=(sends, expects))
 
 
 def send_copy(impl: CommImpl, spec: Spec, dest: int, tag: int) -> None:
