@@ -21,7 +21,6 @@ from .compat.mpi4py.base.info import INFO_ENV, INFO_NULL, Info
 from .compat.mpi4py.base.unsupported import (
     FILE_NULL,
     SESSION_NULL,
-    WIN_NULL,
     Close_port,
     File,
     Lookup_name,
@@ -30,7 +29,6 @@ from .compat.mpi4py.base.unsupported import (
     Register_datarep,
     Session,
     Unpublish_name,
-    Win,
 )
 from .compat.mpi4py.collectives.ops import (
     BAND,
@@ -117,6 +115,7 @@ from .compat.mpi4py.messages.matched import MESSAGE_NO_PROC, MESSAGE_NULL, Messa
 from .compat.mpi4py.messages.pickling import Pickle, pickle
 from .compat.mpi4py.messages.requests import REQUEST_NULL, Grequest, Prequest, Request
 from .compat.mpi4py.messages.status import Status
+from .compat.mpi4py.windows.win import WIN_NULL, Win
 
 Exception = _Error
 memory = buffer

@@ -9,7 +9,7 @@ import pytest
 
 from roundel import MPI
 
-OUT_OF_SCOPE = {"Win", "File", "Session"}
+OUT_OF_SCOPE = {"File", "Session"}
 SPEC = find_spec("mpi4py")
 needs_mpi4py = pytest.mark.skipif(SPEC is None, reason="needs mpi4py")
 
@@ -66,8 +66,8 @@ def test_keywords_and_defaults_are_the_same():
 @pytest.mark.parametrize(
     ("call", "what"),
     [
-        (lambda: MPI.Win.Allocate(8), "one-sided windows"),
-        (lambda: MPI.WIN_NULL.Fence(), "one-sided windows"),
+        (lambda: MPI.Win.Create(bytearray(8)), "own memory"),
+        (lambda: MPI.Win.Create_dynamic(), "own memory"),
         (lambda: MPI.File.Open(MPI.COMM_SELF, "name"), "MPI-IO"),
         (lambda: MPI.Session.Init(), "sessions"),
         (lambda: MPI.COMM_SELF.Spawn("python"), "spawning"),
@@ -75,5 +75,7 @@ def test_keywords_and_defaults_are_the_same():
     ],
 )
 def test_what_is_out_of_scope_says_so(call, what):
-    with pytest.raises(NotImplementedError, match=what):
+    with pytest.raises(
+        NotImplementedError, match=f"{what}.*\n  mpiexec -n 1 python -m roundel.accel"
+    ):
         call()

@@ -12,7 +12,7 @@ from ...launch.join import environment
 from ...launch.join.world import current_job
 from ...version import __version__
 from .base import constants
-from .base.config import rc
+from .base.config import rc, read_variables
 from .base.constants import ERR_OTHER, THREAD_MULTIPLE, THREAD_SINGLE
 from .base.errors import error
 from .base.info import Info
@@ -145,6 +145,7 @@ def _finalize_at_exit(pid: int) -> None:
 
 def start() -> None:
     """Do what `mpi4py.rc` asks for at import."""
+    read_variables()
     if rc.initialize:
         level = f"THREAD_{str(rc.thread_level).upper()}" if rc.threads else "THREAD_SINGLE"
         Init_thread(getattr(constants, level, THREAD_MULTIPLE))

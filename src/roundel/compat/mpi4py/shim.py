@@ -1,4 +1,4 @@
-"""Make `import mpi4py` give the stand-in, in this process only."""
+"""Make `import mpi4py` give the stand-in, in this process and in those that get its `sys.path`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ VERSION = "4.1.0"
 """Of the mpi4py whose interface the stand-in follows."""
 
 _PACKAGE = os.path.join(os.path.dirname(__file__), "package")
+_FINDABLE = os.path.join(os.path.dirname(__file__), "findable")
 
 
 class _Finder:
@@ -48,3 +49,5 @@ def install() -> None:
             "the real mpi4py has been imported already, so the stand-in comes too late"
         )
     sys.meta_path.insert(0, _Finder)
+    if _FINDABLE not in sys.path:
+        sys.path.insert(1, _FINDABLE)

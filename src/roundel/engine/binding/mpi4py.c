@@ -254,7 +254,19 @@ static PyObject *set_extra(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+/* For a message that a matched probe has taken in. */
+static PyObject *value_of(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *codec;
+    PyArrayObject *message;
+    if (!PyArg_ParseTuple(args, "OO!", &codec, &PyArray_Type, &message))
+        return NULL;
+    return PyArray_IS_C_CONTIGUOUS(message) ? load_value(codec, (PyObject *)message)
+                                            : (PyErr_BadArgument(), NULL);
+}
+
 PyMethodDef mpi4py_functions[] = {
+    {"value_of", value_of, METH_VARARGS, NULL},
     {"is_outstanding", is_outstanding, METH_O, NULL},
     {"collect", METHOD(collect_handle), METH_FASTCALL, NULL},
     {"report", METHOD(report), METH_FASTCALL, NULL},

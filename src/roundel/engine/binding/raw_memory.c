@@ -88,7 +88,26 @@ static PyObject *point_at(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+/* Sets a word of an int64 array if it holds what is expected, and gives what it held. It is
+ * sequentially consistent, and pairs with the same call in the other ranks that map the array. */
+static PyObject *exchange_word(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyArrayObject *array;
+    Py_ssize_t index;
+    long long expected, wanted;
+    if (!PyArg_ParseTuple(args, "O!nLL", &PyArray_Type, &array, &index, &expected, &wanted))
+        return NULL;
+    if (!PyArray_ISCARRAY(array) || PyArray_TYPE(array) != NPY_INT64 || index < 0 ||
+        index >= PyArray_SIZE(array))
+        return PyErr_BadArgument(), NULL;
+    rd_fence(); /* also for the plain loads and stores around it */
+    atomic_compare_exchange_strong((_Atomic long long *)PyArray_DATA(array) + index, &expected,
+                                   wanted);
+    return PyLong_FromLongLong(expected);
+}
+
 PyMethodDef raw_memory_functions[] = {
+    {"exchange_word", exchange_word, METH_VARARGS, NULL},
     {"point_at", point_at, METH_VARARGS, NULL},
     {"view", view, METH_VARARGS, NULL},
     {"view_of_numbers", view_of_numbers, METH_O, NULL},

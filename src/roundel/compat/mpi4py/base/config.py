@@ -2,6 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import warnings
+
+_TRUTHS = {
+    **dict.fromkeys(("1", "y", "yes", "on", "true"), True),
+    **dict.fromkeys(("0", "n", "no", "off", "false", ""), False),
+}
+_CHOICES = {
+    "thread_level": ("single", "funneled", "serialized", "multiple"),
+    "finalize": (None, True, False),
+    "errors": ("exception", "default", "abort", "fatal"),
+}
+
 
 class Rc:
     """Only `initialize`, `finalize`, `threads` and `thread_level` have an effect."""
@@ -36,3 +50,16 @@ def _check(name: str) -> None:
 
 
 rc = Rc()
+
+
+def read_variables() -> None:
+    """As in mpi4py, `MPI4PY_RC_THREADS` and its like count for more than what a program sets."""
+    for name in Rc.__annotations__:
+        text = os.environ.get(f"MPI4PY_RC_{name.upper()}")
+        if text is not None and not sys.flags.ignore_environment:
+            is_count = name == "irecv_bufsz" and text.isdecimal()
+            rc(**{name: int(text) if is_count else _TRUTHS.get(text.lower(), text.lower())})
+        if (value := getattr(rc, name)) in ("yes", "no"):
+            rc(**{name: value == "yes"})
+        elif name != "irecv_bufsz" and value not in _CHOICES.get(name, (True, False)):
+            warnings.warn(f"mpi4py.rc.{name}: unexpected value {value!r}", RuntimeWarning, 2)

@@ -33,16 +33,6 @@ class _Absent(Handle[object]):
         return self._refuse
 
 
-class Win(
-    _Absent,
-    null="WIN_NULL",
-    invalid=constants.ERR_WIN,
-    what="one-sided windows",
-    calls="Create Allocate Allocate_shared Create_dynamic Create_keyval Create_errhandler",
-):
-    pass
-
-
 class File(
     _Absent,
     null="FILE_NULL",
@@ -63,7 +53,6 @@ class Session(
     pass
 
 
-WIN_NULL = Win._predefine("WIN_NULL")
 FILE_NULL = File._predefine("FILE_NULL")
 SESSION_NULL = Session._predefine("SESSION_NULL")
 

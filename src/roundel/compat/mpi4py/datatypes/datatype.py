@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from functools import cache
+from operator import index
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from ....engine.native import (
     TypeHandle,
     TypeMap,
-    as_int,
     derive,
     placed,
     use_datatype_classes,
@@ -62,18 +62,18 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return made
 
     def Create_contiguous(self, count: int) -> Self:
-        old, count = self._impl, as_int(count)
+        old, count = self._impl, index(count)
         return derive(type(self), old.typemap.repeated(count), "CONTIGUOUS", old, (count,))
 
     def Create_vector(self, count: int, blocklength: int, stride: int) -> Self:
         old = self._impl
-        count, blocklength, stride = as_int(count), as_int(blocklength), as_int(stride)
+        count, blocklength, stride = index(count), index(blocklength), index(stride)
         typemap = vector(old.typemap, count, blocklength, stride * old.typemap.extent)
         return derive(type(self), typemap, "VECTOR", old, (count, blocklength, stride))
 
     def Create_hvector(self, count: int, blocklength: int, stride: int) -> Self:
         old = self._impl
-        count, blocklength, stride = as_int(count), as_int(blocklength), as_int(stride)
+        count, blocklength, stride = index(count), index(blocklength), index(stride)
         typemap = vector(old.typemap, count, blocklength, stride)
         return derive(type(self), typemap, "HVECTOR", old, (count, blocklength, stride))
 
@@ -84,10 +84,10 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return self._indexed("HINDEXED", whole_numbers(blocklengths), displacements)
 
     def Create_indexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        return self._indexed("INDEXED_BLOCK", as_int(blocklength), displacements)
+        return self._indexed("INDEXED_BLOCK", index(blocklength), displacements)
 
     def Create_hindexed_block(self, blocklength: int, displacements: Sequence[int]) -> Self:
-        return self._indexed("HINDEXED_BLOCK", as_int(blocklength), displacements)
+        return self._indexed("HINDEXED_BLOCK", index(blocklength), displacements)
 
     def _indexed(self, combiner: str, lengths: list[int] | int, displs: Sequence[int]) -> Self:
         old, displs = self._impl, whole_numbers(displs)
@@ -107,7 +107,7 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
     ) -> Self:
         old, sizes = self._impl, whole_numbers(sizes)
         subsizes = integers(subsizes, len(sizes), "subsizes")
-        starts, order = integers(starts, len(sizes), "starts"), as_int(order)
+        starts, order = integers(starts, len(sizes), "starts"), index(order)
         typemap = subarray(old.typemap, sizes, subsizes, starts, order)
         return derive(type(self), typemap, "SUBARRAY", old, (sizes, subsizes, starts, order))
 
@@ -125,13 +125,13 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         distribs = integers(distribs, len(gsizes), "distribs")
         dargs = integers(dargs, len(gsizes), "dargs")
         psizes = integers(psizes, len(gsizes), "psizes")
-        size, rank, order = as_int(size), as_int(rank), as_int(order)
+        size, rank, order = index(size), index(rank), index(order)
         given = size, rank, gsizes, distribs, dargs, psizes, order
         typemap = darray(old.typemap, size, rank, gsizes, distribs, dargs, psizes, order)
         return derive(type(self), typemap, "DARRAY", old, given)
 
     def Create_resized(self, lb: int, extent: int) -> Self:
-        old, lb, extent = self._impl, as_int(lb), as_int(extent)
+        old, lb, extent = self._impl, index(lb), index(extent)
         return derive(type(self), old.typemap.resized(lb, extent), "RESIZED", old, (lb, extent))
 
     Create_dup = Dup
@@ -278,7 +278,7 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return packing.unpack(self._impl, inbuf, position, outbuf)
 
     def Pack_size(self, count: int, comm: Any) -> int:
-        return self.Get_size() * as_int(count)
+        return self.Get_size() * index(count)
 
     def Pack_external(self, datarep: str, inbuf: Any, outbuf: Any, position: int) -> int:
         return packing.pack(self._impl, inbuf, outbuf, position, datarep)
@@ -287,7 +287,7 @@ class Datatype(TypeHandle, LabelledHandle[TypeImpl], null="DATATYPE_NULL", inval
         return packing.unpack(self._impl, inbuf, position, outbuf, datarep)
 
     def Pack_external_size(self, datarep: str, count: int) -> int:
-        return packing.records(self._impl, datarep)[1].itemsize * as_int(count)
+        return packing.records(self._impl, datarep)[1].itemsize * index(count)
 
 
 use_datatype_classes(TypeImpl, Datatype)

@@ -42,9 +42,9 @@ class Errhandler(Handle[Handler], null="ERRHANDLER_NULL", invalid=constants.ERR_
             super()._check_freeable()
 
 
-def _fatal(comm: CommBase, code: int) -> None:
+def _fatal(handle: object, code: int) -> None:
     print(f"fatal error: {Get_error_string(code)}", file=sys.stderr)
-    comm.Abort(code)
+    abort(code)
 
 
 ERRHANDLER_NULL = Errhandler._predefine("ERRHANDLER_NULL")

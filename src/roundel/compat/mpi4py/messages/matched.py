@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Self
 
-from ....engine.native import cancel, collect
+from ....engine.native import cancel, collect, value_of
 from ....runtime.arrays import Array
 from ....runtime.calls import Dialect
 from ....runtime.messages import Flag
@@ -15,7 +15,7 @@ from ..datatypes.specs import Spec, block_of
 from ..datatypes.staging import SpecStaging
 from ..groups.comm_base import CommBase
 from .extras import Arrived, idle_request
-from .pickling import MESSAGES
+from .pickling import COLLECTIVES
 from .requests import Request, polled
 from .status import Envelope, Status
 from .transfers import NONBLOCKING, Transfer, describe, point_to_point
@@ -26,7 +26,7 @@ class Taken(NamedTuple):
     data: Array | None = None
 
     def load(self) -> Any:
-        return MESSAGES.load(self.data) if self.data is not None and len(self.data) else None
+        return None if self.data is None else value_of(COLLECTIVES, self.data)  # also pkl5's
 
 
 @point_to_point(Dialect.SPECS)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 from ....runtime.calls import Dialect
@@ -10,12 +12,16 @@ from ....runtime.messages import Flag
 from ..base.constants import ANY_SOURCE, ANY_TAG
 from ..groups.comm_base import CommBase
 from .extras import idle_request
+from .pickling import COLLECTIVES
 from .requests import Request
 from .status import Status
 from .transfers import BLOCKING, NONBLOCKING, Transfer, describe, point_to_point
 
 _sends = point_to_point(Dialect.VALUES, source="obj")
 _receives = point_to_point(Dialect.VALUES, target="buf")
+_swaps = point_to_point(
+    Dialect.VALUES, source="sendobj", target="recvbuf", send_tag="sendtag", recv_tag="recvtag"
+)
 
 
 class ObjectMessages(CommBase):
@@ -63,9 +69,7 @@ class ObjectMessages(CommBase):
     def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Any:
         return describe(self._impl, NONBLOCKING, None, _any_value(source, tag), of_values=True)
 
-    @point_to_point(
-        Dialect.VALUES, source="sendobj", target="recvbuf", send_tag="sendtag", recv_tag="recvtag"
-    )
+    @_swaps
     def sendrecv(
         self,
         sendobj: Any,
@@ -78,6 +82,28 @@ class ObjectMessages(CommBase):
     ) -> Any:
         send, receive = Transfer(dest, sendtag, sendobj), _any_value(source, recvtag)
         return describe(self._impl, BLOCKING, send, receive, status, of_values=True)
+
+
+def _out_of_band(method: Any, as_entry: Callable[[Any], Any]) -> Any:
+    describe_plainly = method.__wrapped__
+
+    @wraps(describe_plainly)
+    def recoded(*args: Any, **named: Any) -> Any:
+        return describe_plainly(*args, **named)._replace(codec=COLLECTIVES)
+
+    return as_entry(recoded)
+
+
+class OutOfBand(ObjectMessages):
+    """A value must not change until its send has ended. A buffered send still makes a copy."""
+
+    send = _out_of_band(ObjectMessages.send, _sends)
+    ssend = _out_of_band(ObjectMessages.ssend, _sends)
+    isend = _out_of_band(ObjectMessages.isend, _sends)
+    issend = _out_of_band(ObjectMessages.issend, _sends)
+    recv = _out_of_band(ObjectMessages.recv, _receives)
+    irecv = _out_of_band(ObjectMessages.irecv, _receives)
+    sendrecv = _out_of_band(ObjectMessages.sendrecv, _swaps)
 
 
 def _any_value(source: int, tag: int) -> Transfer:

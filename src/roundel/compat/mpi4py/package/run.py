@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import runpy
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from roundel.compat.mpi4py.base.config import rc
+from roundel.launch import program
 
 _USAGE = "usage: -m mpi4py [-rc KEY=VALUE,...] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
 
@@ -23,13 +22,12 @@ def run_command_line(args: Sequence[str] | None = None) -> None:
     if not sys.argv or (sys.argv[0].startswith("-") and sys.argv[0] not in ("-m", "-c")):
         raise SystemExit(_USAGE)
     if sys.argv[0] == "-c":
-        exec(compile(sys.argv.pop(1), "<string>", "exec"), {"__name__": "__main__"})
+        program.run_code(sys.argv.pop(1))
     elif sys.argv[0] == "-m":
         del sys.argv[0]
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        program.run(sys.argv[0], is_module=True)
     else:
-        sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[0]))
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        program.run(sys.argv[0], is_module=False)
 
 
 def main() -> None:

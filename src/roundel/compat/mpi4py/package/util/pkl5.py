@@ -1,8 +1,12 @@
-"""mpi4py has these classes for objects beyond 2 GiB, which the stand-in's own take as they are."""
+"""Communicators whose messages leave large buffers out of the pickle, and send them as they lie.
+
+The collectives of every communicator do that already.
+"""
 
 from __future__ import annotations
 
 from roundel import MPI
+from roundel.compat.mpi4py.messages.objects import OutOfBand
 from roundel.MPI import (
     ANY_SOURCE,
     ANY_TAG,
@@ -31,7 +35,7 @@ __all__ = [
 ]
 
 
-class Comm(MPI.Comm):
+class Comm(OutOfBand, MPI.Comm):
     pass
 
 

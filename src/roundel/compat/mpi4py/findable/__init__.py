@@ -1,0 +1,1 @@
+"""A folder for `sys.path`, which the children of `multiprocessing` and its like inherit."""

@@ -1,0 +1,1 @@
+"""One-sided communication on memory that all the ranks of one machine map."""
