@@ -187,7 +187,9 @@ def test_ranks_share_the_cores_unless_the_user_has_chosen(jobs, given):
         (["-n", "1000000000", "app.py"], "at most 1024 ranks"),
         (["-n", "2"], "name a script"),
         (["-n", "2", "absent.py"], "no file 'absent.py'"),
-        (["-n", "2", "python", "app.py"], "without python"),
+        (["-n", "2", "/elsewhere/python", "app.py"], "/elsewhere/python -m roundel run"),
+        (["-n", "2", "python", "-i", "app.py"], "python's option -i"),
+        (["-n", "2", "sh"], "is not a Python script"),
         (["-n", "2", "--timeout", "0", "app.py"], "positive"),
         (["-n", "2", "--grace", "-1", "app.py"], "--grace must be"),
         (["-n", "2", "-m", "absent"], "No module named absent"),
@@ -210,3 +212,19 @@ def test_the_launcher_imports_nothing_heavy(jobs):
         print(sorted({{"numpy", "cloudpickle", "rich"}} & set(sys.modules)))
     """)
     assert sorted_lines(jobs.run(sys.executable, script)) == ["[]"]
+
+
+def test_the_forms_that_users_of_mpiexec_type(jobs):
+    code = "import sys; print(sys.argv[1:], sys.stdout.write_through, __debug__, sys.warnoptions)"
+    tool = jobs.folder / "bin" / "tool"
+    tool.parent.mkdir()
+    tool.write_text(f"#!{sys.executable}\n{code}")
+    tool.chmod(0o755)
+    env = {"PATH": f"{tool.parent}:{os.environ['PATH']}"}
+    for words, expected in [
+        (["tool", "-c"], "['-c'] False True []"),
+        (["-c", code, "-m", "x"], "['-m', 'x'] False True []"),
+        (["python3", "-uO", "-W", "error", "bin/tool", "-u"], "['-u'] True False ['error']"),
+    ]:
+        done = jobs.run(*ROUNDEL_RUN, "-n", 2, *words, env=env)
+        assert sorted_lines(done) == [expected] * 2

@@ -20,13 +20,16 @@ from ..launch.start.launcher import Launcher, Terminated
 from ..launch.start.output import Lines
 from ..launch.start.signals import PATIENCE, WARNINGS
 from ..selection import tuning
+from . import programs
 
 _LONGEST_GRACE = 86400
 _SECOND_THOUGHT = 1.0  # seconds after which another Ctrl-C ends the job at once
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s -n RANKS [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.usage = (
+        "%(prog)s -n RANKS [options] [python [FLAGS]] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
+    )
     parser.allow_abbrev = False
     add = parser.add_argument
     add("-n", "--ranks", type=int, required=True, help="the number of ranks")
@@ -39,7 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--share-arrays", action="store_true", help="make large arrays where peers can read them")
     add("--trace", metavar="FILE.json", help="record every call, for viewing in Perfetto")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
-    add("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+    add("-c", dest="code", nargs=argparse.REMAINDER, help="run some code, as python -c does")
+    add("script", nargs=argparse.REMAINDER, help="a script, also one on PATH, and its arguments")
 
 
 def _seconds(text: str) -> float:
@@ -100,16 +104,10 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
         raise ValueError(f"--timeout must be a positive number of seconds, not {args.timeout}")
     if args.grace is not None and not 0 <= args.grace <= _LONGEST_GRACE:
         raise ValueError(f"--grace must be from 0 to {_LONGEST_GRACE} seconds, not {args.grace}")
-    is_module = args.module is not None
-    argv = [*(args.module or ()), *args.script]  # argparse cuts a module's arguments at "--"
-    if argv[:1] == ["--"]:
-        del argv[0]
-    if not argv:
-        raise ValueError("name a script, or a module with -m, as in: roundel run -n 4 app.py")
-    if not is_module and not os.path.exists(argv[0]):
-        hint = ". Name the script alone, without python" if argv[0].startswith("python") else ""
-        raise ValueError(f"there is no file {argv[0]!r}{hint}")
-    program = wire.Program(argv, is_module, shares_arrays=args.share_arrays)
+    words = args.script  # argparse cuts the arguments of -m and -c at "--"
+    for flag, given in ("-m", args.module), ("-c", args.code):
+        words = words if given is None else [flag, *given, *words]
+    program = programs.read(words[words[:1] == ["--"] :])._replace(shares_arrays=args.share_arrays)
     if args.mpi4py:
         from ..compat.mpi4py import shim  # only now, since most jobs can start without it
 
@@ -119,9 +117,15 @@ def _spec(args: argparse.Namespace) -> wire.JobSpec:
 
 
 def _supervisor(spec: wire.JobSpec) -> AbstractContextManager[spawn.Spawned]:
-    assert spec.work
+    assert isinstance(spec.work, wire.Program)
     fds = processes.inherited_descriptors()
-    return spawn.supervisor(spec.ranks, for_call=False, title=spec.work.argv[:1], pass_fds=fds)
+    return spawn.supervisor(
+        spec.ranks,
+        for_call=False,
+        title=spec.work.argv[:1],
+        pass_fds=fds,
+        python_flags=spec.work.python_flags,
+    )
 
 
 def _describe(failure: outcome.Failure) -> str:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import builtins
 import gc
 import io
 import os
 import sys
 from contextlib import redirect_stderr, suppress
-from importlib import machinery
-from types import ModuleType
 
 from ...host import processes
 from .. import failures
+from .. import program as running
 from ..join import ending, world
 from . import debugger, outcome, wire
 from .channel import Channel
@@ -153,49 +151,14 @@ def _prepare_streams(work: wire.Call | wire.Program | None, number: int) -> None
 
 
 def _run_program(program: wire.Program) -> None:
-    """Do what `python script.py` or `python -m module` does."""
     sys.argv[:] = program.argv
-    target = program.argv[0]
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module)["__builtins__"] = builtins
     if program.install_mpi4py:
         program.install_mpi4py()
     if program.shares_arrays:
         from ...engine.native import group_of
 
         group_of(world.world()).job.heap.start_sharing()
-    if program.is_module:
-        _search_first(os.getcwd())
-        _run_module(target, set_argv=True)
-    elif os.path.isdir(target) or target.endswith((".zip", ".pyz")):
-        _search_first(os.path.abspath(target), always=True)
-        _run_module("__main__", set_argv=False)
+    if program.code is None:
+        running.run(program.argv[0], is_module=program.is_module)
     else:
-        _search_first(os.path.dirname(os.path.realpath(target)))
-        _run_script(os.path.abspath(target), module)
-
-
-def _search_first(folder: str, *, always: bool = False) -> None:
-    if not sys.flags.safe_path:
-        sys.path[0] = folder  # in place of the launcher's own
-    elif always:
-        sys.path.insert(0, folder)
-
-
-def _run_module(name: str, *, set_argv: bool) -> None:
-    import runpy
-
-    # The public functions take `__main__` away again before exit handlers and threads have run.
-    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
-
-
-def _run_script(path: str, module: ModuleType) -> None:
-    module.__file__ = path
-    if path.endswith(".pyc"):
-        module.__loader__ = compiled = machinery.SourcelessFileLoader("__main__", path)
-        code = compiled.get_code("__main__")
-    else:
-        module.__loader__ = source = machinery.SourceFileLoader("__main__", path)
-        code = compile(source.get_data(path), path, "exec", dont_inherit=True)
-    assert code is not None
-    exec(code, vars(module))
+        running.run_code(program.code)

@@ -51,7 +51,12 @@ class Spawned:
 
 @contextmanager
 def supervisor(
-    ranks: int, *, for_call: bool, title: Sequence[str], pass_fds: Sequence[int] = ()
+    ranks: int,
+    *,
+    for_call: bool,
+    title: Sequence[str],
+    pass_fds: Sequence[int] = (),
+    python_flags: Sequence[str] = (),
 ) -> Iterator[Spawned]:
     """A supervisor that awaits its job. No rank outlives the block. `title` is shown by ps."""
     cores = cpu.within_quota(cpu.affinity())
@@ -71,7 +76,7 @@ def supervisor(
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*PATIENCE, *WARNINGS])
             starting.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             process = subprocess.Popen(
-                [sys.executable, *flags, "-c", _BOOT, str(boot), *title],
+                [sys.executable, *flags, *python_flags, "-c", _BOOT, str(boot), *title],
                 stdin=subprocess.DEVNULL if for_call else None,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -28,13 +28,15 @@ class Call(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Each rank runs a script or a module."""
+    """Each rank runs a script, a module or some code."""
 
     argv: list[str]
     is_module: bool = False
     install_mpi4py: Callable[[], None] | None = None  # makes `import mpi4py` give the stand-in
     recording: int | None = None  # an inherited descriptor, for a trace
     shares_arrays: bool = False
+    code: str | None = None  # as after `python -c`
+    python_flags: tuple[str, ...] = ()
 
 
 class JobSpec(NamedTuple):
