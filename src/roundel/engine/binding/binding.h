@@ -117,9 +117,11 @@ static inline PyObject *new_bytes(size_t count)
 {
     return new_result(PyArray_DescrFromType(NPY_UINT8), 1, &(npy_intp){(npy_intp)count});
 }
-/* ---- datatype_type.c */
+
+/* ---- datatype_type.c and specs.c */
 
 bool is_predefined_type(PyObject *impl);
+PyObject *use_type_codes(PyObject *module, PyObject *codes);
 
 /* ---- waiting.c */
 

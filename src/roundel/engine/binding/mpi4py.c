@@ -266,6 +266,7 @@ static PyObject *value_of(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef mpi4py_functions[] = {
+    {"use_type_codes", use_type_codes, METH_O, NULL},
     {"value_of", value_of, METH_VARARGS, NULL},
     {"is_outstanding", is_outstanding, METH_O, NULL},
     {"collect", METHOD(collect_handle), METH_FASTCALL, NULL},

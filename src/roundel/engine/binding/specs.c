@@ -1,6 +1,16 @@
 /* Read mpi4py's buffer specifications. compat/mpi4py/datatypes/specs.py has their full rules. */
 #include "buffer.h"
 
+static PyObject *type_codes; /* a dict of the datatypes that a string may name */
+
+PyObject *use_type_codes(PyObject *Py_UNUSED(module), PyObject *codes)
+{
+    if (!PyDict_Check(codes))
+        return PyErr_BadArgument(), NULL;
+    Py_XSETREF(type_codes, Py_NewRef(codes));
+    Py_RETURN_NONE;
+}
+
 /* The layout of a committed datatype, or NULL. Unless `typed`, all derived types have one key. */
 static Layout *layout_of(PyObject *datatype, call_key *key, bool typed)
 {
@@ -62,7 +72,9 @@ void read_spec(PyObject *object, buffer *into, call_key *key, bool typed)
     if (count >= 2 && count <= 4) {
         into->fields = PySequence_Fast_ITEMS(object) + 1;
         PyObject *last = into->fields[count - 2];
-        datatype = is_count(last) ? NULL : last;
+        PyObject *named =
+            PyUnicode_CheckExact(last) && type_codes ? PyDict_GetItem(type_codes, last) : NULL;
+        datatype = named ? named : is_count(last) ? NULL : last;
         into->field_count = count - 1 - (datatype || (last == Py_None && count > 2));
         object = into->fields[-1];
     }

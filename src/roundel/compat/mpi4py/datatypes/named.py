@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ....engine.native import placed
+from ....engine.native import placed, use_type_codes
 from ..base.constants import TYPECLASS_COMPLEX, TYPECLASS_INTEGER, TYPECLASS_LOGICAL, TYPECLASS_REAL
 from .datatype import BY_CLASS, BY_CODE, DATATYPE_NULL, PAIRS, Datatype
 from .typemaps import TypeImpl, predefine
@@ -120,6 +120,7 @@ BY_CODE |= {
     **dict.fromkeys(("U", "U1", "w", "1w"), WCHAR),
     **dict.fromkeys(("M", "M8", "m", "m8"), INT64_T),
 }
+use_type_codes(BY_CODE)
 BY_FORTRAN_CODE = {
     **_codes(
         "l i r s d c z", LOGICAL, INTEGER, REAL, REAL, DOUBLE_PRECISION, COMPLEX, DOUBLE_COMPLEX
