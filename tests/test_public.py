@@ -143,7 +143,7 @@ MACHINE = """
 """
 
 FLAGS = {
-    "run": "script -m -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace "
+    "run": "script -m -c -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace "
     "--share-arrays",
     "bench": "collectives -n --ranks --sizes --dtype --mode --algorithm --shared --vary --time "
     "--json --plot",
