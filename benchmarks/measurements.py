@@ -13,10 +13,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from timeit import Timer
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,6 +103,18 @@ def overlap(job: Job, nbytes: int) -> Record:
         length = statistics.median(once(name, 0)[0] for _ in range(5))
         _, start, wait = np.median([once(name, 5 * length) for _ in range(5)], axis=0)
         times[name] = {"seconds": length, "start": start, "wait": wait}
+    return {"nbytes": nbytes, "times": times}
+
+
+def allocation(job: Job, nbytes: int) -> Record:
+    """Make an array, fill it and drop it, inside `comm.sharing()` and outside."""
+    ways = {"sharing": job.comm.sharing, "numpy": nullcontext}
+    timer, count = Timer(partial(np.ones, nbytes, np.uint8)), max(2, 2**24 // (nbytes + 2**13))
+    batches: dict[str, list[float]] = {name: [] for name in ways}
+    for name in turns(job.comm, list(ways), job.seconds):
+        with ways[name]():
+            batches[name].append(timer.timeit(count) / count)
+    times = {name: {"seconds": statistics.median(each)} for name, each in batches.items()}
     return {"nbytes": nbytes, "times": times}
 
 

@@ -11,7 +11,7 @@ from scoreboard import (
     JUDGES,
     Comparison,
     against_a_copy,
-    against_contiguous,
+    against_yardstick,
     comparisons,
     format_ratio,
     lines,
@@ -29,21 +29,25 @@ TITLES = {
     "stand-in": "`roundel.MPI`",
     "making": "Making communicators and datatypes",
     "patterns": "Transposes, shuffles, halos and pending messages",
+    "large": "Large results and shared transposes",
     "apps": "Whole programs",
     "between": "Sizes between the grid's points",
+    "long": "Long blocks",
     "alignment": "Odd alignments",
     "shared": "Arrays from `comm.empty`",
     "modes": "Non-blocking and persistent",
     "vary": "New counts or a new length at every call",
+    "six": "6 ranks",
     "crowded": "8 ranks",
     "overlap": "Progress during a sleep",
     "half": "16-bit floats",
     "memory": "Memory",
+    "allocation": "Making shared arrays",
     "startup": "Starting ranks",
 }
 BY_SIZE = ("own", "stand-in")
 """Rows with so many cells that a line of the table holds all sizes of a call."""
-FACTS = ("overlap", "half", "memory", "startup")
+FACTS = ("overlap", "half", "memory", "allocation", "startup")
 """Rows that give no speed-ups."""
 
 
@@ -77,8 +81,9 @@ def _section(results: dict[str, Any], row: str, runs: list[Record]) -> str:
     if row == "shared" and (ratios := against_a_copy(runs)):
         times = ", ".join(f"{name} {ratio:.2f}x" for name, ratio in ratios.items())
         parts.append(f"Times as multiples of a local copy of the output: {times}.")
-    if ratios := against_contiguous(runs):
-        heading = ["Transpose", "Time over that of a contiguous alltoall"]
+    if ratios := against_yardstick(runs):
+        plain = next(run["times"]["yardstick"] for run in runs if "yardstick" in run["times"])
+        heading = ["Call", f"Time over that of {plain['name']}"]
         parts.append(table(heading, [[name, f"{r:.2f}"] for name, r in ratios.items()], "---:"))
     parts += [f"Note: {note}" for note in results["notes"] if note.startswith(f"{row} ")]
     software = [f"Roundel {results['roundel']}", f"Python {results['python']}"]

@@ -14,6 +14,8 @@ from roundel.measure.cell import DEFAULT_COLLECTIVES, DEFAULT_SIZES, Cell
 KIB, MIB = 2**10, 2**20
 BETWEEN = (64, 260, 4 * KIB + 4, 12 * KIB, 64 * KIB + 4, 192 * KIB, 512 * KIB - 4, 4 * MIB + 4)
 """Several are just past a power of two, where libraries tend to change protocol."""
+LONG = (64 * KIB, 256 * KIB, 3_000_000, 64 * MIB)
+SHARED = (100_000, MIB, 16 * MIB)
 OFFSETS = ((0, 4), (4, 0), (20, 2060))
 CALL_SIZES = (8, KIB, 32 * KIB, 256 * KIB, MIB)
 COPIED = ("alltoall", "allgather")
@@ -68,12 +70,13 @@ ROWS = {
     "grid": Row(_cells(DEFAULT_SIZES)),
     **{group: Row(_calls(group)) for group in GROUPS},
     "between": Row(_cells(BETWEEN, weight=0.4)),
+    "long": Row(_cells(LONG, weight=0.5)),
     "alignment": Row(
         [task for pair in OFFSETS for task in _cells((32 * KIB, MIB), weight=0.3, offsets=pair)],
     ),
     "shared": Row(
-        _cells([MIB], COPIED, "cell_and_copy", shared=True)
-        + _cells([MIB], _NOT_COPIED, shared=True),
+        _cells(SHARED, COPIED, "cell_and_copy", 0.5, shared=True)
+        + _cells(SHARED, _NOT_COPIED, weight=0.5, shared=True),
     ),
     "modes": Row(
         _cells((8, KIB), weight=0.5, mode="nonblocking")
@@ -82,7 +85,8 @@ ROWS = {
     "vary": Row(
         _cells((KIB, 32 * KIB), ("alltoallv", "allreduce"), vary=True),
     ),
-    "crowded": Row(_cells(DEFAULT_SIZES[:-1]), ranks=8),
+    "six": Row(_cells((32 * KIB, MIB, 4 * MIB), weight=0.5), ranks=6),
+    "crowded": Row(_cells((*DEFAULT_SIZES[:-1], 4 * MIB), weight=0.5), ranks=8),
     "overlap": Row([Task("overlap", {"nbytes": 32 * MIB})]),
     "half": Row(
         _cells([MIB], ("reduce_scatter", "allreduce"), "half_floats", weight=2),
@@ -91,6 +95,11 @@ ROWS = {
     "memory": Row(
         [Task("memory", {"nbytes": size}) for size in (16 * MIB, 64 * MIB)],
         ranks=4,
+        beside_mpi=False,
+    ),
+    "allocation": Row(
+        [Task("allocation", {"nbytes": size}, 0.3) for size in (64, 64 * KIB, MIB, 64 * MIB)],
+        ranks=1,
         beside_mpi=False,
     ),
     "startup": Row([Task("startup", {}, 8)], ranks=1, beside_mpi=False),

@@ -23,14 +23,26 @@ from statistics import geometric_mean
 from launching import measure
 from mpi_envs import CHECKOUT, WHEELS, Mpi
 from plan import ROWS, Task
-from scoreboard import Comparison, against_contiguous, comparisons, format_ratio, of_row
+from scoreboard import Comparison, against_yardstick, comparisons, format_ratio, of_row
 
 import roundel
 from roundel.cli.quantities import parse_sizes
 from roundel.measure.units import exact_size
 
 DEFAULT_ROWS = ["grid", "own", "stand-in", "making", "patterns"]
-CALL_ROWS = [*DEFAULT_ROWS, "apps", "between", "alignment", "shared", "modes", "vary", "crowded"]
+CALL_ROWS = [
+    *DEFAULT_ROWS,
+    "large",
+    "apps",
+    "between",
+    "long",
+    "six",
+    "alignment",
+    "shared",
+    "modes",
+    "vary",
+    "crowded",
+]
 
 
 def parse() -> argparse.Namespace:
@@ -75,8 +87,8 @@ def main() -> int:
     rows = {row: cells for row in args.rows if (cells := comparisons(of_row(runs, row)))}
     for row, cells in rows.items():
         print("\n".join(table(row, cells)), end="\n\n")
-    for name, ratio in against_contiguous(runs).items():
-        print(f"{name}: {ratio:.2f} times as long as a contiguous alltoall")
+    for name, ratio in against_yardstick(runs).items():
+        print(f"{name}: {ratio:.2f} times as long as the plainer call")
     for row, cells in (rows | {"overall": comparisons(runs)}).items():
         if cells:
             print(summary(row, cells))

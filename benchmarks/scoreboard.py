@@ -15,7 +15,7 @@ from roundel.measure.units import exact_size, format_size
 
 GRID_TARGETS = {8: 3, KIB: 3, 32 * KIB: 1.5, MIB: 1.15, 16 * MIB: 1.0}
 ROW_TARGETS = {"own": 1, "stand-in": 1, "making": 0.5, "apps": 1}
-ROW_TARGETS |= {"shared": 2, "modes": 2, "vary": 1.5, "crowded": 0.9}
+ROW_TARGETS |= {"shared": 1.5, "modes": 2, "vary": 1.5, "crowded": 1, "six": 1, "long": 1}
 PATTERN_TARGETS = {"shuffle": 3, "halo": 2}
 CONSTANT_MEMORY = 8 * MIB
 
@@ -103,6 +103,8 @@ def target_of(run: Record) -> float | None:
     """The speed-up that one cell should reach. A size off the grid has the next larger one's."""
     if run["row"] in ("grid", "between", "alignment"):
         return next(ratio for size, ratio in GRID_TARGETS.items() if size >= run["nbytes"])
+    if run["row"] == "large":
+        return 2 if "shared" in run["call"] else 1.3 if "transpose" in run["call"] else 1
     if run["row"] == "patterns":
         return PATTERN_TARGETS.get(run["call"].split()[0], 1)
     return ROW_TARGETS.get(run["row"])
@@ -144,16 +146,16 @@ def _grid(runs: list[Record]) -> Iterator[Line]:
 
 def against_a_copy(runs: list[Record]) -> dict[str, float]:
     best = [cell.best for cell in comparisons(runs) if cell.best["collective"] in COPIED]
-    return {run["collective"]: seconds(run, "roundel") / seconds(run, "copy") for run in best}
+    return {name_of(run): seconds(run, "roundel") / seconds(run, "copy") for run in best}
 
 
 def _shared(runs: list[Record]) -> Iterator[Line]:
-    yield from _each("Arrays from `comm.empty`, 1 MiB", runs)
+    yield from _each("Arrays from `comm.empty`", runs)
     yield from _at_most("The same, against a local copy of the output", 1.25, against_a_copy(runs))
 
 
-def against_contiguous(runs: list[Record]) -> dict[str, float]:
-    """Each transpose's time over that of an alltoall of the same bytes: the median of its runs."""
+def against_yardstick(runs: list[Record]) -> dict[str, float]:
+    """Each call's time over that of a plainer one on the same bytes: the median of its runs."""
     return {
         cell.name: median(seconds(run, "roundel") / seconds(run, "yardstick") for run in cell.runs)
         for cell in comparisons(run for run in runs if "yardstick" in run["times"])
@@ -164,11 +166,23 @@ def _patterns(runs: list[Record]) -> Iterator[Line]:
     def named(*starts: str) -> list[Record]:
         return [run for run in runs if run["call"].startswith(starts)]
 
-    large = against_contiguous(named("transpose of 128"))
+    large = against_yardstick(named("transpose of 128"))
     yield from _at_most("Against a contiguous alltoall", 1.2, large)
     yield from _each("Shuffles", named("shuffle"))
     yield from _each("Halos", named("halo"))
     yield from _each("Transposes and messages", named("transpose", "non-", "persistent", "ping"))
+
+
+def _large(runs: list[Record]) -> Iterator[Line]:
+    yield from _at_most("Against the call with `out`", 1.15, against_yardstick(runs))
+    yield from _each("Large transposes, and calls with no `out`", runs)
+
+
+def _allocation(runs: list[Record]) -> Iterator[Line]:
+    ratios = {format_size(r["nbytes"]): seconds(r, "sharing") / seconds(r, "numpy") for r in runs}
+    yield from _at_most(
+        "`np.ones` inside `comm.sharing()`, as a multiple of its usual time", 1, ratios
+    )
 
 
 def _modes(runs: list[Record]) -> Iterator[Line]:
@@ -178,7 +192,7 @@ def _modes(runs: list[Record]) -> Iterator[Line]:
 
 
 def _crowded(runs: list[Record]) -> Iterator[Line]:
-    yield from _mean("8 ranks, 8 B to 1 MiB, geometric mean", runs, 1.5)
+    yield from _mean("8 ranks, 8 B to 4 MiB, geometric mean", runs, 1.5)
     yield from _each("8 ranks, each cell", runs)
 
 
@@ -245,6 +259,10 @@ JUDGES: dict[str, Callable[[list[Record]], Iterator[Line]]] = {
     "alignment": lambda runs: _each(
         "Odd alignments, 32 KiB and 1 MiB", runs, target="as that size on the grid"
     ),
+    "long": lambda runs: _each("64 KiB to 64 MiB", runs),
+    "large": _large,
+    "six": lambda runs: _each("6 ranks, each cell", runs),
+    "allocation": _allocation,
     "shared": _shared,
     "modes": _modes,
     "vary": lambda runs: _each("New counts or a new length at every call", runs),

@@ -1,6 +1,6 @@
 """Single calls on 2 ranks, each beside the mpi4py code that does the same job."""
 
-from . import making, own, patterns, stand_in
+from . import large, making, own, patterns, stand_in
 
 GROUPS = {
     name: {call.name: call for call in module.CALLS}
@@ -9,5 +9,6 @@ GROUPS = {
         ("stand-in", stand_in),
         ("making", making),
         ("patterns", patterns),
+        ("large", large),
     )
 }

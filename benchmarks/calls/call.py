@@ -49,6 +49,8 @@ class Call:
     dtype: str = "float32"
     rewrites: bool | None = None
     """Whether `x` is rewritten before each call. By default it is, at the larger sizes."""
+    shares: bool = False
+    """Whether Roundel's arrays are made inside `comm.sharing()`. Its rivals' are ordinary."""
     yardstick: Call | None = None
     """A plainer call of Roundel's on the same arrays, which takes turns with the others."""
 

@@ -23,7 +23,7 @@ def _cut(axes: int, axis: int, start: int | None, stop: int | None) -> tuple[sli
     return tuple(slice(start, stop) if each == axis else slice(None) for each in range(axes))
 
 
-def _transpose(side: int, split: int, concat: int) -> Call:
+def transpose(side: int, split: int, concat: int) -> Call:
     """The cube is cut along `concat` before, and along `split` after."""
     half = side // RANKS
     before, after, tile = (
@@ -62,7 +62,7 @@ def _transpose(side: int, split: int, concat: int) -> Call:
         dtype="float64",
         rewrites=True,
         yardstick=Call(
-            "alltoall",
+            "a contiguous alltoall",
             "comm.alltoall(x, out)",
             lambda v: np.concatenate([np.split(x, RANKS)[v.rank] for x in v.inputs]),
         ),
@@ -192,8 +192,8 @@ _MESSAGES = [
 ]
 
 CALLS = [
-    *(_transpose(side, 1, 0) for side in (32, 64, 128)),
-    *(_transpose(128, split, concat) for split, concat in ((0, 1), (2, 1), (1, 2))),
+    *(transpose(side, 1, 0) for side in (32, 64, 128)),
+    *(transpose(128, split, concat) for split, concat in ((0, 1), (2, 1), (1, 2))),
     *map(_shuffle, (1000, 1_000_000)),
     *(_halo(side, 2) for side in (64, 256, 1024)),
     _halo(1024, 2, split=1),

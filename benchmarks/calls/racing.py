@@ -137,11 +137,14 @@ def same(result: Any, expected: Any) -> bool:
 
 def race(world: Any, mpi: Any, call: Call, nbytes: int, seconds: float) -> Record:
     """The times of Roundel and of the fastest rival. Without `mpi`, only Roundel runs."""
-    buffers = Buffers(call, nbytes, world.rank)
-    ours = Contender(call, call.statement, buffers, world, None if call.rivals else STAND_IN)
+    own = buffers = Buffers(call, nbytes, world.rank)
+    if call.shares:
+        with world.sharing():
+            own = Buffers(call, nbytes, world.rank)
+    ours = Contender(call, call.statement, own, world, None if call.rivals else STAND_IN)
     contenders = {"roundel": ours}
     if plain := call.yardstick:
-        contenders["yardstick"] = Contender(plain, plain.statement, buffers, world, None)
+        contenders["yardstick"] = Contender(plain, plain.statement, own, world, None)
     for number, statement in enumerate((call.rivals or [call.statement]) if mpi else ()):
         contenders[f"mpi {number}"] = Contender(call, statement, buffers, world, mpi)
     length = min(BATCH_SECONDS, seconds / 25)
@@ -158,6 +161,8 @@ def race(world: Any, mpi: Any, call: Call, nbytes: int, seconds: float) -> Recor
     times = {
         name: timings.pop(name).record() for name in ("roundel", "yardstick") if name in timings
     }
+    if plain:
+        times["yardstick"]["name"] = plain.name
     if timings:
         best = min(timings, key=lambda name: timings[name].seconds)
         times["mpi"] = timings[best].record() | {"statement": contenders[best].source}

@@ -21,7 +21,8 @@ import dataclasses
 import measurements
 from apps import APPS
 from calls import GROUPS, racing
-GROUPS["patterns"] = {name: c for name, c in GROUPS["patterns"].items() if c.length < 50_000}
+for group in "patterns", "large":
+    GROUPS[group] = {name: c for name, c in GROUPS[group].items() if c.length < 50_000}
 comm = roundel.world()
 say = print if comm.rank == 0 else lambda *_: None
 """
@@ -32,7 +33,8 @@ def groups(load):
     """As in the prelude. The large patterns are left to `test_every_row_runs`."""
     groups = load("calls").GROUPS
     return groups | {
-        "patterns": [name for name, c in groups["patterns"].items() if c.length < 50_000]
+        group: [name for name, c in groups[group].items() if c.length < 50_000]
+        for group in ("patterns", "large")
     }
 
 
@@ -92,7 +94,7 @@ def test_no_call_passes_its_check_by_doing_nothing(groups, on_two_ranks):
                 say("caught")
     """
     assert on_two_ranks(source) == ["caught"] * sum(
-        len(groups[name]) for name in ("own", "stand-in", "patterns")
+        len(groups[name]) for name in ("own", "stand-in", "patterns", "large")
     )
 
 

@@ -1,5 +1,6 @@
 """Swap buffers, the multicast buffer, and the trials between streaming and pulling."""
 
+import itertools
 import os
 
 import numpy as np
@@ -66,11 +67,14 @@ def test_a_block_for_several_peers_is_written_once():
     def main(comm):
         segment = comm._group.job.segment
         buffer = segment.layout.multicast_buffers + comm.rank * segment.layout.multicast_bytes
-        for nbytes in (8 * KIB, 64 * KIB + 1, MIB + 3):
+        for nbytes in (8 * KIB, 64 * KIB + 1, 256 * KIB):
             blocks = [noise(nbytes, rank, nbytes) for rank in range(comm.size)]
-            out = comm.allgather(blocks[comm.rank], algorithm="direct")
+            # A short block would be published instead, if the request were not persistent.
+            out = comm.persistent.allgather(blocks[comm.rank], algorithm="direct").start().wait()
             assert np.array_equal(out, np.concatenate(blocks))
             assert os.pread(segment.fd, nbytes, buffer) == blocks[comm.rank].tobytes()
+        comm.allgather(block := noise(MIB + 3, comm.rank), algorithm="direct")
+        assert os.pread(segment.fd, len(block), buffer) == block.tobytes()
 
     run(main, 4)
 
@@ -136,3 +140,27 @@ def test_runs_of_any_length_and_alignment_are_copied_whole():
             assert np.count_nonzero(whole) == out.size
 
     run(main, 2)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_each_way_when_it_is_forced(ranks, size):
+    """The ranks need not agree on it. `enum rd_way` has pulling, and two kinds of streaming."""
+
+    def main(comm):
+        engine = comm._group.job.engine
+        try:
+            for way, make in itertools.product(range(3), (np.empty, comm.empty)):
+                engine.force_way(1 + (way + (make is np.empty) * comm.rank) % 3)
+                for rows in (9000, 700_001):
+                    x, base = make(comm.size * rows), np.arange(comm.size * rows) + way
+                    x[:] = base + 0.25 * comm.rank
+                    own = np.split(base, comm.size)[comm.rank]
+                    wanted = np.concatenate([own + 0.25 * rank for rank in range(comm.size)])
+                    assert np.array_equal(comm.alltoall(x), wanted)
+                    total = comm.size * base + 0.25 * sum(range(comm.size))
+                    assert np.array_equal(comm.allreduce(x), total)
+                    assert np.array_equal(comm.bcast(x, root=1), base + 0.25)
+        finally:
+            engine.force_way(0)
+
+    ranks(size, main)

@@ -81,6 +81,8 @@ class Engine:
     def mend(self, calls: bytes, /) -> None:
         """Drop all messages. `calls` pairs the communicators to mend with their next numbers."""
 
+    def force_way(self, way: int, /) -> None:
+        """Move long messages in one `enum rd_way`. With 0, the faster is measured again."""
     def can_read(self, rank: int, /) -> bool: ...
     def heap_array(
         self, offset: int, nbytes: int, at_once: bool, /

@@ -45,8 +45,9 @@ FEWEST_READERS = 3
 EAGER_BETWEEN_MACHINES = 64 * 1024  # as in engine/routes/mpi/
 _CALL_COUNTS_AT, _CALL_COUNTS = 256, 48
 
-_RINGS_PER_RANK = 2560 * 1024
-_SMALLEST_RING, _LARGEST_RING = 16 * 1024, 256 * 1024
+_RINGS_OF_FEW, _RINGS_OF_MANY = 4096 * 1024, 2560 * 1024  # of one rank, in all
+_SMALLEST_RING, _LARGEST_RING = 16 * 1024, 2048 * 1024
+"""In the largest, a line has left the reader's own cache by the time it is written again."""
 _LARGEST_SWAP_BUFFER = 64 * 1024  # which is also the longest eager message
 _MULTICAST_BYTES = 4 * 1024 * 1024
 _FEW_RANKS = 32
@@ -107,7 +108,8 @@ class Layout(NamedTuple):
 
 def lay_out(ranks: int, heap_bytes: int) -> Layout:
     """Rings shrink as ranks multiply, which bounds the memory that one rank touches."""
-    share = 1 << (_RINGS_PER_RANK // ranks).bit_length() - 1
+    rings = _RINGS_OF_FEW if ranks <= _FEW_RANKS else _RINGS_OF_MANY
+    share = 1 << (rings // ranks).bit_length() - 1
     ring_bytes = min(max(share, _SMALLEST_RING), _LARGEST_RING)
     slots = 256 if ranks <= _FEW_RANKS else 64
     swap_bytes = min(ring_bytes // 2, _LARGEST_SWAP_BUFFER) if ranks <= _FEW_RANKS else 0

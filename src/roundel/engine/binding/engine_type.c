@@ -183,6 +183,17 @@ static PyObject *engine_can_read(Engine *self, PyObject *args)
     return PyBool_FromLong(can);
 }
 
+static PyObject *engine_force_way(Engine *self, PyObject *args)
+{
+    int way;
+    if (!PyArg_ParseTuple(args, "i", &way) || !engine_usable(self))
+        return NULL;
+    rd_lock(self->core);
+    shm_of(self)->forced = (enum rd_way)way;
+    rd_unlock(self->core);
+    Py_RETURN_NONE;
+}
+
 /* ---- Shared arrays */
 
 static PyObject *engine_heap_array(Engine *self, PyObject *args)
@@ -327,6 +338,7 @@ static PyMethodDef engine_methods[] = {
     {"unreceived", METHOD(engine_unreceived), METH_NOARGS, NULL},
     {"tally", METHOD(engine_tally), METH_NOARGS, NULL},
     {"mend", METHOD(engine_mend), METH_VARARGS, NULL},
+    {"force_way", METHOD(engine_force_way), METH_VARARGS, NULL},
     {"can_read", METHOD(engine_can_read), METH_VARARGS, NULL},
     {"heap_array", METHOD(engine_heap_array), METH_VARARGS, NULL},
     {"heap_free", METHOD(engine_heap_free), METH_VARARGS, NULL},

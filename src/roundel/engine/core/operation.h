@@ -69,6 +69,7 @@ typedef struct {
     float best[2]; /* nanoseconds per byte in this trial: the usual way, and the other */
     uint32_t count;
     int32_t wins; /* of the other way, less its losses */
+    bool settled;
 } rd_experience;
 
 /* What a route that pulls keeps about one run of an operation. */

@@ -25,14 +25,18 @@ static int64_t time_to_fill(rd_cursor *cursor, char *into, size_t count, bool pa
 }
 
 /* These lines are in the reader's cache. Where the two cores share no cache, claiming each
- * line and then handing it back takes twice as long as a trip through memory. */
-static void fill_cold(rd_shm_peer *peer, rd_cursor *cursor, char *into, size_t count)
+ * line and then handing it back takes several times as long as a trip through memory. The sample
+ * sees only our half of that trip, so it counts twice. */
+static void fill_cold(const rd_link *link, rd_cursor *cursor, char *into, size_t count)
 {
-    if (peer->fills++ % SAMPLE_EVERY == 0) {
+    rd_shm_peer *peer = rd_shm_peer_of(link);
+    if (rd_shm_of(link)->forced) {
+        peer->votes = rd_shm_of(link)->forced == RD_STREAMS_PAST_CACHE;
+    } else if (peer->fills++ % SAMPLE_EVERY == 0) {
         size_t sample = rd_min(SAMPLE, count / 128 * 64);
         int64_t cached = time_to_fill(cursor, into, sample, false);
         int64_t past = time_to_fill(cursor, into + sample, sample, true);
-        int vote = cached > past ? 1 : -1;
+        int vote = cached > 2 * past ? 1 : -1;
         if (peer->votes * vote < MOST_VOTES)
             peer->votes += vote;
         into += 2 * sample;
@@ -41,11 +45,11 @@ static void fill_cold(rd_shm_peer *peer, rd_cursor *cursor, char *into, size_t c
     fill(cursor, into, count, peer->votes > 0);
 }
 
-void rd_shm_fill(rd_shm_peer *peer, rd_cursor *cursor, char *into, size_t count)
+void rd_shm_fill(const rd_link *link, rd_cursor *cursor, char *into, size_t count)
 {
-    size_t warm = rd_swap_warm_bytes(&peer->swap);
+    size_t warm = rd_swap_warm_bytes(&rd_shm_peer_of(link)->swap);
     size_t cold = count >= warm + WORTH_A_CHOICE ? count - warm : 0;
     rd_cursor_gather(cursor, into, count - cold);
     if (cold)
-        fill_cold(peer, cursor, into + warm, cold);
+        fill_cold(link, cursor, into + warm, cold);
 }

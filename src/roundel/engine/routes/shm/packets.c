@@ -12,14 +12,15 @@ static bool takes_swap_buffer(const rd_shm_peer *peer, enum rd_packet_kind kind)
 }
 
 /* The reader polls the packet's line, so nothing is written there until the payload is done. */
-static rd_packet *reserve_out_of_line(rd_shm_peer *peer, enum rd_packet_kind kind,
+static rd_packet *reserve_out_of_line(const rd_link *link, enum rd_packet_kind kind,
                                       rd_cursor *payload, size_t size)
 {
+    rd_shm_peer *peer = rd_shm_peer_of(link);
     bool swaps = takes_swap_buffer(peer, kind);
     char *in_ring;
     rd_packet *packet = rd_ring_reserve(&peer->out, swaps ? 0 : size, &in_ring);
     if (packet && size)
-        rd_shm_fill(peer, payload, swaps ? rd_swap_next(&peer->swap) : in_ring, size);
+        rd_shm_fill(link, payload, swaps ? rd_swap_next(&peer->swap) : in_ring, size);
     return packet;
 }
 
@@ -35,7 +36,7 @@ rd_packet *rd_shm_reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *pa
     if (!peer->sent && !rd_shm_connect(link))
         return NULL;
     if (!rd_fits_inline(kind, size))
-        return reserve_out_of_line(peer, kind, payload, size);
+        return reserve_out_of_line(link, kind, payload, size);
     rd_packet *packet = reserve_slot(peer);
     if (packet)
         rd_cursor_gather(payload, packet->bytes, size);
@@ -78,7 +79,8 @@ size_t rd_shm_fragment_limit(const rd_link *link)
     if (peer->swap.addresses[0] && !rd_list_empty(&link->receiving))
         return 0;
     /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
-    return peer->votes > 0 ? peer->out.byte_capacity / 2 : link->route->max_payload;
+    return peer->votes > 0 ? rd_min(peer->out.byte_capacity / 2, 2 * link->route->max_payload)
+                           : link->route->max_payload;
 }
 
 /* ---- Receiving */

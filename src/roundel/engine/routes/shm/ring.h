@@ -31,7 +31,8 @@ typedef struct {
  * start a page apart in a large ring, or the reader's prefetcher takes the next one's lines too. */
 static inline uint64_t rd_ring_start(const rd_ring *ring, size_t size)
 {
-    uint64_t start = ring->byte + (size > 256 ? -ring->byte & (ring->byte_capacity / 64 - 1) : 0);
+    uint64_t apart = (ring->byte_capacity / 64 - 1) & 4095;
+    uint64_t start = ring->byte + (size > 256 ? -ring->byte & apart : 0);
     uint64_t left = ring->byte_capacity - (start & (ring->byte_capacity - 1));
     return size <= left ? start : start + left;
 }

@@ -65,8 +65,12 @@ typedef struct {
     rd_window heap, multicast;
 } rd_shm_peer;
 
+/* How a rank moves long messages. Tests force each way. */
+enum rd_way { RD_MEASURES, RD_PULLS, RD_STREAMS, RD_STREAMS_PAST_CACHE };
+
 typedef struct {
     rd_route route;
+    enum rd_way forced;
     int fd;
     rd_segment_layout layout;
     uint64_t cookie;
@@ -168,7 +172,7 @@ void rd_shm_stage(rd_task *task);
 /* ---- fill.c */
 
 /* Writes the payload of the packet that was just reserved. */
-void rd_shm_fill(rd_shm_peer *peer, rd_cursor *cursor, char *into, size_t count);
+void rd_shm_fill(const rd_link *link, rd_cursor *cursor, char *into, size_t count);
 
 /* ---- trials.c */
 

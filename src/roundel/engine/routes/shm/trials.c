@@ -7,6 +7,7 @@ enum {
     FIRST_TRIALS = 3,
     AT_FIRST_EVERY = 16,
     TRIALS_EVERY = 128,
+    SETTLED_TRIALS_EVERY = 1024, /* while the way in use wins beyond doubt */
     /* One trial may be wrong, and two ranks that choose differently get the worst of both ways. */
     ENOUGH_WINS = 2,
 };
@@ -28,6 +29,9 @@ static void judge(rd_experience *experience)
         experience->wins = 0;
     else
         experience->wins -= experience->wins > 0;
+    bool unusual = experience->wins >= ENOUGH_WINS;
+    experience->settled =
+        usual && other && experience->best[unusual] < BEYOND_DOUBT * experience->best[!unusual];
     experience->best[false] = experience->best[true] = 0;
 }
 
@@ -38,7 +42,9 @@ static void choose(rd_op *op)
 {
     rd_experience *experience = experience_of(op);
     uint32_t count = experience->count++;
-    uint32_t turn = count % (count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY : TRIALS_EVERY);
+    uint32_t turn = count % (experience->settled                     ? SETTLED_TRIALS_EVERY
+                             : count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY
+                                                                     : TRIALS_EVERY);
     if (turn == 2 * TRIAL)
         judge(experience);
     bool trial = turn < 2 * TRIAL;
@@ -51,6 +57,9 @@ static void choose(rd_op *op)
 bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
 {
     const rd_engine *engine = task->link->engine;
+    enum rd_way forced = rd_shm_of(task->link)->forced;
+    if (forced)
+        return forced == RD_PULLS;
     rd_op *op = task->op;
     if (!op->pull.has_chosen && op->experience) {
         op->pull.reads_heap = from_heap;
