@@ -17,9 +17,11 @@ Run a program under mpiexec or srun, with Roundel's collectives.
 
 options:
   --report    at the end, print which of mpi4py's collectives Roundel served, and their times
+  --share-arrays
+              once MPI has started, make large NumPy arrays where peers can read them
   -h, --help  show this help and exit
 """
-_FLAGS = ("--report",)
+_FLAGS = ("--report", "--share-arrays")
 
 _installed = False
 
@@ -37,14 +39,14 @@ def _install(flags: set[str]) -> None:
     if _installed:
         return
     _installed = True
-    after_import("mpi4py.MPI", lambda module: _serve_mpi4py(module, "--report" in flags))
+    after_import("mpi4py.MPI", lambda module: _serve_mpi4py(module, flags))
 
 
-def _serve_mpi4py(module: ModuleType, reports: bool) -> None:
+def _serve_mpi4py(module: ModuleType, flags: set[str]) -> None:
     if module.get_vendor()[0] != "Roundel":  # the stand-in needs no help
         from .compat.mpi4py.accel import methods
 
-        methods.install(reports)
+        methods.install("--report" in flags, "--share-arrays" in flags)
 
 
 def _main(arguments: list[str]) -> None:

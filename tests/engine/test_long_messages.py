@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scenarios import run
 
+import roundel
 from roundel.engine import _native
 
 KIB, MIB = 2**10, 2**20
@@ -64,17 +65,22 @@ def test_a_rank_that_has_sent_all_its_swap_buffers_away_goes_on(ranks):
 
 
 def test_a_block_for_several_peers_is_written_once():
+    @roundel.algorithm("allgather")
+    def by_sends(s):
+        """The catalogue's would publish a short block."""
+        s.copy(s.input[0], s.output[s.rank])
+        for peer in set(range(s.size)) - {s.rank}:
+            s.send(s.input[0], peer)
+            s.recv(s.output[peer], peer)
+
     def main(comm):
         segment = comm._group.job.segment
         buffer = segment.layout.multicast_buffers + comm.rank * segment.layout.multicast_bytes
-        for nbytes in (8 * KIB, 64 * KIB + 1, 256 * KIB):
+        for nbytes, algorithm in (8 * KIB, by_sends), (64 * KIB + 1, "direct"), (MIB + 3, "direct"):
             blocks = [noise(nbytes, rank, nbytes) for rank in range(comm.size)]
-            # A short block would be published instead, if the request were not persistent.
-            out = comm.persistent.allgather(blocks[comm.rank], algorithm="direct").start().wait()
+            out = comm.allgather(blocks[comm.rank], algorithm=algorithm)
             assert np.array_equal(out, np.concatenate(blocks))
             assert os.pread(segment.fd, nbytes, buffer) == blocks[comm.rank].tobytes()
-        comm.allgather(block := noise(MIB + 3, comm.rank), algorithm="direct")
-        assert os.pread(segment.fd, len(block), buffer) == block.tobytes()
 
     run(main, 4)
 

@@ -102,6 +102,23 @@ def test_it_leaves_the_stand_in_and_one_rank_alone(jobs):
 
 
 @pytest.mark.slow
+def test_shared_arrays(jobs, launch):
+    script = jobs.script("""
+        import numpy as np
+        from mpi4py import MPI
+        x = np.ones(100_000)
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, x)
+        if not os.fork():
+            x[0] = 7
+            os._exit(0)
+        os.wait()
+        print(x[:2])
+    """)
+    done = jobs.run(*launch("auto"), "-n", 2, *ACCEL, "--share-arrays", script)
+    assert sorted_lines(done) == ["[7. 2.]"] * 2
+
+
+@pytest.mark.slow
 def test_an_uncaught_exception_ends_the_job(jobs, launch):
     script = jobs.script("from mpi4py import MPI; 1 / MPI.COMM_WORLD.rank; MPI.COMM_WORLD.recv()")
     done = jobs.run(*launch("auto"), "-n", 2, *ACCEL, script)

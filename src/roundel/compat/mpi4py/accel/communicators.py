@@ -65,7 +65,7 @@ class Communicators:
         self._last_calls: dict[Group, int] = {}
         self.on_join: list[Callable[[], None]] = []
         self.on_leave: list[Callable[[], None]] = []
-        self._has_tried = False
+        self.shares_arrays = self._has_tried = False
         self._idle: list[Served] = []
         """Those of freed communicators. The next one of the same ranks takes over their plans."""
         self._serials = itertools.count(1)
@@ -93,6 +93,8 @@ class Communicators:
             del self.opening[0]
         held.before_leaving = self._leave
         self.job = held.job
+        if self.shares_arrays:
+            self.job.heap.start_sharing()
         self.world = Served(Group.of_all(held.job, "COMM_WORLD"))
 
     def set_hint(self, comm: MPI.Comm, value: str) -> None:

@@ -43,8 +43,9 @@ _MOST_TO_FOLD = 8
 _DECLINED = object()
 
 
-def install(reports: bool) -> None:
+def install(reports: bool, shares_arrays: bool) -> None:
     comms = Communicators()
+    comms.shares_arrays = shares_arrays
     report = Report(comms) if reports else None
     comms.on_join.append(Watch(comms).start)
     buffers.addresses_taken = True  # by mpi4py's Get_address, for all that is known here
