@@ -63,7 +63,7 @@ def test_it_starts_ranks_prints_a_table_and_saves_json(tmp_path):
     assert (cells[0]["chosen"], cells[-1]["chosen"]) == ("linear", "direct_scatter")
     host, job = results["host"], results["job"]
     assert 1 <= host["topology"]["sockets"] <= host["topology"]["cores"] <= os.cpu_count()
-    assert (job["ranks_per_core"], job["places"]) == (3 / host["usable_cores"], [])
+    assert (job["ranks_per_core"], job["places"]) == (3 / job["usable_cores"], [])
     assert job["limits"]["eager"] == 65536
     caption, _, *rows = text.splitlines()
     assert caption == "Time per call: 3 ranks, float32, blocking"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine import native
 from ..engine.native import group_of
-from ..host import cgroups, cpu, identity, memory, topology
+from ..host import cgroups, identity, memory, topology
 from ..runtime.job import limits_for
 from ..runtime.plans import lead_side
 from ..version import __version__
@@ -28,7 +28,6 @@ def host() -> dict[str, Any]:
     """What the figures of a large machine depend on."""
     return {
         "topology": topology.census(topology.online()),
-        "usable_cores": cpu.usable_cores(),
         "memory_bytes": memory.physical_bytes(),
         "cgroup_cores": min(cgroups.core_limits(), default=None),
         "cgroup_memory_bytes": memory.usable_bytes() if cgroups.memory_limits() else None,
@@ -44,6 +43,7 @@ def job(comm: Any) -> dict[str, Any]:
         "hosts": setting.hosts,
         "places": [place._asdict() for place in settings.places],
         "domains": setting.domains,
+        "usable_cores": settings.cores,
         "ranks_per_core": group.job.cluster.crowding,
         "cache_bytes_per_rank": settings.cache_bytes,
         "limits": limits_for(group.job.segment.layout.ranks)._asdict(),
