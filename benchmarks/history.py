@@ -1,16 +1,19 @@
 """Time calls beside much that is pending or past, and beside ten times as much.
 
-    python benchmarks/history.py
-
-It prints a table for docs/performance.md: microseconds for each call, on 2 ranks.
+python benchmarks/history.py [--page]
 """
 
+import argparse
 import time
 from functools import partial
 
 import numpy as np
+import pages
+import publish
 
 import roundel
+from roundel.host.identity import describe
+from roundel.measure.units import format_seconds
 
 COUNTS = 0, 2_000, 20_000
 LONG = 10_000  # float64s, which take a rendezvous
@@ -98,9 +101,19 @@ ROWS = {
     "`dup`, `barrier` and `close` | posted receives": closing,
 }
 
+
+def row(text, measure):
+    """The counts take turns, because the machine's speed drifts."""
+    runs = [[max(roundel.run(measure, 2, (n,), timeout=60)) for n in COUNTS] for _ in range(3)]
+    return [text, *map(format_seconds, np.min(runs, axis=0))]
+
+
 if __name__ == "__main__":
-    print(f"| Call | Beside | {' | '.join(f'{count:,}' for count in COUNTS)} |")
-    print("|---|---|" + "---:|" * len(COUNTS))
-    for text, measure in ROWS.items():
-        times = [max(roundel.run(measure, 2, (count,), timeout=60)) for count in COUNTS]
-        print(f"| {text} | {' | '.join(f'{1e6 * each:.1f}' for each in times)} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--page", action="store_true", help="also write docs/performance.md")
+    args = parser.parse_args()
+    heading = ["Call", "Beside", *(f"{count:,}" for count in COUNTS)]
+    table = pages.table(heading, [row(*each) for each in ROWS.items()], "---:")
+    print(text := f"{table}\n\n<sub>{describe()}.</sub>")
+    if args.page:
+        publish.PAGE.write_text(publish.replace(publish.PAGE.read_text(), "history", text))

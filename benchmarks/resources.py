@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def silent_mismatch(comm):
 
 def deadlock(comm):
     comm.recv(np.ones(1), (comm.rank + 1) % comm.size)
+
+
+def deadlock_beside_idle_threads(comm):
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(int).result()
+        deadlock(comm)
 
 
 def exception(comm):
@@ -106,6 +113,7 @@ def rows():
         ("`MismatchError`", mismatch, "prompt"),
         ("`MismatchError`, when no rank sends anything", silent_mismatch, "prompt"),
         ("`DeadlockError`", deadlock, "2 s"),
+        ("The same, beside a pool's idle threads", deadlock_beside_idle_threads, "2 s"),
         ("`RankFailedError` after an exception", exception, "1 s"),
         ("`RankFailedError` after SIGKILL", kill, "1 s"),
         ("The same and `shrink()`, for ranks that wait for a survivor", kill_behind_shrink, "2 s"),
