@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from jobs import ROUNDEL_RUN
+from jobs import LIMIT, ROUNDEL_RUN
 from scenarios import MODES, call, die, hear_from_all, raises, run, run_each, survivors_of, until
 
 import roundel
@@ -171,3 +171,12 @@ def test_after_a_death_a_receive_from_any_rank_gets_what_has_come(tmp_path):
 
     for results in run_each(main, 3, zip(MODES), keep_going=True):
         assert survivors_of(results, 2) == [[0, 1, 2], [1]]
+
+
+def test_a_call_on_a_line_that_a_rank_never_opened_is_reported():
+    def main(comm):
+        grid = comm.grid((2,))
+        return comm.rank or grid.along(0).bcast(np.ones(1))
+
+    with pytest.raises(roundel.RankFailedError, match="without making collective call 1"):
+        roundel.run(main, 2, timeout=LIMIT)

@@ -1,5 +1,6 @@
 """roundel.Team"""
 
+import asyncio
 import gc
 import os
 import pickle
@@ -7,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -203,6 +205,23 @@ def skips_a_call(comm):
     return comm.rank == 1 or comm.bcast(np.array([-1]), algorithm="direct")
 
 
+def never_opens_a_line(comm):
+    grid = comm.state["grid"] = comm.grid((3,))
+    if comm.rank < 2:
+        time.sleep(0.05)  # so that rank 2 has returned
+        grid.along(0).bcast(np.array([-1]), algorithm="direct")
+
+
+def returns_while_others_poll(comm):
+    request = comm.rank and comm.nonblocking.barrier()
+    while request and not request.test():
+        time.sleep(0.001)
+
+
+def returns_while_others_wait_for_a_while(comm):
+    return comm.rank and comm.nonblocking.barrier().wait(timeout=600)
+
+
 def skips_a_start(comm):
     comm.state["x"][:] = -1
     return comm.rank or comm.state["cast"].start().wait()
@@ -229,6 +248,9 @@ def returns_a_lock(comm):
         (returns_before_sending, roundel.RankFailedError, "has returned from its function"),
         (returns_before_receiving, roundel.RankFailedError, "rank 2 left early"),
         (skips_a_call, type(None), "rank 1 left early, without making collective call"),
+        (never_opens_a_line, roundel.RankFailedError, "rank 2 left"),
+        (returns_while_others_poll, roundel.RankFailedError, "rank 0 left early"),
+        (returns_while_others_wait_for_a_while, roundel.RankFailedError, "rank 0 left early"),
         (skips_a_start, roundel.MismatchError, "started persistent requests less often"),
         (exits, SystemExit, "rank 0 exited with status 3"),
         (returns_a_lock, TypeError, "can't be pickled"),
@@ -262,6 +284,56 @@ def test_a_grids_line_that_only_one_rank_had_used(team):
 
     failure_of(team, ahead)
     assert team.run(lambda comm: comm.state["grid"].along(0).bcast(np.array([7]))[0]) == [7] * 3
+
+
+def test_a_line_that_one_rank_never_opened_holds_no_old_data(team):
+    failure_of(team, never_opens_a_line)
+    assert team.run(lambda comm: comm.state["grid"].along(0).bcast(np.array([7]))[0]) == [7] * 3
+
+
+def test_a_communicator_may_be_closed_in_different_runs(team):
+    def first(comm):
+        twin = comm.state["brief"] = comm.dup()
+        twin.barrier()
+        return comm.rank or comm.state.pop("brief").close()
+
+    assert team.run(first) == [None, 1, 2]
+    team.run(lambda comm: comm.state.pop("brief", comm) is None)
+
+
+def test_all_can_create_a_group_after_a_run_in_which_only_one_did(team):
+    def create(comm, ranks):
+        from roundel import MPI
+
+        assert comm.rank < ranks
+        return MPI.COMM_WORLD.Create_group(MPI.COMM_WORLD.group).allreduce(1)
+
+    failure_of(team, create, 1)
+    assert team.run(create, (3,)) == [3] * 3
+
+
+@pytest.mark.slow
+def test_polling_a_rank_that_has_returned_gives_a_warning(team):
+    def polls(comm):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            while comm.rank == 0 and not caught:
+                assert comm.probe(1, timeout=0.01) is None
+        return [str(each.message) for each in caught]
+
+    (text,), *others = team.run(polls)
+    assert "the function has ended on rank 1" in text and others == [[], []]
+
+
+def test_an_await_may_give_up_on_a_rank_that_has_returned(team):
+    async def listen(comm):
+        request = comm.state["listening"] = comm.nonblocking.recv(np.zeros(1), 0, tag=8)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(request, 0.3)
+
+    team.run(lambda comm: comm.rank == 1 and asyncio.run(listen(comm)))
+    team.run(lambda comm: comm.rank or comm.send(np.ones(1), 1, tag=8))
+    assert team.run(lambda comm: comm.rank == 1 and comm.state.pop("listening").wait()[0])[1] == 1
 
 
 def test_all_can_shrink_after_a_run_in_which_only_one_did(team):

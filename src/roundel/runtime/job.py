@@ -6,7 +6,7 @@ import os
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +25,20 @@ _LAST_WORDS = 0.5
 """Seconds that a rank which is leaving spends on packets that are still waiting for room."""
 
 
+class Numbering(dict[Hashable, int]):
+    """How often each group has been made that its members make without a word to each other."""
+
+    _first = 0
+
+    def __missing__(self, key: Hashable) -> int:
+        return self._first
+
+    def skip_to(self, number: int) -> None:
+        """All ranks do this alike, after a failure that may have left their counts unequal."""
+        self.clear()
+        self._first = number
+
+
 class Job(Attachment):
     def __init__(
         self,
@@ -38,6 +52,7 @@ class Job(Attachment):
         super().__init__(fd, rank, cluster, background)
         self.timeout = timeout
         self.state: dict[Any, Any] = {}
+        self.made = Numbering()
         self.after_close: Callable[[], None] | None = None
         """Is called whenever one of its communicators has been closed."""
         fullest = max(Counter(self.cluster.hosts).values())

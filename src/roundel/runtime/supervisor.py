@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..engine.native import Request, abort, call_of, fault_of, group_of, is_running
 from ..engine.native import detach as try_to_detach
-from ..errors import DeadlockError, MismatchWarning, RoundelError, name_ranks
+from ..errors import DeadlockError, RoundelError, name_ranks
 from ..host.threads import end_if_left_behind
-from . import faults, remarks, threads
+from . import faults, remarks
 from .arrays import Array
 from .attachment import Attachment, Roster, jobs
 from .deadlock import Detector
@@ -23,6 +20,7 @@ from .faults import Code
 from .stalls import REPORT_FROM
 from .wait_graph import Verdict
 from .waits import waiting
+from .warning import warn
 
 TICK = 0.1
 """Seconds between looks at signals, time limits and the other ranks."""
@@ -30,7 +28,7 @@ TICK = 0.1
 _STALLED_AFTER = 2.0
 """Seconds without progress that end a request which can't let go of the caller's arrays."""
 
-_VAIN_AFTER, _VAIN_POLLS = 5.0, 3
+VAIN_AFTER, VAIN_POLLS = 5.0, 3
 """Seconds and polls for a message from a rank that has left, before that gets a warning."""
 
 
@@ -39,6 +37,8 @@ class Supervisor:
         self._job = job
         self.on_tick: Callable[[tuple[Request, ...], float], None] = lambda requests, waited: None
         """Is called during each wait with no time-out of its own, and may abort its requests."""
+        self.on_poll: Callable[[Request], None] = lambda request: None
+        """The same for polls, and for waits with a time-out of their own, about once a tick."""
         self._detector = Detector(job)
         self._thread: threading.Thread | None = None
         self._thread_lock = threading.Lock()
@@ -65,6 +65,8 @@ class Supervisor:
                     return
                 if timeout is None:
                     self.on_tick(requests, waited)
+                elif waited >= TICK:
+                    self.on_poll(requests[0])
                 report_stall(waited)
                 pause = self._serve_others(awaited_jobs)
                 left = pause if limit is None else min(pause, limit - waited)
@@ -90,7 +92,6 @@ class Supervisor:
 
     def overdue(self, request: Request, waited: float) -> None:
         """End a request that is being polled, if its group's time limit has passed."""
-        self.on_tick((request,), waited)
         limit = group_of(request).timeout
         if limit is not None and waited >= limit:
             self._end_overdue((request,), limit)
@@ -124,14 +125,13 @@ class Supervisor:
         """Warn once for each sender. It is no error, as the program may only be looking."""
         now, group = time.monotonic(), group_of(request)
         since, polls = group.vain_polls.get(sender, (now, 0))
-        is_due = now - since >= _VAIN_AFTER and polls >= _VAIN_POLLS
+        is_due = now - since >= VAIN_AFTER and polls >= VAIN_POLLS
         group.vain_polls = {**group.vain_polls, sender: (math.inf if is_due else since, polls + 1)}
         if not is_due:
             return
         text = f"rank {self._job.rank} keeps polling {faults.name_call(request)}, but "
         text += f"{faults.absence(sender, group)}, so no message can come"
-        ours = itertools.takewhile(threads.is_roundels, threads.stack(sys._getframe()))
-        warnings.warn(text, MismatchWarning, stacklevel=len(list(ours)) + 1)
+        warn(text)
 
     def reduce(
         self, request: Request, function: Callable[[Array, Array], Array], a: Array, b: Array
@@ -233,6 +233,9 @@ class Retired:
         end_if_left_behind()
 
     def see_to_backlog(self) -> None:
+        pass
+
+    def on_poll(self, request: Request) -> None:
         pass
 
 

@@ -6,7 +6,6 @@ import os
 import sys
 import time
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,8 +31,6 @@ _LAST_CALLBACKS = 5.0
 _STORE_GRACE = 2.0
 
 _memberships: list[Membership] = []
-_made: Counter[tuple[str, tuple[int, ...]]] = Counter()
-"""How often each group has been made in `roundel.world()`, which outlives process groups."""
 
 
 class Membership:
@@ -44,7 +41,7 @@ class Membership:
         self.watcher = Watcher()
         self.pending = Pending(self.watcher.watch)
         self._owns_job = job is not world.current_job()
-        self._made = Counter() if self._owns_job else _made
+        self._made = job.made
         self.is_default = not dist.is_initialized()
         self._rank_0_has_store = (
             self.is_default

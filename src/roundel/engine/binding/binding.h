@@ -29,10 +29,11 @@ typedef struct {
     rd_engine *core;
     unsigned forks; /* `forks` when it was made */
     bool ended, has_thread;
-    int64_t first_wait;   /* nanoseconds before the supervisor takes over a wait */
-    PyObject *supervisor; /* runtime/supervisor.py */
-    PyObject *tracer;     /* runtime/trace.py, or NULL */
-    size_t watched;       /* requests that were dropped or given a callback, and have yet to end */
+    int64_t first_wait;     /* nanoseconds before the supervisor takes over a wait */
+    int64_t next_poll_note; /* when the supervisor next hears of a poll */
+    PyObject *supervisor;   /* runtime/supervisor.py */
+    PyObject *tracer;       /* runtime/trace.py, or NULL */
+    size_t watched; /* requests that were dropped or given a callback, and have yet to end */
 } Engine;
 
 typedef struct {

@@ -143,6 +143,8 @@ static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
 {
     rd_lock(self->core);
     rd_progress(self->core, true);
+    RD_EACH(rd_context, context, &self->core->contexts, node)
+        rd_note_unopened(context);
     rd_fault fault = self->core->health.unreported;
     rd_unlock(self->core);
     return fault.code ? fault_to_tuple(&fault) : Py_NewRef(Py_None);

@@ -9,7 +9,7 @@ static bool is_whole(const rd_context *context)
 }
 
 typedef struct {
-    uint64_t id, calls, starts, broken;
+    uint64_t id, calls, starts, broken, members;
 } count;
 
 static size_t fill_counts(rd_engine *core, count *counts, bool *broken)
@@ -18,12 +18,13 @@ static size_t fill_counts(rd_engine *core, count *counts, bool *broken)
     RD_EACH(rd_context, context, &core->contexts, node) {
         if (context->size && context->cause.code)
             rd_keep_unreported(context);
+        rd_note_unopened(context);
         if (!is_whole(context))
             continue;
         *broken |= context->cause.code != 0;
         if (counts)
-            counts[length] =
-                (count){context->id, context->upcoming, context->starts, context->cause.code != 0};
+            counts[length] = (count){context->id, context->upcoming, context->starts,
+                                     context->cause.code != 0, (uint64_t)context->size};
         length++;
     }
     return length;

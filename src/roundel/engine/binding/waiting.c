@@ -323,6 +323,19 @@ static bool note_vain_poll(Request *self)
     return done;
 }
 
+/* Once a tick, the supervisor hears of a poll that found nothing. False with an exception. */
+static bool note_poll(Request *self)
+{
+    Engine *engine = engine_of(self);
+    int64_t now = rd_now();
+    if (now < engine->next_poll_note)
+        return true;
+    engine->next_poll_note = now + RD_TICK;
+    PyObject *done = PyObject_CallMethod(engine->supervisor, "on_poll", "O", self);
+    Py_XDECREF(done);
+    return done;
+}
+
 Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeout)
 {
     double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
@@ -345,6 +358,8 @@ Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeo
     for (Py_ssize_t i = 0; index < 0 && i < count; i++)
         if (!note_vain_poll(requests[i]))
             return give_up(requests, count), WAIT_FAILED;
+    if (index < 0 && count && !note_poll(requests[0]))
+        return give_up(requests, count), WAIT_FAILED;
     return index;
 }
 

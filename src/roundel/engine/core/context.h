@@ -70,6 +70,8 @@ void rd_context_drop_messages(rd_context *context);
 void rd_note_unreceived(rd_engine *engine, int32_t source, int32_t dest, int32_t tag, size_t bytes);
 /* Notes a message that has come to a closed context, if somebody should have received it. */
 void rd_note_leftover(rd_context *context, const rd_link *link, const rd_packet *packet);
+/* Notes a collective's message in a context that this rank has not opened, as a skipped call. */
+void rd_note_unopened(rd_context *context);
 
 /* ---- context.c */
 

@@ -69,6 +69,18 @@ void rd_note_leftover(rd_context *context, const rd_link *link, const rd_packet 
         engine->health.unreported = rd_extra_start(link, packet);
 }
 
+void rd_note_unopened(rd_context *context)
+{
+    rd_fault *kept = &context->engine->health.unreported;
+    if (context->size)
+        return;
+    RD_EACH(rd_message, message, &context->early, node)
+        if (!kept->code && message->packet.kind == RD_EAGER)
+            *kept = (rd_fault){.code = RD_CLOSED,
+                               .ranks = {context->engine->rank, message->link->rank},
+                               .number = context->upcoming};
+}
+
 void rd_context_drop_messages(rd_context *context)
 {
     rd_node *lists[] = {&context->unexpected, &context->early};

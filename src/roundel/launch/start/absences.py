@@ -7,15 +7,19 @@ board that it is through with this run, and a rank whose wait lasts looks there.
 from __future__ import annotations
 
 import marshal
+import math
 import threading
 import time
+from itertools import takewhile
 from typing import NamedTuple
 
-from ...engine.native import Request, abort, group_of
+from ...engine.native import Request, abort, call_of, group_of, is_running
 from ...engine.segment import Notice
-from ...runtime.faults import Code
+from ...errors import name_ranks
+from ...runtime.faults import Code, name_call
 from ...runtime.job import Job
-from ...runtime.supervisor import TICK
+from ...runtime.supervisor import TICK, VAIN_AFTER, VAIN_POLLS
+from ...runtime.warning import warn
 
 _ANY = -1
 _PATIENCE = 10.0  # seconds, where a thread or a pending request may yet help
@@ -35,7 +39,8 @@ class Absences:
         self.were_noticed = False
         self._job = job
         self._activity = -1
-        job.supervisor.on_tick = self._check
+        self._vain_polls: dict[tuple[int, int], tuple[float, int]] = {}  # by run and peer
+        job.supervisor.on_tick, job.supervisor.on_poll = self._check, self._check_poll
 
     def announce(self, serial: int, failure: str | None, *, may_help: bool) -> None:
         """`may_help` says that requests of this rank are still going on in the background."""
@@ -58,6 +63,28 @@ class Absences:
             failed = [rank for rank in gone if posts[rank].failure]
             if failed or (gone and len(gone) == len(ranks)):
                 self._end(request, rank := (failed or gone)[0], posts[rank])
+
+    def _check_poll(self, polled: Request) -> None:
+        """A collective belongs to its run, and fails. A message may yet come in a later one."""
+        if (serial := self.serial) is None or not is_running(polled):
+            return
+        if _is_collective(polled):
+            self._check((polled,), math.inf)
+            return
+        ranks = [rank for _, ranks in self._needs((polled,)) for rank in ranks]
+        posts = list(takewhile(bool, map(self._post_of, ranks)))
+        if not ranks or len(posts) < len(ranks) or any(post and post.may_help for post in posts):
+            return
+        key, now = (serial, ranks[0]), time.monotonic()
+        since, polls = self._vain_polls.get(key, (now, 0))
+        is_due = now - since >= VAIN_AFTER and polls >= VAIN_POLLS
+        self._vain_polls = {k: v for k, v in self._vain_polls.items() if k[0] == serial}
+        self._vain_polls[key] = math.inf if is_due else since, polls + 1
+        if is_due:
+            warn(
+                f"rank {self._job.rank} keeps polling {name_call(polled)}, but the function has "
+                f"ended on {name_ranks(ranks)}, so it can't end in this run"
+            )
 
     def _needs(self, requests: tuple[Request, ...]) -> list[tuple[Request, list[int]]]:
         """For each step that one of these waits in, the ranks of which any could serve it."""
@@ -87,6 +114,11 @@ class Absences:
         reason = post.failure or "has returned from its function"
         self._job.post(Notice.REASON, reason.encode(errors="replace"), rank)
         abort(request, Code.GONE, b"", rank)
+
+
+def _is_collective(request: Request) -> bool:
+    call = call_of(request)
+    return call is not None and call[4] < 0
 
 
 def _is_final(post: _Post, waited: float, is_still: bool) -> bool:

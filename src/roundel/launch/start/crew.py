@@ -8,11 +8,13 @@ communicators.
 
 from __future__ import annotations
 
+import math
 import socket
 import struct
 import sys
 import time
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -138,6 +140,8 @@ class Crew:
             self._place = path, folder
             if len(tallies) > 1:
                 self._failures.update((each.rank, each) for each in _laggards(answers))
+                if not self._failures and _has_absentees(answers):
+                    needs_mending |= not self._ask(wire.Recheck(), math.inf)
             self._is_settled = not self._failures and not needs_mending
         return results, dict(self._failures)
 
@@ -162,9 +166,7 @@ class Crew:
         self._contact.show_output(unread=True, deadline=time.monotonic() + _QUICK_RECOVERY)
         return self._is_settled
 
-    def _ask(
-        self, order: wire.Settle | wire.Mend, deadline: float, interrupt: bool = False
-    ) -> bool:
+    def _ask(self, order: wire.Chore, deadline: float, interrupt: bool = False) -> bool:
         """Whether all ranks have answered in time."""
         if self._last_words or time.monotonic() > deadline:
             return False
@@ -209,7 +211,14 @@ def unable(loss: RoundelError) -> RoundelError:
 
 
 def _entries(tally: bytes) -> Iterator[tuple[int, ...]]:
-    return struct.iter_unpack("4Q", tally)
+    return struct.iter_unpack("5Q", tally)
+
+
+def _has_absentees(answers: dict[int, wire.Answer]) -> bool:
+    """Whether a communicator with calls is not open on all its members, as a grid's line may be."""
+    entries = [entry for each in answers.values() for entry in _entries(each.tally)]
+    present = Counter(identity for identity, *_ in entries)
+    return any(calls and present[identity] < size for identity, calls, _, _, size in entries)
 
 
 def _laggards(answers: dict[int, wire.Answer]) -> Iterator[Failure]:
@@ -217,7 +226,7 @@ def _laggards(answers: dict[int, wire.Answer]) -> Iterator[Failure]:
     first: dict[int, tuple[int, int, int]] = {}
     broken = {entry[0] for each in answers.values() for entry in _entries(each.tally) if entry[3]}
     for rank, answer in answers.items():
-        for identity, calls, starts, _ in _entries(answer.tally):
+        for identity, calls, starts, *_ in _entries(answer.tally):
             if identity in broken:  # the program has caught an error, and stopped wherever it was
                 continue
             own = calls, starts, rank

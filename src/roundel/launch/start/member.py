@@ -50,7 +50,7 @@ class Member:
         while os.getpid() == self._pid and self._obey(self._orders.get()[0]):
             pass
 
-    def _obey(self, message: tuple[int, wire.Run | wire.Settle | wire.Mend] | None) -> bool:
+    def _obey(self, message: tuple[int, wire.Run | wire.Chore] | None) -> bool:
         if message is None:
             return False
         serial, order = message
@@ -62,6 +62,11 @@ class Member:
         elif isinstance(order, wire.Mend):
             self._mend(serial, order)
             self._answer(serial, None)
+        elif isinstance(order, wire.Recheck):
+            if error := self._job.unreported():
+                self._fail(serial, error)
+            else:
+                self._answer(serial, None)
         else:
             self._run(serial, order)
         return True
@@ -157,6 +162,7 @@ class Member:
                     each.wait()
             elif issubclass(type(each), Group) and each.job is self._job:
                 each.shrinks = serial << 32  # only some ranks may have counted the last one
+        self._job.made.skip_to(serial << 32)
         self._engine.mend(order.calls)
         self._job.post(Notice.REASON, b"")
         self._absences.were_noticed = False

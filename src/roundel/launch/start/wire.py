@@ -156,6 +156,10 @@ This and an `Answer` travel as plain tuples, since pickling a class costs more t
 """
 
 
+class Recheck(NamedTuple):
+    """All ranks have returned, so all that they sent has come. Fail if it shows a skipped call."""
+
+
 class Settle(NamedTuple):
     """End all requests, and read what has come."""
 
@@ -165,3 +169,6 @@ class Mend(NamedTuple):
 
     calls: bytes  # as for `Engine.mend`
     new_world: bool
+
+
+Chore = Recheck | Settle | Mend

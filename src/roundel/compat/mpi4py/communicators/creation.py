@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
@@ -17,9 +16,6 @@ from ..base.constants import ERR_COMM, ERR_GROUP, UNDEFINED
 from ..base.errors import error, translate
 from ..groups.comm_base import CommBase, CommImpl, new_group
 from ..messages.transfers import Transfer, describe
-
-_made: Counter[Hashable] = Counter()
-"""How often each set of ranks has made a communicator with no collective on an existing one."""
 
 
 def child(parent: CommImpl, group: Group | None) -> CommImpl:
@@ -75,9 +71,9 @@ def agreed(name: str, sides: list[list[int]], tag: Hashable) -> Group:
     if len(set(members)) < len(members):
         raise error(ERR_COMM, "the two groups of an inter-communicator can't share a rank")
     first_group = len(min(sides)) if len(sides) > 1 else 0
-    key = name, tuple(members), first_group, tag
-    _made[key] += 1
-    return new_group(name, members, first_group, (tag, _made[key]))
+    made, key = world_job().made, (name, tuple(members), first_group, tag)
+    made[key] += 1
+    return new_group(name, members, first_group, (tag, made[key]))
 
 
 def bridge(impl: CommImpl, leader: int, peer: CommBase, remote_leader: int, tag: int) -> CommImpl:
