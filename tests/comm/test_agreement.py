@@ -25,6 +25,7 @@ from scenarios import MODES, call, raises
 
 import roundel
 from roundel import MPI, MismatchError, MismatchWarning, RankFailedError
+from roundel.runtime.fingerprints import fingerprint
 
 
 def plus(a, b):
@@ -179,7 +180,9 @@ class Modular:
 
 def differ_in_values(comm):
     modulus, counts = 5 + comm.rank, []
-    for op in partial(modular, modulus=modulus), Modular(modulus), lambda a, b: (a + b) % modulus:
+    inner = eval("lambda a, b: [(x + y) % modulus for x, y in [(a, b)]][0]", {"modulus": modulus})
+    wrapped = partial(modular, modulus=modulus), Modular(modulus)
+    for op in *wrapped, inner, lambda a, b: (a + b) % modulus:
         for reduce in *(partial(call, comm, m, "allreduce") for m in MODES), comm.objects.allreduce:
             with warnings.catch_warnings(record=True, action="always") as seen:
                 assert reduce(1, op=op) == 2
@@ -193,6 +196,15 @@ def differ_in_values(comm):
 
 def test_values_that_bear_on_the_result_give_a_warning(ranks):
     assert np.sum(ranks(2, differ_in_values), axis=0).min() >= 1
+
+
+def test_a_value_that_changes_between_calls_is_seen():
+    def op(a, b, offset=0):
+        return (a + b + offset) % modulus
+
+    for modulus in 5, 6, 5.5, True, 1, 5:
+        op.__defaults__ = (offset := modulus * 2,)
+        assert fingerprint(op).settings == f"modulus={modulus}, offset={int(offset)}"
 
 
 def ring_by(step):

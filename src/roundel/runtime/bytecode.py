@@ -43,6 +43,12 @@ def _constant(value: object) -> object:
 
 
 @lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> tuple[str, ...]:
+    """Those of its globals and attributes, also in the functions and comprehensions inside."""
+    return tuple({*code.co_names}.union(*map(names_in, _nested(code))))
+
+
+@lru_cache(maxsize=1024)
 def assigned(code: CodeType) -> frozenset[str]:
     """The attributes and the outer variables that it sets."""
     names = {

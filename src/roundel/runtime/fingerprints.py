@@ -17,7 +17,6 @@ from functools import lru_cache, partial
 from itertools import repeat
 from types import (
     BuiltinFunctionType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -28,7 +27,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..engine.segment import Notice
-from .bytecode import assigned, code_digest, uses
+from .bytecode import assigned, code_digest, names_in, uses
 from .group import Group
 from .signatures import digest
 from .warning import warn
@@ -36,7 +35,10 @@ from .warning import warn
 _DEEPEST = 4
 _LONGEST_SETTINGS = 200
 _PLAIN = bool, int, float, complex, str, bytes, type(None), np.number, np.bool_
+_SIMPLE = {bool, int, float, str, type(None), np.int64, np.float64, ModuleType}
 _UNKNOWN = object()
+_MOST_KNOWN = 256
+_known: dict[object, Fingerprint] = {}
 _posted: deque[bytes] = deque(maxlen=16)
 """A line for each of the last calls: its group, number, operator and settings."""
 
@@ -48,8 +50,17 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(function: object, operands: int = 2) -> Fingerprint:
     """`operands` is the number of arguments that it will be called with."""
-    if type(function) is FunctionType and _holds_nothing(function):
-        return _of_code(function.__name__, function.__code__)
+    key = _all_there_is_to(function) if type(function) is FunctionType else None
+    if key is None:
+        return _find(function, operands)
+    if (found := _known.get((key, operands))) is None:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        found = _known[key, operands] = _find(function, operands)
+    return found
+
+
+def _find(function: object, operands: int) -> Fingerprint:
     walk = _Walk()
     name = walk.visit(function, (_UNKNOWN,) * operands, {}, 0)
     if walk.code:
@@ -88,17 +99,19 @@ def compare_settings(group: Group, name: str, settings: str) -> None:
             return
 
 
-def _holds_nothing(function: FunctionType) -> bool:
-    """Whether its code says all, as that of most operators does."""
-    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
-        return False
-    found = map(function.__globals__.get, function.__code__.co_names, repeat(sys))
-    return {*map(type, found)} <= {ModuleType}
-
-
-@lru_cache(maxsize=256)
-def _of_code(name: str, code: CodeType) -> Fingerprint:
-    return Fingerprint(_named(name, (code_digest(code),)))
+def _all_there_is_to(function: FunctionType) -> object:
+    """A key for one that holds only modules and simple values, as most operators do; else None."""
+    code = function.__code__
+    held = [*map(function.__globals__.get, names_in(code), repeat(sys))]
+    try:
+        for cell in function.__closure__ or ():
+            held.append(cell.cell_contents)
+    except ValueError:  # it is not yet set
+        return None
+    held += function.__defaults__ or ()
+    kinds = (*map(type, held),)
+    is_simple = _SIMPLE.issuperset(kinds) and not function.__kwdefaults__
+    return (function.__name__, code, kinds, *held) if is_simple else None
 
 
 @lru_cache(maxsize=256)
