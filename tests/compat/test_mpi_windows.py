@@ -172,6 +172,9 @@ def test_the_utilities_for_taking_turns(jobs):
             total += 1
             condition.notify_all()
         world.Barrier()
+        held = sync.Condition(turns[0])
+        held.acquire()
+        held.free()
         print(world.rank, ticket, total[0], sum(world.allgather(turns[0].acquire(False))))
     """
     done = jobs.run(*ROUNDEL_RUN, "-n", 3, "--mpi4py", jobs.script(source))

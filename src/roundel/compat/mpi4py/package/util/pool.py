@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
 from typing import Any, Self
@@ -41,7 +42,7 @@ class AsyncResult:
         future.add_done_callback(finish)
 
     def get(self, timeout: float | None = None) -> Any:
-        if not self._ready.wait(timeout):
+        if not self._ready.wait(timeout) or self.future.cancelled():  # as in mpi4py
             raise TimeoutError
         return self.future.result()
 
@@ -75,6 +76,9 @@ class Pool:
         initargs: Iterable[Any] = (),
         **kwargs: Any,
     ) -> None:
+        for name in ("maxtasksperchild", "context"):
+            if kwargs.pop(name, None) is not None:
+                warnings.warn(f"this pool ignores {name}", stacklevel=2)
         self.executor = self.Executor(processes, initializer, initargs, **kwargs)
 
     def apply(self, func: Function, args: Iterable[Any] = (), kwds: Mapping[str, Any] = {}) -> Any:

@@ -193,6 +193,8 @@ class Condition(_Held):
         return self.notify(len(self._numbers))
 
     def free(self) -> None:
+        while self._window and self._mutex._window and self.locked():
+            self.release()
         if self._owns_mutex:
             self._mutex.free()
         super().free()
