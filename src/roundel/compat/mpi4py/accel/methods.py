@@ -58,6 +58,7 @@ def install(reports: bool, shares_arrays: bool) -> None:
             if home := _home_of(name):
                 set_in_class(home, name, report.timed(name, vars(home)[name], reason))
     _take_hints(comms)
+    _look_twice()
     for name in ("Init", "Init_thread"):
         setattr(MPI, name, _followed_by(getattr(MPI, name), comms.join))
     comms.join()
@@ -159,6 +160,15 @@ def _take_hints(comms: Communicators) -> None:
             comms.set_hint(self, value)
 
     set_in_class(MPI.Comm, "Set_info", Set_info)
+
+
+def _look_twice() -> None:
+    """MPI's own barrier takes in what was sent before it, and programs count on that in `Win.Test`.
+
+    After ours, the first test does the taking in.
+    """
+    original = MPI.Win.Test
+    set_in_class(MPI.Win, "Test", wraps(original)(lambda self: original(self) or original(self)))
 
 
 def _followed_by(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:
