@@ -11,12 +11,13 @@ import select
 import signal
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 from typing import NoReturn
 
 from ...engine.segment import Segment, report_death
 from ...host import processes
+from ..join import torch_variables
 from . import rank, wire
 from .channel import AT_ONCE, Channel
 from .inquiry import answer_inquiries, inquire
@@ -36,7 +37,9 @@ def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     _preload(preload)
     connection = Channel(connection_fd)
     spec, segment, reports = _receive_spec(connection)
-    number = _Supervisor(spec, segment, connection, launcher).fork_ranks()
+    with torch_variables.choose_master() or nullcontext():
+        number = _Supervisor(spec, segment, connection, launcher).fork_ranks()
+    torch_variables.describe(number, spec.ranks)
     if spec.affinities:  # before it has any thread, or memory of its own
         os.sched_setaffinity(0, spec.affinities[number])
     signal.signal(signal.SIGINT, interrupt)
