@@ -137,7 +137,7 @@ def test_ranks_that_differ_are_refused_at_the_start(mpiexec, jobs):
     (jobs.folder / "broken.json").write_text(json.dumps([]))
     source = f"""
         {RANK}
-        from roundel.launch.join.mpi import placement
+        from roundel.launch.join import placement
         def attempt():
             try:
                 roundel.world()

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cache, wraps
+from functools import cache, partial, wraps
 
 from mpi4py.run import set_abort_status
 
@@ -22,10 +22,10 @@ from ....errors import RoundelError
 from ....runtime.attachment import Cluster
 from ....runtime.job import Job
 from .. import ending, environment
+from ..placement import attach
 from . import library
 from .library import MPI
-from .placement import attach
-from .talk import pause
+from .talk import allgather, pause
 
 
 class _Closing(IntEnum):
@@ -49,7 +49,7 @@ class MpiJob:
         self._comm = comm
         self._route: Route | None = None
         try:
-            self.job = attach(comm, self._make_job)
+            self.job = attach(comm.rank, comm.size, partial(allgather, comm), self._make_job)
         except (RoundelError, ValueError):  # all ranks raise these, and nothing is pending
             comm.Free()
             raise

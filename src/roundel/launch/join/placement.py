@@ -1,4 +1,4 @@
-"""Find out which ranks of an MPI communicator share memory, and attach them to it.
+"""Find out which ranks of a job on several machines share memory, and attach them to it.
 
 Names prove nothing: containers may share one, and one machine may have several. So every rank
 offers a ticket, and joins the lowest rank whose meeting it can really reach.
@@ -10,22 +10,22 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ....errors import RoundelError
-from ....host import cpu, identity
-from ....runtime.attachment import Cluster
-from ....runtime.job import Job
-from ....runtime.signatures import digest
-from ....selection import tuning
-from ....version import __version__
-from .. import environment
-from ..handover import UnreachableError
-from ..meeting import DEFAULT_TIMEOUT, MakeJob, Meeting, Ticket, new_ticket
-from .library import MPI
-from .talk import allgather
+from ...errors import RoundelError
+from ...host import cpu, identity
+from ...runtime.attachment import Cluster
+from ...runtime.job import Job
+from ...runtime.signatures import digest
+from ...selection import tuning
+from ...version import __version__
+from . import environment
+from .handover import UnreachableError
+from .meeting import DEFAULT_TIMEOUT, MakeJob, Meeting, Ticket, new_ticket
 
 T = TypeVar("T")
+Allgather = Callable[[Any, Callable[[], None]], list[Any]]
+"""Gives every rank's value, and calls the function again and again while it waits."""
 
 _NEIGHBOURS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
@@ -45,17 +45,19 @@ class RankInfo(NamedTuple):
     """The launcher's ranks per core here, including those outside the communicator."""
 
 
-def attach(comm: MPI.Intracomm, make: Callable[[int, int, Cluster], Job]) -> Job:
+def attach(
+    rank: int, size: int, allgather: Allgather, make: Callable[[int, int, Cluster], Job]
+) -> Job:
     """This rank's job, from `make(segment, rank, cluster)`. If one can't join, all raise."""
     with ExitStack() as cleanup:
-        return _Placement(comm, cleanup).attach(make)
+        return _Placement(rank, size, allgather, cleanup).attach(make)
 
 
 class _Placement:
     """One rank's part in `attach`."""
 
-    def __init__(self, comm: MPI.Intracomm, cleanup: ExitStack) -> None:
-        self._comm = comm
+    def __init__(self, rank: int, size: int, allgather: Allgather, cleanup: ExitStack) -> None:
+        self._rank, self._size, self._allgather = rank, size, allgather
         self._cleanup = cleanup
         self._meetings: list[Meeting] = []  # its own, and then a lower rank's if it reaches one
 
@@ -75,14 +77,14 @@ class _Placement:
                 f"{tuning.VARIABLE}=off."
             )
         leaders = self._ask_all(lambda: self._find_leader(infos))
-        members = [r for r, leader in enumerate(leaders) if leader == leaders[self._comm.rank]]
-        cluster = _cluster(self._comm.rank, members, leaders, infos)
+        members = [r for r, leader in enumerate(leaders) if leader == leaders[self._rank]]
+        cluster = _cluster(self._rank, members, leaders, infos)
         self._ask_all(lambda: self._hold(members, lambda fd, rank: make(fd, rank, cluster)))
         return self._job
 
     def _introduce(self) -> RankInfo:
         environment.wants_mpi()  # refuses a wrong value
-        self._enter(ticket := new_ticket(self._comm.size, leader=self._comm.rank))
+        self._enter(ticket := new_ticket(self._size, leader=self._rank))
         text = tuning.read_text()
         neighbours = max(int(os.environ.get(name) or 1) for name in _NEIGHBOURS)
         return RankInfo(
@@ -96,14 +98,14 @@ class _Placement:
 
     def _find_leader(self, infos: Sequence[RankInfo]) -> int:
         if not any(info.apart for info in infos):
-            for info in infos[: self._comm.rank]:
+            for info in infos[: self._rank]:
                 with suppress(UnreachableError, PermissionError):
                     self._enter(info.ticket)
                     break
         return self._meetings[-1].ticket.leader
 
     def _enter(self, ticket: Ticket) -> None:
-        meeting = Meeting(ticket, self._comm.rank, environment.time_limit() or DEFAULT_TIMEOUT)
+        meeting = Meeting(ticket, self._rank, environment.time_limit() or DEFAULT_TIMEOUT)
         self._meetings.append(self._cleanup.enter_context(meeting))
 
     def _hold(self, members: Sequence[int], make: MakeJob) -> None:
@@ -114,9 +116,9 @@ class _Placement:
         try:
             result = step()
         except Exception as error:
-            allgather(self._comm, (None, f"{type(error).__name__}: {error}"), self._admit)
+            self._allgather((None, f"{type(error).__name__}: {error}"), self._admit)
             raise
-        answers = allgather(self._comm, (result, None), self._admit)
+        answers = self._allgather((result, None), self._admit)
         for rank, (_, problem) in enumerate(answers):
             if problem:
                 raise RoundelError(f"rank {rank} could not join the job: {problem}")
