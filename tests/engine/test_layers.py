@@ -12,6 +12,7 @@ MAY_USE = {
     "memory": ["os"],
     "core": ["os", "memory"],
     "routes/shm": ["os", "memory", "core"],
+    "routes/gloo": ["os", "memory", "core"],
     "routes/mpi": ["os", "memory", "core"],
 }
 FUNCTION = re.compile(r"^(?=\w)(static )?[^\n(=]*\b(rd_\w+)\([^;{]*\)\s*\{", re.M)

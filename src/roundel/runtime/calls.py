@@ -200,6 +200,7 @@ def entry(
     typed: bool = False,
     read_options: Callable[[Any], object] | None = None,
     axes: tuple[str, str] | None = None,
+    guards: tuple[Callable[[], object], ...] = (),
     **roles: str,
 ) -> Any:
     """Make a method that returns a `Call` run it. Anything else is returned as it is.
@@ -207,7 +208,8 @@ def entry(
     The method's `self`, or else its `_impl`, is the `Caller` that remembers the calls. `roles`
     names the parameter for each field of `Arguments`; those may change within a call that
     repeats. `handles` are parameters that count by their `_impl`, as datatypes do if `typed`.
-    `axes` are those that name the axis of the source and of the target.
+    `axes` are those that name the axis of the source and of the target. While any of the
+    `guards` returns true, the method is asked even for a call that is remembered.
     """
     signature = inspect.signature(describe)
     _, *parameters = signature.parameters.values()
@@ -223,6 +225,7 @@ def entry(
         typed,
         read_options,
         (names.index(axes[0]), names.index(axes[1])) if axes else (_NO_PARAMETER, _NO_PARAMETER),
+        guards,
     )
     functools.update_wrapper(method, describe)
     method.__signature__ = signature.replace(return_annotation=signature.empty)

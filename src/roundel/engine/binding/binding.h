@@ -60,9 +60,10 @@ typedef struct {
     rd_experience experience[RD_SIZE_CLASSES][2];
 } Plan;
 
-extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, LayoutType,
-    BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType, RepeatableType,
-    RequestHandleType, PersistentHandleType, TypeMapType, TypeRecordType, TypeHandleType;
+extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, GlooRouteType,
+    LayoutType, BufferType, ExporterType, RecipeType, CallerType, EntryType, RequestType,
+    RepeatableType, RequestHandleType, PersistentHandleType, TypeMapType, TypeRecordType,
+    TypeHandleType;
 extern PyTypeObject HandleTableType, RelayType;
 extern PyMethodDef fold_functions[], relay_functions[], route_functions[];
 extern PyMethodDef raw_memory_functions[], request_functions[], caller_functions[],

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *describe, *names, *defaults, *read_options, *attributes, *weak_references;
+    PyObject *describe, *names, *defaults, *read_options, *guards, *attributes, *weak_references;
     int positional, count, dialect, handles, typed;
     int required, role_count, fixed_count;
     int axes[2], axis_mask; /* the parameters that name the axis of each side */
@@ -393,6 +393,19 @@ static Caller *caller_of(PyObject *self)
     return (Caller *)found;
 }
 
+/* Also true if a guard raises. */
+static bool is_guarded(const Entry *entry)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(entry->guards); i++) {
+        PyObject *answer = PyObject_CallNoArgs(PyTuple_GET_ITEM(entry->guards, i));
+        int guarded = answer ? PyObject_IsTrue(answer) : -1;
+        Py_XDECREF(answer);
+        if (guarded)
+            return true;
+    }
+    return false;
+}
+
 static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged, PyObject *keywords)
 {
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
@@ -402,7 +415,7 @@ static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged,
         caller && (entry->dialect == COLUMNS
                        ? !keywords && (packed = pack_arguments(entry, args + 1, count - 1, sorted))
                        : sort_arguments(entry, args + 1, count - 1, keywords, sorted));
-    if (is_sorted && caller->memories)
+    if (is_sorted && caller->memories && !is_guarded(entry))
         result = run_directly(entry, caller, sorted, NULL);
     if (!result && !PyErr_Occurred()) {
         result = PyObject_Vectorcall(entry->describe, args, flagged, keywords);
@@ -447,10 +460,11 @@ static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     Entry parsed = {.vectorcall = (vectorcallfunc)entry_call};
     const char *roles;
     Py_ssize_t role_count;
-    if (!PyArg_ParseTuple(args, "OO!O!iy#iipO(ii)", &parsed.describe, &PyTuple_Type, &parsed.names,
-                          &PyTuple_Type, &parsed.defaults, &parsed.positional, &roles, &role_count,
-                          &parsed.dialect, &parsed.handles, &parsed.typed, &parsed.read_options,
-                          parsed.axes, parsed.axes + 1))
+    if (!PyArg_ParseTuple(args, "OO!O!iy#iipO(ii)O!", &parsed.describe, &PyTuple_Type,
+                          &parsed.names, &PyTuple_Type, &parsed.defaults, &parsed.positional,
+                          &roles, &role_count, &parsed.dialect, &parsed.handles, &parsed.typed,
+                          &parsed.read_options, parsed.axes, parsed.axes + 1, &PyTuple_Type,
+                          &parsed.guards))
         return NULL;
     Py_ssize_t count = PyTuple_GET_SIZE(parsed.names);
     parsed.count = (int)count;
@@ -465,6 +479,7 @@ static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
     Py_INCREF(self->describe);
     Py_INCREF(self->names);
     Py_INCREF(self->defaults);
+    Py_INCREF(self->guards);
     self->read_options = self->read_options == Py_None ? NULL : Py_NewRef(self->read_options);
     return (PyObject *)self;
 }
@@ -476,6 +491,7 @@ static void entry_dealloc(Entry *self)
     Py_XDECREF(self->describe);
     Py_XDECREF(self->names);
     Py_XDECREF(self->defaults);
+    Py_XDECREF(self->guards);
     Py_XDECREF(self->read_options);
     Py_XDECREF(self->attributes);
     Py_TYPE(self)->tp_free(self);

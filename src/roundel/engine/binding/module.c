@@ -120,10 +120,12 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "roundel.engin
 static bool fill_module(PyObject *module)
 {
     PyTypeObject *types[] = {
-        &EngineType,  &ContextType,    &ProgramType,    &PlanType,          &LayoutType,
-        &BufferType,  &ExporterType,   &RecipeType,     &CallerType,        &EntryType,
-        &RouteType,   &RequestType,    &RepeatableType, &RequestHandleType, &PersistentHandleType,
-        &TypeMapType, &TypeRecordType, &TypeHandleType, &HandleTableType,   &RelayType};
+        &EngineType,  &ContextType,    &ProgramType,       &PlanType,
+        &LayoutType,  &BufferType,     &ExporterType,      &RecipeType,
+        &CallerType,  &EntryType,      &RouteType,         &GlooRouteType,
+        &RequestType, &RepeatableType, &RequestHandleType, &PersistentHandleType,
+        &TypeMapType, &TypeRecordType, &TypeHandleType,    &HandleTableType,
+        &RelayType};
     RequestHandleType.tp_new = TypeHandleType.tp_new = PyBaseObject_Type.tp_new;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (PyModule_AddType(module, types[i]) < 0)

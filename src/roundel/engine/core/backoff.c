@@ -119,11 +119,13 @@ static bool should_sleep(const rd_engine *engine, const rd_backoff *wait)
     return idle_time(wait) >= (skips_yields ? wait->spin_for : YIELD_FOR);
 }
 
-/* A network or a companion can't ring the doorbell, so sleeps are short, and grow with the wait. */
+/* A polled network or a companion can't ring the doorbell, so sleeps are short, and grow with the
+ * wait. */
 static int64_t sleep_length(const rd_engine *engine, const rd_backoff *wait)
 {
     int64_t most = RD_TICK, left = wait->deadline - wait->now, part = idle_time(wait) / 16;
-    if (engine->network || (engine->companion.poll && !wait->background))
+    if ((engine->network && !engine->network->has_threads) ||
+        (engine->companion.poll && !wait->background))
         most = part < LONGEST_NETWORK_SLEEP ? part : LONGEST_NETWORK_SLEEP;
     return most < left ? most : left;
 }

@@ -71,6 +71,7 @@ struct rd_route {
 
     size_t max_payload;   /* of a packet, and so of an eager message */
     int64_t urgent_until; /* polling is what moves its bytes, so nobody should sleep before this */
+    bool has_threads;     /* of its own, which move its bytes and wake whoever waits for them */
 };
 
 /* ---- Upcalls: all that a route may call in the core. Each one's own header describes it. */
@@ -95,6 +96,7 @@ void rd_task_finish(rd_task *task);
 
 rd_fault rd_fault_of(enum rd_fault_code code, int32_t rank);
 void rd_fail_everything(rd_engine *engine, const rd_fault *fault);
+void rd_mark_departed(rd_link *link, enum rd_life life);
 void rd_op_unpin(rd_op *op);
 
 #endif
