@@ -1,6 +1,7 @@
 """Time the four main collectives through `torch.distributed`, under Roundel and under Gloo.
 
     roundel run -n 2 benchmarks/torch_gloo.py
+    sudo python scripts/on_two_hosts.py --ranks 2 2 --torchrun benchmarks/torch_gloo.py
 
 It prints a table in Markdown, for docs/pytorch.md. The two backends take turns in one run, on the
 same tensors. The input is rewritten before each call, outside the timing, and the last result of
@@ -110,7 +111,9 @@ def main():
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("roundel")
-    comm, groups = roundel.world(), {n: dist.new_group(backend=n) for n in ("roundel", "gloo")}
+    # Under torchrun on several machines there is no `roundel.world()`.
+    comm = roundel.Communicator(dist.new_group()._group)
+    groups = {name: dist.new_group(backend=name) for name in ("roundel", "gloo")}
     alone = dist.new_group([0], backend="roundel")
     say = print if comm.rank == 0 else lambda _: None
     say(f"{hardware()}. PyTorch {torch.__version__}, {comm.size} ranks, float32.\n")

@@ -1,4 +1,4 @@
-"""Run a command under MPICH's mpiexec on two hosts, which are network namespaces of this machine.
+"""Run under MPICH's mpiexec or torchrun on two hosts, network namespaces of this machine.
 
     sudo python scripts/on_two_hosts.py --ranks 2 2 python app.py
 
@@ -59,6 +59,15 @@ class Hosts:
             *("-n", count),
         ]
         return [str(self._shell), ADDRESSES[0], shlex.join(map(str, launch))]
+
+    def torchrun(self, host: int, ranks: int, *words: str | Path) -> list[str]:
+        """The command that starts one host's ranks of a PyTorch job."""
+        launch = [
+            *("env", "GLOO_SOCKET_IFNAME=eth0", sys.executable, "-m", "torch.distributed.run"),
+            *("--nnodes=2", f"--node-rank={host}", f"--nproc-per-node={ranks}"),
+            f"--master-addr={ADDRESSES[0]}",
+        ]
+        return [str(self._shell), ADDRESSES[host], shlex.join(map(str, [*launch, *words]))]
 
     def sent(self) -> tuple[int, int]:
         """The bytes that each host has put on the link, with all headers."""
@@ -153,6 +162,7 @@ def main() -> int:
     add = parser.add_argument
     add("--ranks", nargs=2, type=int, default=(1, 1), metavar="N", help="on each; default: 1 1")
     add("--interleaved", action="store_true", help="deal the ranks out to the hosts in turn")
+    add("--torchrun", action="store_true", help="start a Python script with torchrun instead")
     add("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     if not args.command or min(args.ranks) < 1:
@@ -161,11 +171,13 @@ def main() -> int:
         parser.error("dealing in turn gives the first host as many ranks, or one more")
     prepare_or_exit()
     with two_hosts() as hosts:
-        done = subprocess.run(
-            hosts.command(args.ranks, *args.command, interleaved=args.interleaved)
-        )
+        if args.torchrun:
+            commands = [hosts.torchrun(host, args.ranks[host], *args.command) for host in (0, 1)]
+        else:
+            commands = [hosts.command(args.ranks, *args.command, interleaved=args.interleaved)]
+        statuses = [each.wait() for each in list(map(subprocess.Popen, commands))]
         print("The hosts sent {:,} and {:,} bytes.".format(*hosts.sent()), file=sys.stderr)
-    return done.returncode
+    return max(statuses, key=abs)
 
 
 if __name__ == "__main__":

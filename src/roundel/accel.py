@@ -7,13 +7,14 @@ import sys
 from types import ModuleType
 
 from .compat.imports import after_import
+from .compat.pytorch import hooks
 
 __all__ = ["install"]
 
 _USAGE = """\
 usage: python -m roundel.accel [options] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]
 
-Run a program under mpiexec or srun, with Roundel's collectives.
+Run a program under mpiexec, srun or torchrun, with Roundel's collectives.
 
 options:
   --report    at the end, print which of mpi4py's collectives Roundel served, and their times
@@ -29,7 +30,8 @@ _installed = False
 def install() -> None:
     """Do for this program what `python -m roundel.accel` does.
 
-    Every rank must call it, before it first uses MPI. It imports no library by itself.
+    Every rank must call it, before it first uses MPI or makes a process group.
+    It imports no library by itself.
     """
     _install(set())
 
@@ -40,6 +42,8 @@ def _install(flags: set[str]) -> None:
         return
     _installed = True
     after_import("mpi4py.MPI", lambda module: _serve_mpi4py(module, flags))
+    hooks.take_gloo_groups()
+    after_import("torch", lambda module: hooks.install())
 
 
 def _serve_mpi4py(module: ModuleType, flags: set[str]) -> None:

@@ -1,6 +1,6 @@
 """Importing this registers the `torch.distributed` backend "roundel"."""
 
-from .compat.pytorch import register as _register
+from .compat.pytorch.hooks import register as _register
 
 __all__: list[str] = []
 

@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("torch", reason="needs PyTorch")
 
-from compat import torch_behaviour, torch_calls, torch_models, torch_ranks
+from compat import torch_behaviour, torch_calls, torch_models, torch_ranks, torch_tools
 
 failures = cache(torch_ranks.run)
 
@@ -33,3 +33,10 @@ def test_behaviour(size, name):
 @pytest.mark.parametrize("size", [2, 3])
 def test_training(size, name):
     expect_success(torch_models, size, name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", torch_ranks.names(torch_tools))
+@pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.thorough)])
+def test_tool(size, name):
+    expect_success(torch_tools, size, name)

@@ -4,9 +4,9 @@ import re
 import runpy
 import shutil
 import socket
-import subprocess
 import sys
 import textwrap
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -200,16 +200,129 @@ def test_ranks_that_never_come_and_keys_that_they_left(jobs, script):
     assert lines[3:] == [*["then 6"] * 3, "with no launcher: True"]
 
 
+@pytest.fixture
+def entry_points(jobs):
+    """Those of this checkout, whichever the installed package has."""
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    (info := jobs.folder / "site" / "roundel_entry_points-0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: roundel_entry_points\nVersion: 0\n")
+    (info / "entry_points.txt").write_text(
+        "".join(f"[{group}]\nroundel = {each['roundel']}\n" for group, each in groups.items())
+    )
+    path = filter(None, [str(info.parent), jobs.environment.get("PYTHONPATH")])
+    jobs.environment.update(PYTHONPATH=":".join(path), GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+
+
+@pytest.fixture
+def torchrun_on_two_hosts(jobs, entry_points):
+    tools = runpy.run_path(str(ROOT / "scripts" / "on_two_hosts.py"))
+    if reason := tools["obstacle"]():
+        pytest.skip(reason)
+
+    def run(ranks, case):
+        program = Path(__file__).with_name("torch_hosts.py")
+        with tools["two_hosts"]() as hosts:
+            agents = [
+                jobs.start(*hosts.torchrun(host, ranks[host], program, case)) for host in (0, 1)
+            ]
+            for agent in agents:  # PyTorch is imported many times over
+                agent.wait(240)
+            done = list(map(finish, agents))
+        return sorted(line for each in done for line in each.stdout.splitlines()), done
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+def test_torchrun_on_two_hosts_trains_as_gloo_and_notices_a_death(torchrun_on_two_hosts):
+    lines, done = torchrun_on_two_hosts((2, 2), "kill")
+    expected = [f"{rank} sent MiB: 2" for rank in range(4)]
+    expected += [f"{rank} RankFailedError 3 True" for rank in range(3)]
+    assert lines == sorted(expected), [each.stderr for each in done]
+
+
 @pytest.mark.thorough
-def test_ranks_that_share_no_memory_are_told_so(jobs, script):
-    apart = "unshare", "--map-root-user", "--net"
-    if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:
-        pytest.skip("needs to make a network namespace")
-    app = script("init(int(sys.argv[1]), 2)")
-    ranks = [jobs.start(sys.executable, app, 0), jobs.start(*apart, sys.executable, app, 1)]
-    for done in map(finish, ranks):
-        assert "rank 1 can't share memory with rank 0" in done.stderr
-        assert "mpiexec" in done.stderr
+def test_torchrun_on_two_hosts_whose_link_fails(torchrun_on_two_hosts):
+    lines, done = torchrun_on_two_hosts((1, 1), "cut")
+    assert lines == ["0 TimeoutError  True", "1 TimeoutError  True"], [e.stderr for e in done]
+
+
+@pytest.mark.thorough
+def test_torchrun_on_two_hosts_ends_well(torchrun_on_two_hosts):
+    lines, done = torchrun_on_two_hosts((1, 2), "end")
+    assert lines == ["0 3.0", "1 3.0", "2 3.0"], [each.stderr for each in done]
+    assert [each.returncode for each in done] == [0, 0]
+
+
+@pytest.mark.slow
+def test_the_name_alone_is_enough_and_costs_others_nothing(jobs, entry_points):
+    app = jobs.script("""
+        import torch, torch.distributed as dist
+
+        dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+        assert dist.group.WORLD._get_backend_name() == "gloo"
+        dist.destroy_process_group()
+        assert "roundel.engine" not in sys.modules
+        dist.init_process_group("roundel", store=dist.HashStore(), rank=0, world_size=1)
+        print(dist.group.WORLD.name())
+    """)
+    assert sorted_lines(jobs.run(sys.executable, app)) == ["roundel"]
+
+
+@pytest.mark.slow
+def test_accel_takes_the_gloo_groups_of_spawned_children(jobs, entry_points, master):
+    app = jobs.script("""
+        import torch, torch.distributed as dist, torch.multiprocessing as mp
+
+        def main(rank):
+            dist.init_process_group("gloo", rank=rank, world_size=2)
+            groups = dist.group.WORLD, dist.new_group(), dist.new_group(backend="cpu:gloo")
+            x = torch.ones(1)
+            for group in groups:
+                dist.all_reduce(x, group=group)
+            dist.monitored_barrier()
+            names = [f"{dist.get_backend(group)}/{group.name()}" for group in groups]
+            os.write(1, f"{x.item()} {' '.join(names)}\\n".encode())
+            dist.destroy_process_group()
+
+        if __name__ == "__main__":
+            mp.spawn(main, nprocs=2)
+    """)
+    done = jobs.run(sys.executable, "-m", "roundel.accel", app, env=master)
+    assert sorted_lines(done) == ["8.0 gloo/roundel gloo/roundel cpu:gloo/roundel"] * 2
+
+
+@pytest.mark.thorough
+def test_accel_under_torchrun_with_no_backend_named(jobs, master):
+    app = jobs.script("""
+        import torch, torch.distributed as dist
+
+        dist.init_process_group()
+        dist.all_reduce(x := torch.ones(1))
+        os.write(1, f"{x.item()} {dist.group.WORLD.name()}\\n".encode())
+    """)
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"
+    address = "--master-addr=127.0.0.1", f"--master-port={master['MASTER_PORT']}"
+    done = jobs.run(*torchrun, *address, "-m", "roundel.accel", app)
+    assert sorted_lines(done) == ["2.0 roundel"] * 2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("autoload", "01")
+def test_accelerate_under_roundel_run(jobs, entry_points, autoload):
+    if not find_spec("accelerate"):
+        pytest.skip("needs Accelerate")
+    app = jobs.script("""
+        import accelerate, torch
+
+        accelerator = accelerate.Accelerator(cpu=True)
+        total = accelerator.reduce(torch.tensor(accelerator.process_index + 1))
+        os.write(1, f"{accelerator.num_processes} {total}\\n".encode())
+        accelerator.end_training()
+    """)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, app, env={"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload})
+    assert sorted_lines(done) == ["2 3"] * 2
 
 
 @pytest.mark.slow

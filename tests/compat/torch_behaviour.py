@@ -384,6 +384,8 @@ def check_tensors_without_values_are_refused_by_name(rank, size):
             (shortened(3996), ValueError, "freed or resized"),
             (shortened(2000, slice(None, None, 2)), ValueError, "freed or resized"),
         ]:
+            if name.startswith("backend") and text in ("is a FakeTensor", "is a meta tensor"):
+                continue  # as with Gloo, these reach PyTorch's own kernels
             with pytest.raises(error, match=text):
                 print(name, call(x))
 

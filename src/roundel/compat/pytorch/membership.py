@@ -22,22 +22,28 @@ from ...runtime.group import Group
 from ...runtime.job import Job
 from ...runtime.signatures import digest
 from . import rendezvous
-from .meeting import meet
+from .carrier import Carrier
+from .meeting import OwnJob, meet
 from .watcher import Watcher
 from .work import Pending
 
 _LAST_CALLBACKS = 5.0
 """Seconds for the callbacks of futures to end, once the last group has."""
 _STORE_GRACE = 2.0
+_LAST_FRAMES = 5.0
+"""Seconds for the ranks on other machines to hear that this one has left."""
 
 _memberships: list[Membership] = []
 
 
 class Membership:
-    def __init__(self, job: Job, job_ranks: dict[int, int], store: Store) -> None:
+    def __init__(
+        self, job: Job, job_ranks: dict[int, int], store: Store, carrier: Carrier | None
+    ) -> None:
         """`job_ranks` maps PyTorch's global ranks to the job's."""
         self.job = job
         self.job_ranks = job_ranks
+        self._carrier = carrier
         self.watcher = Watcher()
         self.pending = Pending(self.watcher.watch)
         self._owns_job = job is not world.current_job()
@@ -52,13 +58,13 @@ class Membership:
         self._reason: str | None = None
         _memberships.append(self)
 
-    def open(self, name: str, ranks: Sequence[int], timeout: float) -> Group:
-        """A group of some of the ranks. This needs no word from them."""
-        key = name, tuple(self.job_ranks[rank] for rank in ranks)
+    def open(self, name: str, members: Sequence[int], timeout: float | None) -> Group:
+        """A group of some of the job's ranks. This needs no word from them."""
+        key = name, tuple(members)
         self._made[key] += 1
         title = f"process group {name}" if dist.is_initialized() else "the default process group"
         group = Group(self.job, digest(repr(("torch", key, self._made[key]))), key[1], title)
-        group.timeout = min(timeout, self.job.timeout or timeout)
+        group.timeout = min(filter(None, (timeout, self.job.timeout)), default=None)
         self._groups.add(group)
         return group
 
@@ -98,6 +104,9 @@ class Membership:
             self.job.finish(linger=False)
         except RoundelError as error:  # raising it would leave PyTorch half destroyed
             warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+        finally:
+            if self._carrier:
+                self._carrier.close(_LAST_FRAMES)
         if self._rank_0_has_store and self.job.rank:
             self._outlast_store()
 
@@ -116,15 +125,16 @@ def join(options: Any) -> tuple[Membership, Group]:
     membership = next((each for each in _memberships if each.is_default), None)
     if membership is None or not dist.is_initialized():
         if rendezvous.is_of_world(store):
-            met: Job | Sequence[int] = ranks
+            met: OwnJob | Sequence[int] = ranks
         else:
             met = meet(store, options.group_rank, len(ranks), timeout)
-        if isinstance(met, Job):
-            job, met = met, range(len(ranks))
+        if isinstance(met, OwnJob):
+            (job, carrier), met = met, range(len(ranks))
         else:
-            job = world.world_job()
-        membership = Membership(job, dict(zip(ranks, met, strict=True)), store)
-    return membership, membership.open(options.group_id, ranks, timeout)
+            job, carrier = world.world_job(), None
+        membership = Membership(job, dict(zip(ranks, met, strict=True)), store, carrier)
+    members = [membership.job_ranks[rank] for rank in ranks]
+    return membership, membership.open(options.group_id, members, timeout)
 
 
 def end_all() -> None:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from datetime import timedelta
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -14,15 +14,19 @@ from torch._C import _distributed_c10d as c10d
 
 from ...engine.native import Caller, Request, run
 from ...runtime.calls import Dialect, Mode, entry
-from . import collectives, functional, membership
+from ...runtime.group import Group
+from . import collectives, dispatcher, functional, membership
 from .collectives import Tensors, only
+from .compiling import uncompiled
 from .errors import FAILURES, for_torch
 from .overloads import in_full
+from .tensors import tensors_in
 from .transfer import Transfer
+from .versions import NAME, has_python_backends
 from .work import Finished, Work
 
-NAME = "roundel"
 _NO_TIME = timedelta(0)
+_LEAST_TIME = timedelta(milliseconds=1)
 _ROLES = {
     "source": ("input", "inputs"),
     "target": ("output", "outputs", "tensors"),
@@ -35,14 +39,16 @@ _ROLES = {
 class _GroupImpl(Caller):
     """What a process group needs to run its calls. It also remembers them."""
 
-    def __init__(self, options: Any) -> None:
-        self.membership, self.group = membership.join(options)
+    def __init__(self, member_of: membership.Membership, group: Group) -> None:
+        self.membership, self.group = member_of, group
         super().__init__(self.group)
         self.batch: list[Work] | None = None
 
+    @uncompiled
     def work_on(self, request: Request, is_collective: bool = True) -> Work:
         return self.track(Work(self.membership.pending, self.group, [request], is_collective))
 
+    @uncompiled
     def work_on_message(self, request: Request) -> Work:
         return self.work_on(request, is_collective=False)
 
@@ -66,6 +72,28 @@ class _GroupImpl(Caller):
         return work
 
 
+_DIRECT: dict[str, Callable[..., Any]] = {}
+"""The methods as they run once it is settled that Roundel is to do so."""
+
+
+def _public(name: str, method: Callable[..., Any], **how: Any) -> Any:
+    """A method that first sees whether the call is for another backend or for the dispatcher."""
+
+    @uncompiled
+    def choose(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> Any:
+        tensors = tensors_in([*args, *keywords.values()])
+        if dispatcher.is_needed(tensors):
+            return dispatcher.call(self, name, args, keywords)
+        if tensors and (others := self.others_for(tensors[0].device)):
+            return getattr(others, name)(*args, **keywords)
+        return method(self, *args, **keywords)
+
+    vars(choose)["__signature__"] = inspect.signature(method)
+    choose.__name__ = choose.__qualname__ = name
+    _DIRECT[name] = entry(uncompiled(method), Dialect.TENSORS, **how)
+    return entry(choose, Dialect.TENSORS, guards=dispatcher.OBSERVERS, **how)
+
+
 def _method(describe: Callable[..., Tensors], kind: type, *depths: int, **roles: str) -> Any:
     """A collective that takes operands in `depths` lists each, and then options of this `kind`.
 
@@ -84,7 +112,9 @@ def _method(describe: Callable[..., Tensors], kind: type, *depths: int, **roles:
             results = describe(transfer, *operands, options)
         except FAILURES as error:
             raise for_torch(error) from None
-        if transfer.is_plain and not limit:
+        # A remembered call tells its results only at its end, and `typed_if_half` needs them.
+        is_half = not waits and describe is collectives.allreduce and results[0].dtype is torch.half
+        if transfer.is_plain and not limit and not is_half:
             # The options' own `reduceOp` may change with them, so its constant is kept.
             wanted = tuple(getattr(value, "op", value) for value in read_options(options))
             wrap = Finished if waits else _GroupImpl.work_on
@@ -103,7 +133,9 @@ def _method(describe: Callable[..., Tensors], kind: type, *depths: int, **roles:
     vars(method)["__signature__"] = signature
     named = {role: name for role in _ROLES for name in _ROLES[role] if name in signature.parameters}
     all_roles: dict[str, Any] = named | roles
-    return entry(method, Dialect.TENSORS, read_options=read_options, **all_roles)
+    if describe is collectives.barrier:
+        return entry(method, Dialect.TENSORS, read_options=read_options, **all_roles)
+    return _public(describe.__name__, method, read_options=read_options, **all_roles)
 
 
 def _message(impl: _GroupImpl, transfer: Transfer, results: Tensors) -> Any:
@@ -113,16 +145,57 @@ def _message(impl: _GroupImpl, transfer: Transfer, results: Tensors) -> Any:
 
 
 class ProcessGroupRoundel(dist.ProcessGroup):
-    def __init__(self, options: Any, _: object = None) -> None:
-        super().__init__(options.group_rank, options.group_size)  # type: ignore[call-arg]
+    def __init__(
+        self, member_of: membership.Membership, group: Group, name: str, store: Any
+    ) -> None:
+        super().__init__(group.rank, len(group.members))  # type: ignore[call-arg]
+        self._impl = _GroupImpl(member_of, group)
+        self._membership, self._group = member_of, group
+        self._name, self._store = name, store
+        self.devices = ["cpu"]
+        """The types of device that Roundel serves."""
+        self._others: Any = None
+        self._connections: list[object] = []
+        functional.install(ProcessGroupRoundel)
+
+    @classmethod
+    def join(cls, options: Any) -> ProcessGroupRoundel:
         try:
-            self._impl = _GroupImpl(options)
+            return cls(*membership.join(options), options.group_id, options.store)
         except FAILURES as error:
             raise for_torch(error) from None
-        self._membership, self._group = self._impl.membership, self._impl.group
-        self._name: str = options.group_id
-        self._store = options.store
-        functional.install(ProcessGroupRoundel)
+
+    def divide(self, devices: list[str], others: Any) -> None:
+        """Serve these types of device. `others` is a group for further types, or None."""
+        self.devices, self._others = devices, others
+        if others is not None:
+            self.bound_device_id = others.bound_device_id
+            for device in others._device_types:
+                backend = others._get_backend(device)
+                kind = dist.Backend.backend_type_map.get(backend.name(), self.BackendType.CUSTOM)
+                self._register_backend(device, kind, backend)
+        if has_python_backends():
+            self.connect()
+
+    def others_for(self, device: torch.device) -> Any:
+        """The group that serves a device, unless Roundel does."""
+        if device.type in self.devices:
+            return None
+        if self._others is None or torch.device(device.type) not in self._others._device_types:
+            raise RuntimeError(f"this process group has no backend for {device.type} tensors")
+        return self._others
+
+    def direct(self, method: str, *args: Any) -> Any:
+        return _DIRECT[method](self, *args)
+
+    def boxed(self) -> Any:
+        """As an argument of operators. Until then, PyTorch 2.13 keeps its own kernels for them."""
+        self.connect()
+        return super().boxed()
+
+    def connect(self) -> None:
+        if not self._connections:
+            self._connections = [dispatcher.connect(self, device) for device in self.devices]
 
     allreduce = _method(collectives.allreduce, c10d.AllreduceOptions, 1)
     allreduce_coalesced = _method(
@@ -153,22 +226,41 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     scatter = _method(collectives.scatter, c10d.ScatterOptions, 1, 2, source="lists")
     _barrier_after = _method(collectives.barrier, c10d.BarrierOptions, 0)
 
-    # Older names, which parts of PyTorch still use.
+    # Older names, which parts of PyTorch still use. C++ leads the others to the new names.
     _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
 
+    @uncompiled
+    def gather_single(self, output: torch.Tensor, input: torch.Tensor, opts: Any) -> Any:
+        blocks = [list(output.view(self.size(), -1))] if opts.rootRank == self.rank() else []
+        return self.gather(blocks, [input.reshape(-1)], opts)
+
+    @uncompiled
     def barrier(self, opts: Any = None, timeout: Any = None) -> Any:  # type: ignore[override]
+        (options,) = in_full(c10d.BarrierOptions, (), (opts or timeout,), {})
+        if self._others is not None and options.device and options.device.type not in self.devices:
+            return self._others.barrier(options)
+        if dispatcher.is_needed([]):
+            options.device = torch.device(self.devices[0])
+            return dispatcher.call(self, "barrier", (options,), {})
+        return self._barrier(options)
+
+    def _barrier(self, options: Any) -> Any:
         """As with Gloo, a barrier also completes the collectives that were started before it."""
         earlier = [work for work in self._membership.pending.of(self._group) if work.is_collective]
-        return self._barrier_after(tuple(earlier), opts or timeout)
+        return self._barrier_after(tuple(earlier), options)
 
+    _DIRECT["barrier"] = _barrier
+
+    @uncompiled
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        self.barrier(timeout).wait()
+        """A barrier's own error already names the late ranks."""
+        if others := self.others_for(torch.device("cpu")):
+            others.monitored_barrier(timeout, wait_all_ranks)
+        else:
+            self._barrier(None if timeout is None else max(timeout, _LEAST_TIME)).wait()
 
     def _send(self, tensors: Tensors, dstRank: int, tag: int) -> Any:
         transfer = Transfer(self._group, Mode.NONBLOCKING)
@@ -180,17 +272,23 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         transfer.receive(only(tensors), srcRank, tag)
         return _message(self._impl, transfer, tensors)
 
-    send = entry(_send, Dialect.TENSORS, source="tensors", dest="dstRank", send_tag="tag")
-    recv = entry(_recv, Dialect.TENSORS, target="tensors", sender="srcRank", recv_tag="tag")
+    def _recv_anysource(self, tensors: Tensors, tag: int) -> Any:
+        return self.direct("recv", tensors, None, tag)
 
-    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
-        return self.recv(tensors, None, tag)
+    send = _public("send", _send, source="tensors", dest="dstRank", send_tag="tag")
+    recv = _public("recv", _recv, target="tensors", sender="srcRank", recv_tag="tag")
+    recv_anysource = _public("recv_anysource", _recv_anysource)
 
     def _start_coalescing(self, device: torch.device) -> None:
-        self._impl.batch = []
+        if others := self.others_for(device):
+            others._start_coalescing(device)
+        else:
+            self._impl.batch = []
 
-    def _end_coalescing(self, device: torch.device) -> Work:
+    def _end_coalescing(self, device: torch.device) -> Any:
         """One work for all that has started since `_start_coalescing`."""
+        if others := self.others_for(device):
+            return others._end_coalescing(device)
         works, self._impl.batch = self._impl.batch or [], None
         transfer = Transfer(self._group, Mode.NONBLOCKING)
         transfer.earlier = works
@@ -200,18 +298,59 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         self._impl.track(whole).watch()
         return whole
 
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: Any = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: list[torch.device] | None = None,
+    ) -> ProcessGroupRoundel | None:
+        """A group of these of this group's ranks, or None for a rank that is not among them."""
+        if not ranks or len(set(ranks) & set(range(self.size()))) != len(ranks):
+            raise ValueError(f"{ranks} is not a choice among the group's {self.size()} ranks")
+        name = group_name or f"{self._name}:split:{list(ranks)}"
+        others = None
+        if self._others is not None:
+            others = self._others.split_group(ranks, timeout, opts, name, group_desc)
+        if self.rank() not in ranks:
+            return None
+        members = [self._group.members[rank] for rank in ranks]
+        limit = timeout.total_seconds() if timeout else self._group.timeout
+        store = self._store and c10d.PrefixStore(f"{name}/", self._store)
+        part = type(self)(
+            self._membership, self._membership.open(name, members, limit), name, store
+        )
+        part.divide(self.devices, others)
+        part._set_group_desc(group_desc or f"{self.group_desc}:split")
+        return part
+
+    splitGroup = split_group
+
+    def merge_remote_group(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise NotImplementedError("Roundel can't merge process groups; make one with new_group")
+
+    mergeRemoteGroup = merge_remote_group
+
     def set_timeout(self, timeout: timedelta) -> None:
         self._group.timeout = timeout.total_seconds()
+        if self._others is not None:
+            self._others.set_timeout(timeout)
 
     def shutdown(self) -> None:
         self._store = None
         self._membership.close(self._group)
+        if self._others is not None:
+            self._others.shutdown()
 
     def abort(self) -> None:
         self._store = None
         self._membership.close(self._group, "an abort of the process group")
+        if self._others is not None:
+            self._others.abort()
 
-    # The base class asks its C++ backends for the rest, and this group has none.
+    # The base class asks its C++ backends for the rest, and this group may have none.
 
     def getBackendName(self) -> str:
         return NAME
@@ -226,11 +365,13 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         return self._store
 
     def _get_backend(self, device: torch.device) -> Any:
-        return self
+        others = self.others_for(device)
+        return others._get_backend(device) if others else self
 
     supports_splitting = supports_coalescing = supports_shrinking = False
     supports_time_estimate = False
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu"), *[torch.device("cuda")] * torch.cuda.is_available()]
+        theirs = [] if self._others is None else self._others._device_types
+        return [*map(torch.device, self.devices), *theirs]

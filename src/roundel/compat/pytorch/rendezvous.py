@@ -1,7 +1,8 @@
 """Let `init_process_group` start under `roundel run`, mpiexec and srun with no variables set.
 
-PyTorch's `env://` refuses to go on without its four variables. Only then does this step in, with
-the rank and the size of `roundel.world()`.
+PyTorch's `env://` refuses to go on without its four variables. Then this steps in, with the rank
+and the size of `roundel.world()`. It also does where `roundel run` has chosen the master, since
+PyTorch's own store would listen on every interface.
 """
 
 from __future__ import annotations
@@ -10,8 +11,6 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from functools import partial
-from importlib import import_module
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, urlparse
 
@@ -19,18 +18,12 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 
 from ...comm.communicator import Communicator
-from ...launch.join import environment, world
+from ...launch.join import environment, torch_variables, world
 
 Handler = Callable[..., Iterator[tuple[Store, int, int]]]
 
 _LOOPBACK = "127.0.0.1"
 _MARK = "roundel/world"
-
-
-def install() -> None:
-    # PyTorch's public function can add a scheme, but not extend one.
-    handlers = import_module("torch.distributed.rendezvous")._rendezvous_handlers
-    handlers["env"] = partial(_meet, handlers["env"])
 
 
 def root_of(store: Store) -> Store:
@@ -45,12 +38,13 @@ def is_of_world(store: Store) -> bool:
     return root is _NO_STORE or (world.current_job() is not None and root.check([_MARK]))
 
 
-def _meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
+def meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
     given = dict(parse_qsl(urlparse(url).query))
     rank, size = (
         given.get(name) or os.environ.get(name.upper()) for name in ("rank", "world_size")
     )
-    has_master = os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")
+    is_named = os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")
+    has_master = is_named and not torch_variables.master_is_ours()
     comm = None if rank and size and has_master else _launched_world()
     if not comm or rank not in (None, str(comm.rank)) or size not in (None, str(comm.size)):
         yield from usual(url, **options)

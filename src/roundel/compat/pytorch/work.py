@@ -6,9 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -17,11 +15,11 @@ from ...errors import RoundelError
 from ...runtime.faults import Code
 from ...runtime.group import Group
 from ...runtime.supervisor import detach
+from .compiling import uncompiled
 from .errors import TimeoutError, for_torch
+from .futures import Future, typed_if_half
 from .tensors import tensors_in
 from .transfer import Transfer
-
-Future = torch.futures.Future[Any]
 
 
 class Finished(dist.Work):
@@ -37,6 +35,7 @@ class Finished(dist.Work):
         self._impl = results
         return self
 
+    @uncompiled
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
 
@@ -55,7 +54,7 @@ class Finished(dist.Work):
     def get_future(self) -> Future:
         future = Future()
         future.set_result(self.result())
-        return future
+        return typed_if_half(future, self.result())
 
 
 class Work(Finished):
@@ -91,6 +90,7 @@ class Work(Finished):
     def running(self) -> tuple[Request, ...]:
         return tuple(filter(is_running, self.requests))
 
+    @uncompiled
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After `timeout`, this raises and the call goes on in copies. 0 means no limit."""
         seconds = timeout.total_seconds() if timeout else 0
@@ -106,6 +106,7 @@ class Work(Finished):
             raise self._error
         return True
 
+    @uncompiled
     def is_completed(self) -> bool:
         if self.running:
             if self.is_collective:  # or a loop that polls would outlast the time limit
@@ -132,6 +133,7 @@ class Work(Finished):
 
     source_rank = _source_rank
 
+    @uncompiled
     def get_future(self) -> Future:
         # An exception that Python sets is only a value to C++, so DDP would take it for a result.
         # One that a callback raises is a true error.
@@ -142,7 +144,7 @@ class Work(Finished):
         if not self.is_completed():
             self._wanted_since = self._wanted_since or time.monotonic()
             self.watch()
-        return future
+        return typed_if_half(future, tensors_in(self._impl))
 
     def watch(self) -> None:
         """Have this settled at its end, whether or not anybody waits."""

@@ -1,0 +1,38 @@
+"""A future whose value C++ sees as a list of tensors, as DDP's built-in FP16 hook demands.
+
+What Python puts into a future is an opaque object to C++. Only TorchScript can give it a type.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Future = torch.futures.Future[Any]
+
+_SCRIPT = """
+def outcome(ended: Future[List[Tensor]], results: List[Tensor]) -> List[Tensor]:
+    wait(ended)
+    return results
+
+def follow(ended: Future[List[Tensor]], results: List[Tensor]) -> Future[List[Tensor]]:
+    return fork(outcome, ended, results)
+"""
+
+
+def typed_if_half(future: Future, results: list[Tensor]) -> Future:
+    """It ends on another thread, a little later. So calls that can't be the hook's go without."""
+    if len(results) != 1 or results[0].dtype is not torch.float16 or results[0].ndim != 1:
+        return future
+    typed: Future = _script().follow(future, results)
+    return typed
+
+
+@cache
+def _script() -> Any:
+    unit: Any = torch._C.CompilationUnit()
+    unit.define(_SCRIPT, {"fork": torch.jit.fork, "wait": torch.jit.wait}.get)
+    return unit
