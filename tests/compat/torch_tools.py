@@ -10,11 +10,14 @@ import torch.distributed as dist
 from compat.torch_models import compare, layers
 from compat.torch_ranks import gloo_group
 from torch import nn
+from torch._dynamo import convert_frame
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._shard import sharded_tensor, sharding_spec
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
+
+import roundel
 
 
 def as_with_gloo(observe):
@@ -136,7 +139,10 @@ def check_compiled_broadcast_and_messages(rank, size):
             return x + 1
 
         torch.compiler.reset()
-        return [step(torch.full((2,), rank + turn + 0.0)).tolist() for turn in range(2)]
+        results = [step(torch.full((2,), rank + turn + 0.0)).tolist() for turn in range(2)]
+        seen = [ref().co_filename for ref in convert_frame.input_codes.seen if ref()]
+        assert seen and not any(name.startswith(roundel.__path__[0]) for name in seen), seen
+        return results
 
     as_with_gloo(observe)
 

@@ -9,9 +9,21 @@ from torch._C._dynamo import eval_frame
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+is_active = eval_frame.get_eval_frame_callback
+"""Whether Dynamo would compile a function that is called now. It runs no Python."""
+
 
 def uncompiled(function: F) -> F:
     """As `torch.compiler.disable`, which would import Dynamo."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return _skipped(function, eval_frame._FrameAction.SKIP)
+
+
+def passed_over(function: F) -> F:
+    """Dynamo leaves it alone, but stays active inside it."""
+    return _skipped(function, eval_frame._FrameAction.DEFAULT)
+
+
+def _skipped(function: F, callees: Any) -> F:
+    strategy = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, callees)
+    eval_frame.set_code_exec_strategy(function.__code__, strategy)
     return function

@@ -15,7 +15,7 @@ from torch._C import _distributed_c10d as c10d
 from ...engine.native import Caller, Request, run
 from ...runtime.calls import Dialect, Mode, entry
 from ...runtime.group import Group
-from . import collectives, dispatcher, functional, membership
+from . import collectives, compiling, dispatcher, functional, membership
 from .collectives import Tensors, only
 from .compiling import uncompiled
 from .errors import FAILURES, for_torch
@@ -80,18 +80,25 @@ def _public(name: str, method: Callable[..., Any], **how: Any) -> Any:
     """A method that first sees whether the call is for another backend or for the dispatcher."""
 
     @uncompiled
-    def choose(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> Any:
+    def choose(self: ProcessGroupRoundel, run: Any, args: Any, keywords: Any) -> Any:
         tensors = tensors_in([*args, *keywords.values()])
         if dispatcher.is_needed(tensors):
             return dispatcher.call(self, name, args, keywords)
         if tensors and (others := self.others_for(tensors[0].device)):
             return getattr(others, name)(*args, **keywords)
-        return method(self, *args, **keywords)
+        return run(self, *args, **keywords)
 
-    vars(choose)["__signature__"] = inspect.signature(method)
-    choose.__name__ = choose.__qualname__ = name
+    @compiling.passed_over
+    def public(self: ProcessGroupRoundel, *args: Any, **keywords: Any) -> Any:
+        # The engine calls Python as it plans and waits, which must happen inside `choose`.
+        return choose(self, _DIRECT[name] if compiling.is_active() else method, args, keywords)
+
+    vars(public)["__signature__"] = inspect.signature(method)
+    public.__name__ = public.__qualname__ = name
     _DIRECT[name] = entry(uncompiled(method), Dialect.TENSORS, **how)
-    return entry(choose, Dialect.TENSORS, guards=dispatcher.OBSERVERS, **how)
+    return entry(
+        public, Dialect.TENSORS, guards=(compiling.is_active, *dispatcher.OBSERVERS), **how
+    )
 
 
 def _method(describe: Callable[..., Tensors], kind: type, *depths: int, **roles: str) -> Any:

@@ -107,13 +107,14 @@ static void time_yield(rd_backoff_state *state, int64_t began)
 
 /* ---- Sleeping */
 
-/* The background thread goes from spinning straight to sleep, and leaves the core to the caller. */
+/* The background thread goes from spinning straight to sleep, and leaves the core to the caller.
+ * Likewise any thread leaves it to a network's own. */
 static bool should_sleep(const rd_engine *engine, const rd_backoff *wait)
 {
     if (engine->network && wait->now < engine->network->urgent_until)
         return false;
-    bool skips_yields =
-        wait->background || (wait->times_yields && wait->now < engine->backoff.no_yield_until);
+    bool skips_yields = wait->background || (engine->network && engine->network->has_threads) ||
+                        (wait->times_yields && wait->now < engine->backoff.no_yield_until);
     if (engine->companion.restless && !skips_yields)
         return false;
     return idle_time(wait) >= (skips_yields ? wait->spin_for : YIELD_FOR);
