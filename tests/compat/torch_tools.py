@@ -141,7 +141,7 @@ def check_compiled_broadcast_and_messages(rank, size):
         torch.compiler.reset()
         results = [step(torch.full((2,), rank + turn + 0.0)).tolist() for turn in range(2)]
         seen = [ref().co_filename for ref in convert_frame.input_codes.seen if ref()]
-        assert seen and not any(name.startswith(roundel.__path__[0]) for name in seen), seen
+        assert seen and not (ours := {n for n in seen if n.startswith(roundel.__path__[0])}), ours
         return results
 
     as_with_gloo(observe)

@@ -8,6 +8,7 @@ it just when one of these is in play. It comes back to the group's `direct` meth
 from __future__ import annotations
 
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
@@ -21,6 +22,7 @@ from torch._C import _distributed_c10d as c10d
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _python_dispatch
 
+from .compiling import uncompiled
 from .versions import NAME, has_python_backends
 
 OBSERVERS: tuple[Callable[[], object], ...] = (
@@ -125,6 +127,7 @@ def connect(group: Any, device: str) -> object:
     return backend
 
 
+@uncompiled
 def _serve(group: Any, method: str, *args: Any) -> Any:
     with torch.autograd.profiler.record_function(f"{NAME}:{_OPERATORS[method].event}"):
         work = group.direct(method, *args)
@@ -168,10 +171,12 @@ def _kernels(ours: type, device: str) -> object:
     for method, operator in _OPERATORS.items():
         usual = torch.library.get_kernel(f"c10d::{operator.name}", device.upper())
         kernel = partial(_kernel, ours, device, method, usual)
-        library.impl(operator.name, kernel, device.upper(), with_keyset=True)
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is being replaced
+            library.impl(operator.name, kernel, device.upper(), with_keyset=True)
     return library
 
 
+@uncompiled
 def _kernel(ours: type, device: str, method: str, usual: Any, keys: Any, *values: Any) -> Any:
     schema, kind = _overload(method)._schema, _OPERATORS[method].options
     given = dict(zip((argument.name for argument in schema.arguments), values, strict=False))

@@ -14,6 +14,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
+from .compiling import uncompiled
+
 _NAMESPACE = "_c10d_functional"
 
 
@@ -28,6 +30,7 @@ def install(ours: type) -> object:
     return library
 
 
+@uncompiled
 def _choose(
     ours: type, kernel: Callable[..., Any], usual: Any, keys: Any, *args: Any, **keywords: Any
 ) -> Any:

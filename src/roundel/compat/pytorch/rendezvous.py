@@ -24,6 +24,8 @@ Handler = Callable[..., Iterator[tuple[Store, int, int]]]
 
 _LOOPBACK = "127.0.0.1"
 _MARK = "roundel/world"
+_local_port: list[int] = []
+"""Of the latest local store. That can't be asked, since rank 0 may be done with it already."""
 
 
 def root_of(store: Store) -> Store:
@@ -35,6 +37,8 @@ def root_of(store: Store) -> Store:
 def is_of_world(store: Store) -> bool:
     """Whether PyTorch's global ranks are those of `roundel.world()`."""
     root = root_of(store)
+    if isinstance(root, TCPStore) and root.host == _LOOPBACK and root.port in _local_port:
+        return True
     return root is _NO_STORE or (world.current_job() is not None and root.check([_MARK]))
 
 
@@ -51,12 +55,12 @@ def meet(usual: Handler, url: str, **options: Any) -> Iterator[tuple[Store, int,
         return
     if has_master:
         store, _, _ = next(usual(f"env://?rank={comm.rank}&world_size={comm.size}", **options))
+        store.set(_MARK, "")
     elif world.world_job().spans_hosts:
         store = _NO_STORE
     else:
         store = _local_store(comm, options.get("timeout", dist.default_pg_timeout))
-    if store is not _NO_STORE:
-        store.set(_MARK, "")
+        _local_port[:] = [store.port]
     yield store, comm.rank, comm.size
 
 
@@ -67,7 +71,7 @@ def _launched_world() -> Communicator | None:
     return world.world() if start and start.serves_mpi else None
 
 
-def _local_store(comm: Communicator, timeout: timedelta) -> Store:
+def _local_store(comm: Communicator, timeout: timedelta) -> TCPStore:
     """A store on a free port, which only this machine can reach."""
     if comm.rank:
         return TCPStore(_LOOPBACK, comm.objects.bcast(None), comm.size, False, timeout)
