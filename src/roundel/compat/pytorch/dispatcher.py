@@ -129,7 +129,7 @@ def connect(group: Any, device: str) -> object:
 
 @uncompiled
 def _serve(group: Any, method: str, *args: Any) -> Any:
-    with torch.autograd.profiler.record_function(f"{NAME}:{_OPERATORS[method].event}"):
+    with torch.autograd.profiler.record_function(f"{group.label}:{_OPERATORS[method].event}"):
         work = group.direct(method, *args)
     if _latest.call:
         _latest.call[0].append(work)

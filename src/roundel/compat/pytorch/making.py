@@ -33,6 +33,7 @@ def make_group(make: Callable[..., Any], backend: str, names: tuple[str, ...]) -
     group, store = make(_spelt_out(ours), device_id=None, backend_options=None)
     if _is_new(group, known):
         group.divide(list(ours), others)
+        group.label = str(backends[next(iter(ours))])
         _world.pg_map[group] = backend, store
         _world.pg_backend_config[group] = str(config)
     return group, store

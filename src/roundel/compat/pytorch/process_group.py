@@ -161,6 +161,8 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         self._name, self._store = name, store
         self.devices = ["cpu"]
         """The types of device that Roundel serves."""
+        self.label = NAME
+        """The backend that the program asked for, by which it knows the profiler's events."""
         self._others: Any = None
         self._connections: list[object] = []
         functional.install(ProcessGroupRoundel)
