@@ -245,7 +245,8 @@ def test_torchrun_on_two_hosts_trains_as_gloo_and_notices_a_death(torchrun_on_tw
 @pytest.mark.thorough
 def test_torchrun_on_two_hosts_whose_link_fails(torchrun_on_two_hosts):
     lines, done = torchrun_on_two_hosts((1, 1), "cut")
-    assert lines == ["0 TimeoutError  True", "1 TimeoutError  True"], [e.stderr for e in done]
+    # Rank 1 has all that it needs by the time it cuts the link.
+    assert lines == ["0 TimeoutError  True"], [each.stderr for each in done]
 
 
 @pytest.mark.thorough
