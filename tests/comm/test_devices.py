@@ -165,6 +165,23 @@ def other_calls(comm, lib):
             comm.allreduce(x, x)
 
 
+def messages_unlike_x(comm, lib):
+    """What `sendrecv` gets has a form of its own, in each run."""
+    x, own = lib.put(np.ones(2, "f4")), comm.rank
+    usual = [np.float32([1, 2]), np.float32([3]), np.int32([4, 5]), np.uint8([[6, 7, 8]])]
+    odd = [np.array(["text"]), np.array([1, 2], ">i4"), np.ones(2, "f4,i2"), np.array([0.1])]
+    for message in usual + odd:
+        comm.send(message, own)
+    request = comm.persistent.sendrecv(x, own, None, own)
+    results = [request.start().wait() for _ in usual + odd]
+    for result, message in zip(results, usual, strict=False):
+        same(lib, result, message)
+    for result, message in zip(results[len(usual) :], odd, strict=True):
+        got = result if type(result) is np.ndarray else lib.get(result)
+        assert_array_equal(got, message, strict=True)
+        comm.recv(source=own), comm.recv(source=own)
+
+
 def shuffle_and_halo(comm, lib):
     rank, grid = comm.rank, comm.grid((2,), periodic=True)
     dest, keys, rows = np.int32([1, 0, rank]), np.arange(3) + rank, np.ones((3, 2), "f4") * rank
@@ -256,6 +273,7 @@ def everything(comm, kind):
     for check in (
         every_collective,
         other_calls,
+        messages_unlike_x,
         shuffle_and_halo,
         stand_in,
         *[requests] * lib.writes,

@@ -124,8 +124,13 @@ class _Torch(Library):
             stream.synchronize()
 
     def new(self, host: Array, like: Any, stream: Any) -> Any:
+        torch, dtype = sys.modules["torch"], like.dtype
+        if tensors.numpy_dtype(dtype) != host.dtype:
+            dtype = getattr(torch, host.dtype.name, None)
+            if not isinstance(dtype, torch.dtype):
+                raise TypeError(f"PyTorch has no dtype like {host.dtype}")
         with self._on(like, stream):
-            array = sys.modules["torch"].empty(host.shape, dtype=like.dtype, device=like.device)
+            array = torch.empty(host.shape, dtype=dtype, device=like.device)
         self.upload(host, array, stream)
         return array
 

@@ -62,10 +62,20 @@ class Mirror:
     def like(self, host: Array, reuse: Any = None) -> Any:
         """An array of the same library and device. That is `reuse`, if it can be written."""
         host = host if host.flags.forc else np.array(host)
+        if host.dtype != self._form.dtype:
+            return self._of_another_dtype(host)
         if reuse is None or not self.library.can_write(reuse):
             return self.library.new(host, self.array, self._stream)
         self.library.upload(host, reuse, self._stream)
         return reuse
+
+    def _of_another_dtype(self, host: Array) -> Any:
+        """A message stays a NumPy array if the library lacks its dtype, or would round it."""
+        with suppress(TypeError, ValueError):
+            array = self.library.new(host, self.array, self._stream)
+            if self.library.form(array, self._name).dtype == host.dtype:
+                return array
+        return host
 
     def _check(self) -> None:
         if tensors.is_tensor(self.array):  # which can change its form, and lose its memory
@@ -185,6 +195,7 @@ class ArrayStaging(Staging):
         self._mode, self._fills, self._keeps_shape = mode, fills, keeps_shape
         self._model: Mirror | None = None
         self._result: Any = None
+        self._reuses_result = True
         self._columns: list[Mirror | None] | None = None
 
     def source(self, value: Any, name: str) -> Any:
@@ -209,6 +220,10 @@ class ArrayStaging(Staging):
             if mirror and not mirror.library.can_make(mirror.array):
                 raise _cannot_make(f"array {index}")
         return hosts
+
+    def finish(self, call: Any) -> Any:
+        self._reuses_result = not (isinstance(call, Call) and isinstance(call.action, Message))
+        return super().finish(call)
 
     def _in_place(self, value: Any, name: str) -> Any:
         """An array that can't be written gets a new one of its kind as the result."""
@@ -245,8 +260,9 @@ class ArrayStaging(Staging):
             return None if result is None else self._output.array
         if self._model is None or not isinstance(result, np.ndarray | np.generic):
             return result
-        self._result = self._model.like(np.asarray(result), self._result)
-        return self._result
+        result = self._model.like(np.asarray(result), self._result)
+        self._result = result if self._reuses_result else None
+        return result
 
 
 def needs_none(value: Any, may_persist: bool) -> bool:
