@@ -3,9 +3,12 @@
 import gc
 import os
 import resource
+import signal
+import sys
 import threading
 
 import numpy as np
+import pytest
 from jobs import ROUNDEL_RUN
 from scenarios import MODES, call, job_of, kilobytes, run
 
@@ -144,3 +147,36 @@ def test_a_whole_program_shares_until_the_heap_is_full(jobs):
         *limit, *ROUNDEL_RUN, "-n", 2, "--share-arrays", script, env={"PYTHONPATH": tests}
     )
     assert done.stdout == f"{[True] * 4 + [False] * 2} 18000.0\n" * 2, done.stderr
+
+
+def signalled_while_allocating(comm):
+    """The signal comes at each point of the search for a gap in turn."""
+
+    def handler(*_):
+        raise TimeoutError("from the handler")
+
+    def signal_at(frame, event, argument):
+        nonlocal left
+        if frame.f_code.co_qualname.startswith("_Gaps.") and (left := left - 1) == 0:
+            signal.raise_signal(signal.SIGUSR1)
+
+    signal.signal(signal.SIGUSR1, handler)
+    kept = []
+    for point in range(1, 21):
+        left, heap = point, comm._group.job.heap
+        with comm.sharing():
+            with pytest.raises(TimeoutError, match="from the handler"):
+                sys.setprofile(signal_at)
+                kept.append(np.empty(MIB, "u1"))
+                is_shared(kept[0])
+            sys.setprofile(None)
+            kept.append(np.empty(MIB, "u1"))
+        gaps = heap._gaps
+        assert {start for starts in gaps._by_size.values() for start in starts} == {*gaps._stops}
+        assert gaps._sizes == sorted(gaps._by_size)
+        if not gaps._stops:  # that was the only one
+            gaps.add(32 * point * MIB, 32 * (point + 1) * MIB)
+
+
+def test_an_error_of_a_signals_handler_is_not_lost_in_an_allocation():
+    run(signalled_while_allocating, 1)

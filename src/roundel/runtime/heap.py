@@ -60,24 +60,36 @@ class _Gaps:
         self._starts: dict[int, int] = {}  # by stop
         self._by_size: dict[int, dict[int, None]] = {}  # their starts
         self._sizes: list[int] = []  # sorted
+        self._is_changing = False
         self._insert(0, size)
 
     def take(self, size: int) -> int | None:
         """The start of `size` bytes, from the shortest gap that has them."""
-        index = bisect.bisect_left(self._sizes, size)
-        if index == len(self._sizes):
-            return None
-        starts = self._by_size[self._sizes[index]]
-        start = starts.popitem()[0]  # unlike an iterator, this doesn't pass over deleted entries
-        self._insert(start + size, self._remove(start))
+        self._begin_change()
+        index, start = bisect.bisect_left(self._sizes, size), None
+        if index < len(self._sizes):
+            # Unlike an iterator, this doesn't pass over deleted entries.
+            start = self._by_size[self._sizes[index]].popitem()[0]
+            self._insert(start + size, self._remove(start))
+        self._is_changing = False
         return start
 
     def add(self, start: int, stop: int) -> None:
+        self._begin_change()
         if stop in self._stops:
             stop = self._remove(stop)
         if start in self._starts:
             self._remove(start := self._starts[start])
         self._insert(start, stop)
+        self._is_changing = False
+
+    def _begin_change(self) -> None:
+        """A signal's handler may have raised during the last. That loses at most one gap."""
+        if self._is_changing:
+            self._starts, self._by_size, self._sizes = {}, {}, []
+            for start, stop in [*self._stops.items()]:
+                self._insert(start, stop)
+        self._is_changing = True
 
     def _insert(self, start: int, stop: int) -> None:
         if size := stop - start:

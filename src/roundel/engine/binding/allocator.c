@@ -5,6 +5,9 @@
  * from runtime/heap.py. The GIL guards them all. */
 #include "binding.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 enum {
     RESULTS_FROM = 128 << 10, /* below this, malloc keeps what it gets back */
     SHARED_FROM = 32 << 10,
@@ -67,15 +70,25 @@ static void trim(allocator *self, size_t most)
         release(unspare(self, RD_OWNER(self->by_age.next, block, node)));
 }
 
+static int raise_late(void *error) { return raise_object(error), -1; }
+
+/* A signal's handler has raised in the main thread. The program hears of it once NumPy is done. */
+static void put_off_exception(PyObject *source)
+{
+    PyObject *error = take_exception();
+    if (syscall(SYS_gettid) == getpid() && Py_AddPendingCall(raise_late, error) == 0)
+        return;
+    raise_object(error);
+    PyErr_WriteUnraisable(source);
+}
+
 /* NumPy expects no exception, so a failure only means private memory. */
 static PyObject *ask_source(const allocator *self, size_t capacity)
 {
     PyObject *pending = PyErr_Occurred() ? take_exception() : NULL;
     PyObject *array = PyObject_CallFunction(self->source, "n", (Py_ssize_t)capacity);
-    if (!array && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
-    else if (!array && !PyErr_ExceptionMatches(PyExc_MemoryError))
-        PyErr_WriteUnraisable(self->source);
+    if (!array && !PyErr_ExceptionMatches(PyExc_MemoryError))
+        put_off_exception(self->source);
     PyErr_Clear();
     if (pending)
         raise_object(pending);
