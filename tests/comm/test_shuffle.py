@@ -37,6 +37,17 @@ def test_any_arrays_take_one_exchange_of_counts_and_one_of_rows(ranks):
     assert ranks(2, other_kinds) == [2, 2]
 
 
+def odd_booleans(comm):
+    rows = np.arange(2)
+    for byte in 1, 2, 255:
+        (got,) = comm.shuffle(np.uint8([0, byte]).view(bool), rows)
+        assert got.tolist() == [[0, 0, 0], [1, 1, 1], []][comm.rank]
+
+
+def test_any_true_byte_means_rank_1(ranks):
+    ranks(3, odd_booleans)
+
+
 def bad_arguments(comm):
     x, dest = np.ones(50_000), np.zeros(50_000, "i1")
     comm.shuffle(dest, x)  # now in the cache

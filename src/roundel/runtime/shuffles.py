@@ -44,6 +44,8 @@ def _destinations(dest: object, group: Group) -> Array:
         if len(ranks):
             raise TypeError(f"dest must hold whole numbers, not {ranks.dtype}")
         return np.empty(0, int)
+    if ranks.dtype.kind == "b":
+        ranks = ranks.view(np.uint8) != 0
     if len(ranks) and not 0 <= int(ranks.min()) <= int(ranks.max()) < count:
         row = int(np.argmax((ranks < 0) | (ranks >= count)))
         whose = "the other group's" if group.inter else "the"

@@ -54,6 +54,9 @@ static bool count_rows(shuffle *self, PyArrayObject *dest)
     bool valid = rd_count_destinations(given, (size_t)self->ranks, self->destinations, self->sent);
     if (saved)
         PyEval_RestoreThread(saved);
+    /* Any byte but 0 is True, and Python makes that a 1. */
+    for (int rank = 2; valid && PyArray_ISBOOL(dest) && rank < self->ranks; rank++)
+        valid = !self->sent[rank];
     return valid;
 }
 
