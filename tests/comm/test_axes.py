@@ -232,3 +232,15 @@ def test_no_temporary_and_no_second_exchange(ranks):
     for peak, calls in ranks(2, cost):
         assert peak < 50_000
         assert calls == [3, 3]
+
+
+def changed_counts(comm):
+    with comm.persistent.allgatherv(np.ones(comm.rank), return_counts=True) as request:
+        for _ in range(2):
+            counts = request.start().wait()[1]
+            assert counts.tolist() == [0, 1, 2]
+            counts *= 8
+
+
+def test_each_run_gives_counts_of_its_own(ranks):
+    ranks(3, changed_counts)

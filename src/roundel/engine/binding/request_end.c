@@ -53,6 +53,14 @@ static PyObject *as_scalar(PyObject *result)
     return PyArray_Return(array);
 }
 
+/* The caller may change them, and a persistent request needs them again. */
+static PyObject *counts_for_caller(const Request *self)
+{
+    if (self->extra && self->recipe->mode == PERSISTENT)
+        return PyArray_NewCopy((PyArrayObject *)self->extra, NPY_CORDER);
+    return Py_NewRef(self->extra ? self->extra : Py_None);
+}
+
 static PyObject *final_result(Request *self)
 {
     const Recipe *recipe = self->recipe;
@@ -66,7 +74,7 @@ static PyObject *final_result(Request *self)
     for (Py_ssize_t i = 0; result && i < PyTuple_GET_SIZE(recipe->after); i++)
         Py_SETREF(result, PyObject_CallOneArg(PyTuple_GET_ITEM(recipe->after, i), result));
     if (result && recipe->gives_counts)
-        Py_SETREF(result, PyTuple_Pack(2, result, self->extra ? self->extra : Py_None));
+        Py_SETREF(result, Py_BuildValue("ON", result, counts_for_caller(self)));
     return result && recipe->result == GIVES_SCALAR ? as_scalar(result) : result;
 }
 
