@@ -167,3 +167,16 @@ def test_waiting_and_polling_keep_mpi_moving(mpiexec, level):
     """
     done = mpiexec(2, source, route="auto", MPI4PY_RC_THREAD_LEVEL=level)
     assert sorted_lines(done) == ["1048576.0"] * 2 + ["True"] * 2
+
+
+def test_a_world_that_met_without_mpi_keeps_it_moving_too(mpiexec):
+    source = """
+        comm = roundel.world()
+        from mpi4py import MPI
+        world, x = MPI.COMM_WORLD, np.full(2**21, float(comm.rank))
+        strided = [x, 1, MPI.DOUBLE.Create_vector(2**20, 1, 2).Commit()]
+        request = world.Isend(strided, 0) if comm.rank else world.Recv(strided, 1)
+        comm.barrier()
+        say(request.Wait() if comm.rank else x.sum())
+    """
+    assert sorted_lines(mpiexec(2, source, route="auto")) == ["1048576.0", "True"]

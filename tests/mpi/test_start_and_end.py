@@ -12,7 +12,7 @@ RANK = "from mpi4py import MPI; rank = MPI.COMM_WORLD.rank"
 
 
 @pytest.mark.parametrize("ending", ["", "MPI.Finalize()", "if rank: MPI.Finalize()"])
-def test_a_clean_end_is_quiet_whatever_is_left_over(mpiexec, ending):
+def test_a_clean_end_tells_only_of_the_messages_that_are_left_over(mpiexec, ending):
     source = f"""
         {RANK}
         # The ranks make their jobs in different orders, and in the end wait in all of them.
@@ -31,7 +31,11 @@ def test_a_clean_end_is_quiet_whatever_is_left_over(mpiexec, ending):
         {ending}
     """
     done = mpiexec(2, source)
-    assert (sorted_lines(done), done.stderr) == (["7", "7"], "")
+    assert sorted_lines(done) == ["7", "7"]
+    assert sorted(done.stderr.splitlines()) == [
+        *(f"  rank {rank} sent 40 bytes to rank {1 - rank} with tag 0" for rank in (0, 1)),
+        *["roundel:0: MismatchWarning: a message was sent and never received"] * 2,
+    ]
 
 
 def test_the_background_thread_has_ended_when_mpi_begins_to(mpiexec):

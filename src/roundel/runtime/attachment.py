@@ -6,15 +6,17 @@ import os
 import time
 import weakref
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..engine.native import Context, Engine, limit_cache
+from ..engine.native import Context, Engine, Request, is_running, limit_cache
 from ..engine.segment import Life, Notice, Segment
 from ..schedule import Setting
 from .readers import admit_readers
 from .settings import Settings
 from .stalls import Reporter
+
+_NUDGE_EVERY = 0.004
 
 
 class Cluster(NamedTuple):
@@ -48,6 +50,8 @@ class Attachment:
         self.spans_hosts = len(set(self.cluster.hosts)) > 1
         self.background = background
         self.ended = self.failed = False
+        self.nudge_others: Callable[[], bool] = lambda: False
+        """Lets a library that the program uses beside this job make progress, if there is one."""
         self.joined_at = time.monotonic()
         self.reporter = Reporter(self.segment, rank)
         admit_readers(settings.ancestor)
@@ -60,6 +64,16 @@ class Attachment:
             self.cluster.crowded,
             int.from_bytes(os.urandom(8)),
         )
+
+    def pause(self, requests: tuple[Request, ...], seconds: float, patient: bool) -> None:
+        """Make progress until one of `requests` has ended, or for about so long."""
+        deadline = time.monotonic() + seconds
+        while seconds > _NUDGE_EVERY and self.nudge_others():
+            self.engine.wait_any(requests, _NUDGE_EVERY, patient)
+            if not requests or not all(map(is_running, requests)):
+                return
+            seconds = max(deadline - time.monotonic(), 0)
+        self.engine.wait_any(requests, seconds, patient)
 
     def has_lost_a_rank(self) -> bool:
         """Whether any is known to have ended badly."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from contextlib import suppress
 from importlib import import_module
@@ -124,11 +125,26 @@ def _join() -> Job:
         job = local.alone(start)
     elif start.obstacle is None:
         job = local.on_this_machine(start)
+        if start.serves_mpi:
+            job.nudge_others = _nudge_mpi
     else:
         job = _join_through_mpi(start, start.obstacle)
     environment.hide_from_children()
     ending.end_with_process(job)
     return job
+
+
+def _nudge_mpi() -> bool:
+    """A peer may be inside an MPI call that ends only if this rank's MPI moves on."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not hasattr(mpi, "get_vendor") or mpi.get_vendor()[0] == "Roundel":
+        return False
+    if not mpi.Is_initialized() or mpi.Is_finalized() or not mpi.Is_thread_main():
+        return False
+    if mpi.Query_thread() == mpi.THREAD_SERIALIZED and threading.active_count() > 1:
+        return False  # another thread may be inside MPI
+    mpi.COMM_SELF.Iprobe(0, 32767)
+    return True
 
 
 def _join_through_mpi(start: environment.Start | None, why: str) -> Job:
