@@ -215,15 +215,13 @@ class Heap:
     def _tidy(self) -> None:
         """Free what nobody uses any more. If the lock is held, its holder does that."""
         while (self._dropped or self._forks) and self._process == os.getpid():
-            if not self._lock.acquire(blocking=False):
+            if self._lock.locked():
                 return
-            try:
+            with self._lock:  # unlike `acquire`, this leaves no moment for an interrupt
                 self._forget_ended_forks()
                 while self._dropped:
                     self._in_use -= 1
                     self._free(self._dropped.pop(), len(self._forks))
-            finally:
-                self._lock.release()
             if not self._dropped:
                 return
 

@@ -143,7 +143,8 @@ def _nudge_mpi() -> bool:
         return False
     if mpi.Query_thread() == mpi.THREAD_SERIALIZED and threading.active_count() > 1:
         return False  # another thread may be inside MPI
-    mpi.COMM_SELF.Iprobe(0, 32767)
+    for _ in range(32):  # each probe that finds nothing advances all transfers a little
+        mpi.COMM_WORLD.Iprobe(tag=32767)
     return True
 
 
