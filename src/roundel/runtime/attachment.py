@@ -65,15 +65,15 @@ class Attachment:
             int.from_bytes(os.urandom(8)),
         )
 
-    def pause(self, requests: tuple[Request, ...], seconds: float, patient: bool) -> None:
-        """Make progress until one of `requests` has ended, or for about so long."""
+    def wait_nudging(self, requests: tuple[Request, ...], seconds: float) -> float:
+        """Wait in short stretches, if others need nudging. Gives the seconds that are left."""
         deadline = time.monotonic() + seconds
         while seconds > _NUDGE_EVERY and self.nudge_others():
-            self.engine.wait_any(requests, _NUDGE_EVERY, patient)
+            self.engine.wait_any(requests, _NUDGE_EVERY, True)
             if not requests or not all(map(is_running, requests)):
-                return
+                return 0
             seconds = max(deadline - time.monotonic(), 0)
-        self.engine.wait_any(requests, seconds, patient)
+        return seconds
 
     def has_lost_a_rank(self) -> bool:
         """Whether any is known to have ended badly."""

@@ -79,7 +79,7 @@ class Job(Attachment):
             raise
         self._leave(well=True, lingers=linger)
         while linger and self.engine.lives().count(Life.ALIVE) > 1:
-            self.pause((), TICK, True)
+            self.engine.wait_any((), self.wait_nudging((), TICK), True)
         self._say_last_words()
         if late := self.unreported():
             raise late

@@ -70,7 +70,8 @@ class Supervisor:
                 report_stall(waited)
                 pause = self._serve_others(awaited_jobs)
                 left = pause if limit is None else min(pause, limit - waited)
-                self._job.pause(requests, left, waited > 0)
+                left = self._job.wait_nudging(requests, left)
+                self._job.engine.wait_any(requests, left, waited > 0)
             # Another rank may have found the deadlock first, and left.
             if any(map(fault_of, requests)) and (verdict := self._detector.verdict(wait)):
                 self._release(requests, verdict)
