@@ -5,6 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
+import pytest
+
 from roundel.selection import tuning
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -28,6 +30,7 @@ def run_console(jobs, text):
                 assert any(re.fullmatch(pattern, found) for found in rest), (line, output)
 
 
+@pytest.mark.slow
 def test_the_tutorial(jobs):
     for language, text in blocks("tutorial.md"):
         if language == "python":

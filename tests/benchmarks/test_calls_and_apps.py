@@ -59,6 +59,7 @@ def real(request):
     return request.param
 
 
+@pytest.mark.slow
 def test_every_call_is_right(groups, on_two_ranks, real):
     source = """
         for group, calls in GROUPS.items():
@@ -83,6 +84,7 @@ def test_every_program_is_right(load, on_two_ranks, real):
     assert on_two_ranks(source, real) == sorted([f"{app} {sides}" for app in load("apps").APPS] * 2)
 
 
+@pytest.mark.slow
 def test_no_call_passes_its_check_by_doing_nothing(groups, on_two_ranks):
     """The calls of `making` are left out: their checks use an object of their own."""
     source = """

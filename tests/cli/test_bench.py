@@ -78,6 +78,7 @@ def test_default_sizes_that_cannot_fit_are_left_out(monkeypatch, capsys):
     assert "Leaving out alltoall of 16 MiB" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_it_plots_a_user_s_algorithm_beside_the_catalogue_s(tmp_path):
     pytest.importorskip("matplotlib")
     file = tmp_path / "$[b]$.py"

@@ -95,6 +95,7 @@ def test_the_tuned_machine_is_the_default_and_options_change_it(roundel, monkeyp
 @pytest.mark.parametrize(
     ("options", "axis"), [("-n 4,6", "block size"), ("-n 2-5 --sizes 8", "ranks")]
 )
+@pytest.mark.slow
 def test_plot(roundel, options, axis):
     pytest.importorskip("matplotlib")
     roundel(f"simulate allgather ring recursive_doubling {options} --plot p.svg")

@@ -105,6 +105,7 @@ def test_a_small_dev_shm(jobs):
     assert (done.returncode, done.stdout, done.stderr) == (0, "64 []\n64 []\n", "")
 
 
+@pytest.mark.slow
 def test_one_refused_read_does_not_end_reading():
     """A rank that is not dumpable can be read only with a privilege, which the reader gives up."""
 

@@ -15,6 +15,7 @@ MANY = 34
 FAR, OTHER = 21, 30  # no short collective makes these two talk
 
 
+@pytest.mark.slow
 def test_messages_deadlocks_and_deaths_among_strangers():
     def main(comm):
         comm.barrier()

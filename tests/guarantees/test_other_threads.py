@@ -186,6 +186,7 @@ def a_slow_handler(help):
     start(help.listen)  # so that another thread looks for deadlocks meanwhile
 
 
+@pytest.mark.slow
 def test_what_may_help_is_no_deadlock():
     def main(comm, helper):
         def help():

@@ -82,6 +82,7 @@ def test_reports(jobs):
         assert "roundel" not in done.stderr and "Warning" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_report_on_demand(jobs):
     script = jobs.script("""
         comm = roundel.world()

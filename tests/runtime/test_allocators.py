@@ -65,6 +65,7 @@ def test_results_are_ordinary_arrays_in_reused_memory(ranks):
     ranks(2, results)
 
 
+@pytest.mark.slow
 def test_what_is_kept_of_results_is_bounded():
     def main(comm):
         x, before = np.ones(24 * MIB, np.uint8), kilobytes("RssAnon")
@@ -120,6 +121,7 @@ def test_a_fork_keeps_its_shared_arrays_and_makes_private_ones():
     assert run(main, 1) == [(3, True)]
 
 
+@pytest.mark.slow
 def test_dropped_shared_arrays_give_their_memory_back():
     def main(comm):
         def used():
@@ -134,6 +136,7 @@ def test_dropped_shared_arrays_give_their_memory_back():
     assert run(main, 1)[0] < 8
 
 
+@pytest.mark.slow
 def test_a_whole_program_shares_until_the_heap_is_full(jobs):
     script = jobs.script("""
         import numpy as np
