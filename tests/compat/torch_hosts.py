@@ -100,5 +100,5 @@ if __name__ == "__main__":
             time.sleep(1)
         say(dist.get_rank(), x.item())
     dist.destroy_process_group()
-    if sys.argv[1] == "cut":  # or torchrun's agents would wait for each other for minutes
+    if sys.argv[1] != "end":  # or torchrun's agents would wait for each other for minutes
         sys.exit(1)

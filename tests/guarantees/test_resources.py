@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
-from scenarios import MODES, call, growth, kilobytes, raises, run, until
+from scenarios import MODES, call, growth, job_of, kilobytes, raises, run, until
 
 import roundel
 from roundel.engine.native import MAX_REQUESTS
@@ -45,6 +45,9 @@ def test_memory_stays_flat():
             with comm.dup() as inner, suppress(roundel.MismatchError):
                 inner.allreduce(np.ones(1 + comm.rank))
 
+        job_of(comm).engine.force_way(2)  # streaming touches all pages of the ring buffers
+        for root in range(2):
+            comm.bcast(np.ones(1 << 20), root=root)
         return {
             "calls": growth(calls, 5000, 50_000),
             "shapes": growth(lambda i: comm.allreduce(np.ones((1, i % 70, i // 70))), 2000, 2000),

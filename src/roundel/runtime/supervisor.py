@@ -192,7 +192,10 @@ class Supervisor:
         return TICK / 1000 if awaited else TICK / 100 if busy else TICK
 
     def _end_overdue(self, requests: tuple[Request, ...], limit: float) -> None:
-        error = self._end(requests, Code.TIMED_OUT, TimeoutError(self.lateness(requests[0], limit)))
+        text = self.lateness(requests[0], limit)
+        if not all(map(is_running, requests)):  # a peer's time-out came first, and says more
+            return
+        error = self._end(requests, Code.TIMED_OUT, TimeoutError(text))
         if any(map(fault_of, requests)):  # else it finished at the last moment
             raise error
 
