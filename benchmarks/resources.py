@@ -127,7 +127,8 @@ def rows():
     yield "Resident shared memory, 128 ranks, alltoall of 64 KiB blocks", "8 MiB", f"{most:.1f} MiB"
     names = "a million calls", "10,000 shapes", "10,000 communicators made and closed"
     for name, *grown in zip(names, *roundel.run(growths, 2), strict=True):
-        yield f"Growth over {name}", "flat", f"{max(grown):,} KiB"
+        promise = "bounded" if "shapes" in name else "flat"  # their texts go round the rings
+        yield f"Growth over {name}", promise, f"{max(grown):,} KiB"
 
 
 if __name__ == "__main__":
