@@ -61,7 +61,5 @@ if __name__ == "__main__":
     parser.add_argument("--ranks", type=parse_rank_counts, default=[64, 128, 256, 512])
     parser.add_argument("--page", action="store_true", help="also write docs/performance.md")
     args = parser.parse_args()
-    text = f"{pages.table(HEADING, map(row, args.ranks), '---:')}\n\n<sub>{describe()}.</sub>"
-    print(text)
-    if args.page:
-        publish.PAGE.write_text(publish.replace(publish.PAGE.read_text(), "crowds", text))
+    table = pages.table(HEADING, map(row, args.ranks), "---:")
+    publish.show_section("crowds", table, describe(), args.page)

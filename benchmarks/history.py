@@ -114,6 +114,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     heading = ["Call", "Beside", *(f"{count:,}" for count in COUNTS)]
     table = pages.table(heading, [row(*each) for each in ROWS.items()], "---:")
-    print(text := f"{table}\n\n<sub>{describe()}.</sub>")
-    if args.page:
-        publish.PAGE.write_text(publish.replace(publish.PAGE.read_text(), "history", text))
+    publish.show_section("history", table, describe(), args.page)

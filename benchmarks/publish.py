@@ -53,6 +53,13 @@ def replace(text: str, name: str, section: str) -> str:
     return f"{text[:start]}\n{section}\n\n{text[end:]}"
 
 
+def show_section(name: str, table: str, machine: str, write: bool) -> None:
+    """Print a table that has a script of its own, and with `write` put it on the page."""
+    print(section := f"{table}\n\n<sub>{machine}.</sub>")
+    if write:
+        PAGE.write_text(replace(PAGE.read_text(), name, section))
+
+
 def figures(section: str) -> Iterator[Figure]:
     for block in re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE):
         heading, _, *rows = (line[2:-2].split(" | ") for line in block.splitlines())

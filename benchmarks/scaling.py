@@ -75,9 +75,9 @@ def main():
     args = parser.parse_args()
     by_call = zip(*map(rows, args.ranks), strict=True)
     table = pages.table(HEADING, [row for call in by_call for row in call], "---:")
-    print(section := f"{table}\n\n<sub>{describe()}. Roundel {roundel.__version__}.</sub>")
-    if args.page:
-        publish.PAGE.write_text(publish.replace(publish.PAGE.read_text(), "scaling", section))
+    publish.show_section(
+        "scaling", table, f"{describe()}. Roundel {roundel.__version__}", args.page
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
+from .files import text_of
+
 _PROC, _MOUNT = "/proc/self/cgroup", "/sys/fs/cgroup"
 
 
@@ -13,8 +15,9 @@ def memory_limits(proc: str = _PROC, mount: str = _MOUNT) -> list[int]:
     """In bytes: those of this process's group and of the groups above it."""
     limits = []
     for folder, unified in _folders("memory", proc, mount):
-        with suppress(OSError, ValueError):  # or it says "max"
-            limits.append(int(_text(folder, "memory.max" if unified else "memory.limit_in_bytes")))
+        name = "memory.max" if unified else "memory.limit_in_bytes"
+        with suppress(ValueError):  # there is no such file, or it says "max"
+            limits.append(int(text_of(f"{folder}/{name}")))
     return limits
 
 
@@ -23,8 +26,8 @@ def core_limits(proc: str = _PROC, mount: str = _MOUNT) -> list[float]:
     limits = []
     for folder, unified in _folders("cpu", proc, mount):
         names = ["cpu.max"] if unified else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        with suppress(OSError, ValueError):
-            quota, period = (int(word) for name in names for word in _text(folder, name).split())
+        with suppress(ValueError):
+            quota, period = map(int, " ".join(text_of(f"{folder}/{n}") for n in names).split())
             if quota > 0 and period > 0:
                 limits.append(quota / period)
     return limits
@@ -38,8 +41,3 @@ def _folders(controller: str, proc: str, mount: str) -> Iterator[tuple[str, bool
                 parts = path.rstrip("/").split("/")
                 for depth in range(len(parts)):
                     yield os.path.join(mount, controllers, *parts[: depth + 1]), not controllers
-
-
-def _text(folder: str, name: str) -> str:
-    with open(os.path.join(folder, name)) as file:
-        return file.read()

@@ -6,6 +6,7 @@ import os
 import re
 
 from .cpu import all_cores
+from .files import text_of
 
 
 def name() -> str:
@@ -15,7 +16,7 @@ def name() -> str:
 
 def boot_id() -> str:
     """The same for all processes under one running kernel, in whatever container."""
-    return _text("/proc/sys/kernel/random/boot_id") or name()
+    return text_of("/proc/sys/kernel/random/boot_id") or name()
 
 
 def namespace(kind: str) -> str:
@@ -28,18 +29,10 @@ def namespace(kind: str) -> str:
 
 def describe() -> str:
     """One line on the hardware and the system."""
-    text, system = _text("/proc/cpuinfo"), os.uname()
+    text, system = text_of("/proc/cpuinfo"), os.uname()
     model = re.search(r"^model name\s*:\s*(.+)$", text, re.MULTILINE)
     virtual = ", a virtual machine" if re.search(r"\bhypervisor\b", text) else ""
     return (
         f"{model[1] if model else system.machine}, {all_cores()} logical cores{virtual}, "
         f"{system.sysname} {system.release}"
     )
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""

@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from .files import text_of
+
 SYSFS = "/sys/devices/system/cpu"
 
 
@@ -27,12 +29,12 @@ def place_of(cores: Collection[int], sysfs: str = SYSFS) -> Place:
     folder = f"{sysfs}/cpu{min(cores)}"
 
     def first_of(path: str) -> int | None:
-        sharers = _listed(_text(f"{folder}/{path}"))
+        sharers = _listed(text_of(f"{folder}/{path}"))
         return min(sharers) if sharers.issuperset(cores) else None
 
     node = next(iter(_numbered(folder, "node")), None)
     caches = _numbered(f"{folder}/cache", "index")
-    last = max(caches, key=lambda index: _text(f"{folder}/cache/index{index}/level"), default=0)
+    last = max(caches, key=lambda index: text_of(f"{folder}/cache/index{index}/level"), default=0)
     return Place(
         first_of("topology/core_siblings_list"),
         None if first_of(f"node{node}/cpulist") is None else node,
@@ -83,7 +85,7 @@ def domains(places: Sequence[Place]) -> tuple[int, ...] | None:
 
 def online(sysfs: str = SYSFS) -> Collection[int]:
     """The machine's logical cores, whoever may use them."""
-    return _listed(_text(f"{sysfs}/online")) or os.sched_getaffinity(0)
+    return _listed(text_of(f"{sysfs}/online")) or os.sched_getaffinity(0)
 
 
 def census(cores: Collection[int], sysfs: str = SYSFS) -> dict[str, int]:
@@ -107,11 +109,3 @@ def _numbered(folder: str, prefix: str) -> list[int]:
     except OSError:
         return []
     return sorted(int(tail) for tail in tails if tail.isdigit())
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read()
-    except OSError:
-        return ""

@@ -11,8 +11,7 @@ from types import ModuleType
 
 def run(target: str, *, is_module: bool) -> None:
     """Do what `python target` or `python -m target` does. The caller has set `sys.argv`."""
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module)["__builtins__"] = builtins
+    module = _new_main()
     if is_module:
         _search_first(os.getcwd())
         _run_module(target, set_argv=True)
@@ -26,10 +25,15 @@ def run(target: str, *, is_module: bool) -> None:
 
 def run_code(code: str) -> None:
     """Do what `python -c code` does."""
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module)["__builtins__"] = builtins
+    module = _new_main()
     _search_first("")
     exec(compile(code, "<string>", "exec", dont_inherit=True), vars(module))
+
+
+def _new_main() -> ModuleType:
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module)["__builtins__"] = builtins
+    return module
 
 
 def _search_first(folder: str, *, always: bool = False) -> None:

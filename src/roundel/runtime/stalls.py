@@ -64,6 +64,12 @@ def report(heading: str, lines_by_rank: Iterable[tuple[str, ...]]) -> str:
     return "\n".join(text) + "\n"
 
 
+def show(text: str) -> None:
+    with suppress(AttributeError, ValueError, OSError):  # there is no stream, or it is closed
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
 def source_line(frame: FrameType | None) -> str:
     """The innermost line that is the program's own, or else that is not Roundel's."""
     frames = list(threads.stack(frame))
@@ -109,11 +115,7 @@ class Reporter:
             heading = (
                 "every rank has been waiting for about 10 s. The job goes on, but may be stuck."
             )
-            with suppress(
-                AttributeError, ValueError, OSError
-            ):  # there is no stream, or it is closed
-                sys.stderr.write(report(heading, (account.lines for account in accounts)))
-                sys.stderr.flush()
+            show(report(heading, (account.lines for account in accounts)))
 
 
 def _is_stalled(account: Account) -> bool:

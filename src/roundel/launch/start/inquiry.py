@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 
 from ...engine.segment import Life, Segment
 
@@ -30,7 +28,7 @@ def answer_inquiries(segment: Segment, number: int) -> None:
 
 def inquire(segment: Segment, ranks: Mapping[int, int]) -> None:
     """`ranks` has the number of each living rank, by its process id."""
-    from ...runtime.stalls import account_of, report
+    from ...runtime.stalls import account_of, report, show
 
     lines: list[tuple[str, ...]] = [("has ended",)] * segment.layout.ranks
     began, silent = time.monotonic(), set()
@@ -46,6 +44,4 @@ def inquire(segment: Segment, ranks: Mapping[int, int]) -> None:
             if account := account_of(segment, number, began):
                 lines[number], heard_at = account.lines, time.monotonic()
                 silent.remove(number)
-    with suppress(OSError):
-        sys.stderr.write(report("this is where the ranks are. The job goes on.", lines))
-        sys.stderr.flush()
+    show(report("this is where the ranks are. The job goes on.", lines))

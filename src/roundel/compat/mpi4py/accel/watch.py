@@ -47,9 +47,7 @@ class Watch:
             time.sleep(_LOOK_EVERY)
             with suppress(ValueError, RuntimeError):  # a group has closed meanwhile
                 text = self._in_opening() or self._in_call() or self._after_call()
-        with suppress(AttributeError, ValueError, OSError):  # there is no stream, or it is closed
-            sys.stderr.write(f"roundel.accel: {text}")
-            sys.stderr.flush()
+        stalls.show(f"roundel.accel: {text}")
 
     def _in_opening(self) -> str:
         for since, name in [*self._comms.opening.values()]:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from ....engine.native import Caller, as_int
 from ....launch.join.world import world_job
@@ -53,11 +53,32 @@ ERRORS_ABORT = Errhandler._predefine("ERRORS_ABORT", Handler(_fatal))
 ERRORS_ARE_FATAL = Errhandler._predefine("ERRORS_ARE_FATAL", Handler(_fatal))
 
 
-class CommImpl(Labelled, Caller):
+class WithHandler(Labelled):
+    """The impl of a communicator or of a window."""
+
+    handler = ERRORS_RETURN._impl
+
+
+W = TypeVar("W", bound=WithHandler)
+
+
+class HandleWithHandler(LabelledHandle[W]):
+    @classmethod
+    def Create_errhandler(cls, errhandler_fn: Callable[[Any, int], None]) -> Errhandler:
+        return Errhandler._of(Handler(errhandler_fn))
+
+    def Get_errhandler(self) -> Errhandler:
+        return Errhandler._of(self._impl.handler)
+
+    def Set_errhandler(self, errhandler: Errhandler) -> None:
+        self._impl.attributes, errhandler._impl.call  # noqa: B018 - refuses null handles
+        self._impl.handler = Errhandler._impl_of(errhandler)
+
+
+class CommImpl(WithHandler, Caller):
     """It is also what remembers the communicator's calls."""
 
     topology: Topology | None = None
-    handler = ERRORS_RETURN._impl
     manner: Manner | None = None
     """How its collectives treat objects, if not in the stand-in's own way."""
     attached: object = None
@@ -134,7 +155,7 @@ def new_group(
     return groups.Group(world_job(), identity, members, name, first_group)
 
 
-class CommBase(LabelledHandle[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
+class CommBase(HandleWithHandler[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
     def Get_size(self) -> int:
         return self._impl.size
 
@@ -188,17 +209,6 @@ class CommBase(LabelledHandle[CommImpl], null="COMM_NULL", invalid=ERR_COMM):
             constants.LASTUSEDCODE: last_used_code(),
         }
         return predefined[keyval] if self and keyval in predefined else super().Get_attr(keyval)
-
-    @classmethod
-    def Create_errhandler(cls, errhandler_fn: Callable[[Any, int], None]) -> Errhandler:
-        return Errhandler._of(Handler(errhandler_fn))
-
-    def Get_errhandler(self) -> Errhandler:
-        return Errhandler._of(self._impl.handler)
-
-    def Set_errhandler(self, errhandler: Errhandler) -> None:
-        self._impl.attributes, errhandler._impl.call  # noqa: B018 - refuses null handles
-        self._impl.handler = Errhandler._impl_of(errhandler)
 
     def Call_errhandler(self, errorcode: int) -> None:
         self._impl.handler.call(self._narrowed(self._impl), errorcode)

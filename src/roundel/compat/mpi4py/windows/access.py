@@ -9,15 +9,15 @@ import numpy as np
 from ....runtime.arrays import Array
 from ..base.constants import ERR_OP, ERR_TRUNCATE, ERR_TYPE, ERR_WIN, PROC_NULL
 from ..base.errors import error
-from ..base.handles import LabelledHandle
 from ..collectives.ops import NO_OP, REPLACE, SUM, Op
 from ..datatypes.specs import Block, Spec, block_of
+from ..groups.comm_base import HandleWithHandler
 from ..messages.extras import idle_request
 from ..messages.requests import Request
 from .memory import WinImpl
 
 
-class Access(LabelledHandle[WinImpl], null="WIN_NULL", invalid=ERR_WIN):
+class Access(HandleWithHandler[WinImpl], null="WIN_NULL", invalid=ERR_WIN):
     def Put(self, origin: Spec, target_rank: int, target: Any = None) -> None:
         if (rank := self._impl.check_rank(target_rank)) != PROC_NULL:
             block = block_of(origin, False)

@@ -13,19 +13,16 @@ from ....runtime import shared
 from ....runtime.arrays import Array
 from ..base import constants
 from ..base.errors import error, unsupported
-from ..base.handles import Labelled
 from ..communicators.comms import Intracomm
 from ..datatypes.datatype import Datatype
 from ..datatypes.specs import Block
-from ..groups.comm_base import ERRORS_RETURN
+from ..groups.comm_base import WithHandler
 from .locks import Locks, words_for
 
 _LINE = 64
 
 
-class WinImpl(Labelled):
-    handler = ERRORS_RETURN._impl
-
+class WinImpl(WithHandler):
     def __init__(self, comm: Intracomm, size: int, unit: int, flavor: int) -> None:
         group = Intracomm._impl_of(comm).group
         if group.inter:

@@ -12,7 +12,6 @@ from ..base.errors import error, unsupported
 from ..base.info import INFO_NULL, Info
 from ..communicators.comms import COMM_SELF, Intracomm
 from ..datatypes.buffers import buffer
-from ..groups.comm_base import Errhandler, Handler
 from ..groups.group import Group
 from ..messages.requests import Request
 from .access import Access
@@ -128,17 +127,6 @@ class Win(Exporter, Access):
     info = property(Get_info, Set_info)
     flavor = property(lambda self: self._impl.flavor)
     model = property(lambda self: self.Get_attr(constants.WIN_MODEL))
-
-    @classmethod
-    def Create_errhandler(cls, errhandler_fn: Callable[[Any, int], None]) -> Errhandler:
-        return Errhandler._of(Handler(errhandler_fn))
-
-    def Get_errhandler(self) -> Errhandler:
-        return Errhandler._of(self._impl.handler)
-
-    def Set_errhandler(self, errhandler: Errhandler) -> None:
-        self._impl.attributes, errhandler._impl.call  # noqa: B018 - refuses null handles
-        self._impl.handler = Errhandler._impl_of(errhandler)
 
     def Call_errhandler(self, errorcode: int) -> None:
         self._impl.handler.call(self, errorcode)
