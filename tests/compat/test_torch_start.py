@@ -259,16 +259,47 @@ def test_torchrun_on_two_hosts_ends_well(torchrun_on_two_hosts):
 @pytest.mark.slow
 def test_the_name_alone_is_enough_and_costs_others_nothing(jobs, entry_points):
     app = jobs.script("""
-        import torch, torch.distributed as dist
+        import pytest, torch, torch.distributed as dist
+        from torch.distributed import monitored_barrier
 
+        with pytest.raises(ValueError, match="RANK expected"):
+            dist.init_process_group("gloo")
         dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
         assert dist.group.WORLD._get_backend_name() == "gloo"
+        assert not {"roundel.engine", "roundel.compat.pytorch.patches"} & sys.modules.keys()
+        group = dist.new_group(backend="cpu:roundel,cuda:gloo")
+        monitored_barrier(group)
+        print(group.name(), *group._device_types)
         dist.destroy_process_group()
-        assert "roundel.engine" not in sys.modules
-        dist.init_process_group("roundel", store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group("roundel")  # by mpiexec's variables
         print(dist.group.WORLD.name())
     """)
-    assert sorted_lines(jobs.run(sys.executable, app)) == ["roundel"]
+    done = jobs.run(sys.executable, app, env={"PMI_RANK": "0", "PMI_SIZE": "1"})
+    assert sorted_lines(done) == ["roundel", "roundel cpu cuda"]
+
+
+@pytest.mark.parametrize("version", ["2.12.0", "2.13.0", "3.0.0a0+git", "unknown"])
+def test_importing_any_pytorch_works(jobs, version):
+    """These have nothing that Roundel looks for."""
+    (folder := jobs.folder / "other" / "torch").mkdir(parents=True)
+    (folder / "distributed.py").write_text("def is_available(): return True")
+    (folder / "__init__.py").write_text(
+        f"__version__ = {version!r}\n"
+        "from . import distributed\n"
+        "from roundel.compat.pytorch.hooks import install\n"
+        "install()\n"
+    )
+    app = jobs.script(f"""
+        sys.path.insert(0, {str(folder.parent)!r})
+        import torch
+
+        try:
+            import roundel.torch
+        except ImportError as error:
+            print(error)
+    """)
+    (line,) = sorted_lines(jobs.run(sys.executable, app))
+    assert line.startswith(f"this Roundel doesn't work with PyTorch {version},")
 
 
 @pytest.mark.slow

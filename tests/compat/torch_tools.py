@@ -116,6 +116,25 @@ def check_profiler(rank, size):
     assert len(as_with_gloo(observe)[0]) == 11
 
 
+def check_the_profilers_events_last_as_long_as_the_calls(rank, size):
+    def observe(group):
+        with torch.profiler.profile(record_shapes=True) as profile:
+            if rank:
+                dist.barrier(helper)
+            work = dist.all_gather_single(torch.ones(size, 3), torch.ones(1, 3), group, True)
+            if not rank:
+                with torch.profiler.record_function("meanwhile"):
+                    dist.barrier(helper)
+            work.wait()
+        events = {event.name: event for event in profile.events()}
+        event = events[f"{group.name()}:all_gather"]
+        assert rank or event.time_range.end > events["meanwhile"].time_range.start
+        return event.is_async, event.input_shapes
+
+    helper = dist.new_group()
+    assert as_with_gloo(observe) == (True, [[1, 3]])
+
+
 def check_meta_and_fake_tensors(rank, size):
     def observe(group):
         with FakeTensorMode():
@@ -187,6 +206,8 @@ def check_sharded_tensor_gather(rank, size):
     whole = torch.zeros(2 * size, 3) if rank == 0 else None
     sharded_tensor.full(spec, (2 * size, 3), rank + 1.0).gather(0, whole)
     assert rank or whole[::2, 0].tolist() == list(range(1, size + 1))
+    on_one_rank = sharded_tensor.ones(sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu"]), (2, 3))
+    assert on_one_rank.device.type == "cpu"
 
 
 def check_monitored_barrier(rank, size):

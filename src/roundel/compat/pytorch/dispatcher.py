@@ -22,14 +22,16 @@ from torch._C import _distributed_c10d as c10d
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils import _python_dispatch
 
+from . import profiling
 from .compiling import uncompiled
+from .tensors import tensors_in
 from .versions import NAME, has_python_backends
 
 OBSERVERS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     partial(getattr, _python_dispatch, "_is_in_torch_dispatch_mode"),  # also pre-dispatch modes
     torch._C._is_tracing,
-    torch._C._autograd._profiler_enabled,
+    profiling.is_active,
 )
 """Each says whether something observes the calls, and none runs Python."""
 
@@ -129,10 +131,23 @@ def connect(group: Any, device: str) -> object:
 
 @uncompiled
 def _serve(group: Any, method: str, *args: Any) -> Any:
-    with torch.autograd.profiler.record_function(f"{group.label}:{_OPERATORS[method].event}"):
-        work = group.direct(method, *args)
+    work = _profiled(group, method, args) if profiling.is_active() else group.direct(method, *args)
     if _latest.call:
         _latest.call[0].append(work)
+    return work
+
+
+def _profiled(group: Any, method: str, args: tuple[Any, ...]) -> Any:
+    operands = [tensors_in(each) for each in args if isinstance(each, Tensor | list)]
+    name = f"{group.label}:{_OPERATORS[method].event}"
+    # The inputs follow the outputs, if there are both.
+    event = profiling.Event(name, operands[:2][-1] if operands else [])
+    try:
+        work = group.direct(method, *args)
+    except BaseException:
+        event.end()
+        raise
+    work.end_with(event)
     return work
 
 

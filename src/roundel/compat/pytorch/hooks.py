@@ -1,7 +1,8 @@
 """Make the backend known to PyTorch.
 
-PyTorch's entry points lead here, so `install` runs in every program that imports PyTorch. It must
-import nothing more, and change nothing for groups of other backends.
+PyTorch's entry points lead here, so `install` runs in every program that imports PyTorch, of any
+version. It must import nothing more, and never fail. Only a program that has asked for Roundel
+gets the changes of `patches.py`.
 """
 
 from __future__ import annotations
@@ -9,38 +10,27 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable
-from datetime import timedelta
-from functools import cache, wraps
+import warnings
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from . import require
-from .versions import NAME, has_python_backends
+from .versions import NAME, OLDEST, version
 
 _FOR_GLOO = "ROUNDEL_ACCEL_GLOO"
 """Is set under `roundel.accel`. As a variable, it reaches the processes that a program spawns."""
-_VARIABLES = "RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"
+_WORLD = f"{__name__.partition('.')[0]}.launch.join.world"
+"""The ranks that Roundel starts have imported this."""
 
-_installed = False
 
-
+@cache
 def install() -> None:
-    global _installed
-    import torch.distributed as dist  # this may itself lead here
-
-    if _installed or not dist.is_available():
-        return
-    _installed = True
-    # PyTorch's public function can add a scheme, but not extend one.
-    handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
-    handlers["env"] = _rendezvous(handlers["env"])
-    module: Any = dist.distributed_c10d
-    module._new_process_group_helper = _group_maker(module._new_process_group_helper)
-    if not has_python_backends():  # then it also lets only Gloo run this
-        module.monitored_barrier = _monitored_barrier(module.monitored_barrier)
-        vars(dist)["monitored_barrier"] = module.monitored_barrier
     # Now, so that the exit handlers which the program registers later can still communicate.
     atexit.register(_end_all)
+    with suppress(Exception):
+        if version() >= OLDEST:
+            _watch_names(sys.modules["torch.distributed"].Backend)
 
 
 @cache
@@ -51,6 +41,10 @@ def register() -> None:
     import torch
     import torch.distributed as dist
 
+    from . import patches
+
+    patches.extend_rendezvous()
+    patches.extend_groups(_names)
     # PyTorch puts a backend's buffers on any device but the CPU that it claims.
     devices = ["cpu", "cuda"] if torch.cuda.device_count() else ["cpu"]
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=devices)
@@ -61,53 +55,46 @@ def take_gloo_groups() -> None:
     os.environ[_FOR_GLOO] = "1"
 
 
+def _names() -> tuple[str, ...]:
+    """Of the backends that Roundel serves."""
+    return (NAME, "gloo") if os.environ.get(_FOR_GLOO) else (NAME,)
+
+
+def _watch_names(backend: Any) -> None:
+    """`init_process_group` and `new_group` begin by passing their backend's name to this class."""
+    usual, is_compiling = backend.__new__, sys.modules["torch.compiler"].is_compiling
+
+    def new(*args: Any, **keywords: Any) -> Any:
+        name = usual(*args, **keywords)
+        if not is_compiling() and isinstance(name, str) and _prepare_for(name):
+            backend.__new__ = staticmethod(usual)
+        return name
+
+    backend.__new__ = staticmethod(new)
+
+
+def _prepare_for(name: str) -> bool:
+    """True once the backend is registered."""
+    given = {part.rpartition(":")[2].strip() for part in name.split(",")}
+    if "undefined" in given:  # PyTorch will choose, and for the CPU that is Gloo
+        given.add("gloo")
+    if given.intersection(_names()):
+        register()
+        return True
+    if _WORLD in sys.modules:
+        from . import patches
+
+        try:
+            patches.extend_rendezvous()
+        except ImportError as error:  # PyTorch's own serves too, with the launcher's variables
+            warnings.warn(str(error), RuntimeWarning, stacklevel=3)
+    return False
+
+
 def _create(options: Any, _: object) -> Any:
     from .process_group import ProcessGroupRoundel
 
     return ProcessGroupRoundel.join(options)
-
-
-def _group_maker(usual: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(usual)
-    def make(size: int, rank: int, ranks: Any, backend: str, *args: Any, **options: Any) -> Any:
-        names = (NAME, "gloo") if os.environ.get(_FOR_GLOO) else (NAME,)
-        if names == (NAME,) and NAME not in str(backend).lower():
-            return usual(size, rank, ranks, backend, *args, **options)
-        register()
-        from .making import make_group
-
-        def make_with(backend: str, **changes: Any) -> Any:
-            return usual(size, rank, ranks, backend, *args, **options | changes)
-
-        return make_group(make_with, backend, names)
-
-    return make
-
-
-def _rendezvous(usual: Callable[..., Any]) -> Callable[..., Any]:
-    def meet(url: str, **options: Any) -> Any:
-        may_be_our_rank = f"{__name__.partition('.')[0]}.launch.join.world" in sys.modules
-        if all(map(os.environ.get, _VARIABLES)) and not may_be_our_rank:
-            return usual(url, **options)
-        from . import rendezvous
-
-        return rendezvous.meet(usual, url, **options)
-
-    return meet
-
-
-def _monitored_barrier(usual: Callable[..., None]) -> Callable[..., None]:
-    @wraps(usual)
-    def barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> None:
-        import torch.distributed as dist
-
-        chosen: Any = dist.group.WORLD if group is None else group
-        if not type(chosen).__module__.startswith(__package__):
-            return usual(group, timeout, wait_all_ranks)
-        limit = timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
-        chosen.monitored_barrier(limit, wait_all_ranks)
-
-    return barrier
 
 
 def _end_all() -> None:

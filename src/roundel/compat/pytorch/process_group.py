@@ -332,6 +332,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
             self._membership, self._membership.open(name, members, limit), name, store
         )
         part.divide(self.devices, others)
+        part.label = self.label
         part._set_group_desc(group_desc or f"{self.group_desc}:split")
         return part
 
@@ -362,7 +363,12 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     # The base class asks its C++ backends for the rest, and this group may have none.
 
     def getBackendName(self) -> str:
+        """Never "gloo": by that name, C++ would take the group for one of Gloo's."""
         return NAME
+
+    def _get_backend_name(self) -> str:
+        """`ShardedTensor` asks this, and takes any backend but Gloo for one of GPUs."""
+        return "gloo" if self._others is None else str(self._others._get_backend_name())
 
     def getGroupName(self) -> str:
         return self._name

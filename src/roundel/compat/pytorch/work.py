@@ -18,6 +18,7 @@ from ...runtime.supervisor import detach
 from .compiling import uncompiled
 from .errors import TimeoutError, for_torch
 from .futures import Future, typed_if_half
+from .profiling import Event
 from .tensors import tensors_in
 from .transfer import Transfer
 
@@ -56,6 +57,9 @@ class Finished(dist.Work):
         future.set_result(self.result())
         return typed_if_half(future, self.result())
 
+    def end_with(self, event: Event) -> None:
+        event.end()
+
 
 class Work(Finished):
     """Requests that run in the background. Whichever thread first sees their end settles it."""
@@ -81,6 +85,7 @@ class Work(Finished):
         self._error: BaseException | None = None
         self._futures: list[Future] = []
         self._wanted_since: float | None = None
+        self._event: Event | None = None
 
     def follow(self, transfer: Transfer, results: list[Tensor] | None) -> None:
         """Finish a transfer at the end. With no `results`, the requests give those."""
@@ -146,6 +151,13 @@ class Work(Finished):
             self.watch()
         return typed_if_half(future, tensors_in(self._impl))
 
+    def end_with(self, event: Event) -> None:
+        self._event = event
+        if self._is_settled:
+            event.end()
+        else:
+            self.watch()
+
     def watch(self) -> None:
         """Have this settled at its end, whether or not anybody waits."""
         if not self.is_watched:
@@ -157,6 +169,8 @@ class Work(Finished):
         with self._lock:
             if concludes := not self._is_settled:
                 self._conclude()
+        if self._event:
+            self._event.end()
         with self._futures_lock:
             futures, self._futures = self._futures, []
         for ended in futures:
