@@ -1,6 +1,6 @@
 """Time the same mpi4py statements with `roundel.accel` and without it.
 
-    mpiexec -n 2 python benchmarks/accel.py [--seconds 0.15] [--page]
+    mpiexec -n 2 python benchmarks/accel.py [--seconds 0.15]
 
 Both run in one process, on the same arrays, in alternating batches: a subclass keeps mpi4py's own
 methods. Each figure is the median batch of the slowest rank, and the two results must be equal.
@@ -10,17 +10,14 @@ import argparse
 import re
 import statistics
 import time
-from pathlib import Path
 
+import figures
 import numpy as np
 from mpi4py import MPI
 
 import roundel.accel
-from roundel.host import identity
-from roundel.measure.units import format_size
-from roundel.version import __version__
+from roundel.measure.report import mpi_title
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
 BATCH_SECONDS = 0.003
 SIZES = 8, 1 << 10, 32 << 10, 256 << 10, 1 << 20
 STATEMENTS = {
@@ -78,40 +75,30 @@ def cell(statement, nbytes, seconds):
         results = []
         for side in (turn % 2, 1 - turn % 2):
             took, result = runs[side](calls[side])
-            times[side].append(took * 1e6)
+            times[side].append(took)
             results.append(result)
         if not np.array_equal(*results):
             raise RuntimeError(f"{statement} gives another result under roundel.accel")
-    ours, theirs = map(statistics.median, times)
-    return f"{theirs / ours:.2f}x ({ours:.3g}/{theirs:.3g})"
+    return map(statistics.median, times)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=0.15, help="the time for a cell")
-    parser.add_argument("--page", action="store_true", help="replace this MPI's table in the docs")
+    figures.add_option(parser)
     args = parser.parse_args()
     roundel.accel.install()
-    vendor, version = MPI.get_vendor()
-    lines = [
-        f"{vendor} {'.'.join(map(str, version))}, {plain.size} ranks, Roundel {__version__}. "
-        f"{identity.describe()}",
-        "",
-        f"| Call | {' | '.join(map(format_size, SIZES))} |",
-        f"| --- |{' ---: |' * len(SIZES)}",
+    rival = mpi_title(MPI)
+    found = [
+        figures.Figure("accel", name, nbytes, rival, *cell(statement, nbytes, args.seconds))
+        for name, statement in STATEMENTS.items()
+        for nbytes in SIZES
+    ] + [
+        figures.Figure("accel-other", name, 0, rival, *cell(statement, SIZES[0], args.seconds))
+        for name, statement in SHORT_STATEMENTS.items()
     ]
-    for name, statement in (STATEMENTS | SHORT_STATEMENTS).items():
-        sizes = SIZES if name in STATEMENTS else SIZES[:1]
-        cells = [cell(statement, nbytes, args.seconds) for nbytes in sizes]
-        lines.append(f"| {name} | {' | '.join(cells)} |{' |' * (len(SIZES) - len(sizes))}")
     if plain.rank == 0:
-        print(table := "\n".join(lines))
-        if args.page:
-            start, end = f"<!-- accel on {vendor} -->\n", "<!-- end of accel -->"
-            before, found, rest = PAGE.read_text().partition(start)
-            if not found:
-                raise SystemExit(f"{PAGE} has no line {start}")
-            PAGE.write_text(f"{before}{start}\n{table}\n\n{rest[rest.index(end) :]}")
+        figures.report(args.json, figures.by_size(found), found, [rival])
 
 
 if __name__ == "__main__":

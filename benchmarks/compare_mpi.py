@@ -2,12 +2,12 @@
 
     python benchmarks/compare_mpi.py
     python benchmarks/compare_mpi.py --rows grid modes --mpis openmpi --collectives alltoall
-    python benchmarks/compare_mpi.py --rows own stand-in --page
+    python benchmarks/compare_mpi.py --rows own stand-in
 
 It needs only Python and a C compiler. Each MPI comes from its wheel, into a virtual environment
 with mpi4py and this checkout, and runs with its default settings. The results are printed as
 Markdown, and saved as results.md, results.json and results.svg. For a short look at a few
-cells, use quick.py.
+cells, use quick.py. To renew docs/performance.md, use performance.py.
 """
 
 from __future__ import annotations
@@ -57,13 +57,9 @@ def parse() -> argparse.Namespace:
     add("--collectives", nargs="+", metavar="NAME", help="leave out the cells of all others")
     add("--seconds", type=float, default=0.5, help="the time for a cell of the grid (default 0.5)")
     add("--out", type=Path, default=HERE.parent / "build" / "compare", metavar="FOLDER")
-    add("--page", action="store_true", help="also replace these rows in docs/performance.md")
     mpi_envs.add_options(parser)
     add("--prepared", action="store_true", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.page and args.collectives:
-        parser.error("the page shows whole rows, so --page does not go with --collectives")
-    return args
+    return parser.parse_args()
 
 
 def main() -> int:
@@ -82,11 +78,8 @@ def main() -> int:
 
 def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
     """Measure, report, and return 1 if a run failed. A missed target is no failure."""
-    from importlib.metadata import version
-
-    import pages
-    from launching import measure
-    from publish import publish
+    import verdicts
+    from launching import distrust, measure
 
     from roundel.measure.report import header
 
@@ -99,23 +92,16 @@ def compare(args: argparse.Namespace, mpis: list[Mpi]) -> int:
             not args.collectives or task.arguments.get("collective") in (None, *args.collectives)
         ),
     )
-    notes = list(failures)
-    notes += [f"{row} ran while other programs were busy, so distrust it." for row in disturbed]
+    notes = failures + [distrust(row) for row in disturbed]
     if args.collectives:
         notes.append(f"the only collectives measured are {', '.join(args.collectives)}.")
-    results = header() | {
-        "packages": [f"{name} {version(name)}" for name in ("NumPy", "mpi4py")],
-        "notes": notes,
-        "runs": runs,
-    }
+    results = header() | {"notes": notes, "runs": runs}
     (args.out / "results.json").write_text(json.dumps(results) + "\n")
-    text = pages.markdown(results)
+    text = verdicts.markdown(results)
     (args.out / "results.md").write_text(text)
     print(text, end="")
-    if not pages.draw(results, args.out / "results.svg"):
+    if not verdicts.draw(results, args.out / "results.svg"):
         (args.out / "results.svg").unlink(missing_ok=True)  # it would be an earlier run's
-    if args.page:
-        publish(results)
     print(f"Saved in {args.out}", file=sys.stderr)
     return int(bool(failures))
 

@@ -1,6 +1,6 @@
 """Time a barrier among hundreds of ranks on this machine, and see what they use.
 
-python benchmarks/crowds.py [--ranks 64,128,256,512] [--page]
+python benchmarks/crowds.py [--ranks 64,128,256,512]
 """
 
 import argparse
@@ -10,13 +10,11 @@ import sys
 import time
 from pathlib import Path
 
+import figures
 import numpy as np
-import pages
-import publish
 
 import roundel
 from roundel.cli.quantities import parse_rank_counts
-from roundel.host.identity import describe
 from roundel.measure.units import format_seconds
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
@@ -59,7 +57,6 @@ def row(ranks):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ranks", type=parse_rank_counts, default=[64, 128, 256, 512])
-    parser.add_argument("--page", action="store_true", help="also write docs/performance.md")
+    figures.add_option(parser)
     args = parser.parse_args()
-    table = pages.table(HEADING, map(row, args.ranks), "---:")
-    publish.show_section("crowds", table, describe(), args.page)
+    figures.report(args.json, figures.table(HEADING, map(row, args.ranks)))

@@ -1,18 +1,16 @@
 """Time calls beside much that is pending or past, and beside ten times as much.
 
-python benchmarks/history.py [--page]
+python benchmarks/history.py
 """
 
 import argparse
 import time
 from functools import partial
 
+import figures
 import numpy as np
-import pages
-import publish
 
 import roundel
-from roundel.host.identity import describe
 from roundel.measure.units import format_seconds
 
 COUNTS = 0, 2_000, 20_000
@@ -110,8 +108,7 @@ def row(text, measure):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--page", action="store_true", help="also write docs/performance.md")
+    figures.add_option(parser)
     args = parser.parse_args()
     heading = ["Call", "Beside", *(f"{count:,}" for count in COUNTS)]
-    table = pages.table(heading, [row(*each) for each in ROWS.items()], "---:")
-    publish.show_section("history", table, describe(), args.page)
+    figures.report(args.json, figures.table(heading, [row(*each) for each in ROWS.items()]))

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import IO
 
 from mpi_envs import Mpi
 from plan import ROWS, Row, Task
@@ -31,7 +32,7 @@ def measure(
     for name in dict.fromkeys(rows):
         row = ROWS[name]
         for mpi, tasks in _launches(row, mpis, list(filter(wanted, row.tasks))):
-            if _busy_cores() > 0.3:
+            if others_are_busy():
                 disturbed[name] = True
             found, failure = _launch(name, row, mpi, tasks, seconds)
             runs += found
@@ -39,8 +40,12 @@ def measure(
     return runs, failures, list(disturbed)
 
 
-def _busy_cores(seconds: float = 0.2) -> float:
-    """How many cores other programs keep busy just now."""
+def distrust(row: str) -> str:
+    return f"{row} ran while other programs were busy, so distrust it."
+
+
+def others_are_busy(seconds: float = 0.2) -> bool:
+    """Whether other programs take more than 0.3 cores just now."""
 
     def ticks() -> int:
         user, nice, system = Path("/proc/stat").read_text().split()[1:4]
@@ -48,7 +53,7 @@ def _busy_cores(seconds: float = 0.2) -> float:
 
     before = ticks()
     time.sleep(seconds)
-    return (ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds
+    return (ticks() - before) / os.sysconf("SC_CLK_TCK") / seconds > 0.3
 
 
 def _launches(
@@ -79,7 +84,7 @@ def _launch(
         else:
             command = [sys.executable, *script]
         limit = LAUNCH_SECONDS + seconds * sum(task.weight for task in tasks)
-        status = _run(command, (mpi.variables() if mpi else os.environ) | ONE_THREAD, limit)
+        status = run(command, (mpi.variables() if mpi else os.environ) | ONE_THREAD, limit)
         found = [json.loads(line) for line in results.read_text().splitlines()]
     print(f"{label}: {time.monotonic() - start:.0f} s", file=sys.stderr)
     if status == 0:
@@ -89,9 +94,11 @@ def _launch(
     return found, f"{label} FAILED with status {status} {where}, {done}."
 
 
-def _run(command: list[str], variables: dict[str, str], limit: float) -> int:
+def run(
+    command: list[str], variables: dict[str, str], limit: float, output: IO[str] | None = None
+) -> int:
     with subprocess.Popen(
-        command, env=variables, stdin=subprocess.DEVNULL, stdout=sys.stderr
+        command, env=variables, stdin=subprocess.DEVNULL, stdout=output or sys.stderr
     ) as launcher:
         try:
             return launcher.wait(limit)

@@ -17,6 +17,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from importlib.metadata import version
 from pathlib import Path
 from timeit import Timer
 from typing import Any, NamedTuple
@@ -184,7 +185,8 @@ def main(tasks_file: str, results_file: str) -> None:
     order = json.loads(Path(tasks_file).read_text())
     mpi = import_module("mpi4py.MPI") if order["beside_mpi"] else None
     comm = roundel.world()
-    common = {"ranks": comm.size, "mpi": mpi and mpi_title(mpi)}
+    software = [f"mpi4py {version('mpi4py')}", mpi_title(mpi)] if mpi else []
+    common = {"ranks": comm.size, "mpi": mpi and mpi_title(mpi), "software": software}
     for task in order["tasks"]:
         job = Job(comm, mpi, order["seconds"] * task["weight"])
         found = globals()[task["function"]](job, **task["arguments"])

@@ -20,10 +20,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from statistics import geometric_mean
 
+from figures import format_ratio
 from launching import measure
 from mpi_envs import CHECKOUT, WHEELS, Mpi
 from plan import ROWS, Task
-from scoreboard import Comparison, against_yardstick, comparisons, format_ratio, of_row
+from scoreboard import Comparison, against_yardstick, comparisons, of_row
 
 import roundel
 from roundel.cli.quantities import parse_sizes

@@ -1,8 +1,9 @@
-"""Measure how soon errors come and what a job uses. Prints the table in docs/guarantees.md.
+"""Measure how soon errors come and what a job uses.
 
-python benchmarks/resources.py
+python benchmarks/resources.py [--ranks 128]
 """
 
+import argparse
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import figures
 import numpy as np
 
 import roundel
@@ -108,30 +110,31 @@ def growths(comm):
     ]
 
 
-def rows():
-    for text, mistake, promise in [
-        ("`MismatchError`", mismatch, "prompt"),
-        ("`MismatchError`, when no rank sends anything", silent_mismatch, "prompt"),
-        ("`DeadlockError`", deadlock, "2 s"),
-        ("The same, beside a pool's idle threads", deadlock_beside_idle_threads, "2 s"),
-        ("`RankFailedError` after an exception", exception, "1 s"),
-        ("`RankFailedError` after SIGKILL", kill, "1 s"),
-        ("The same and `shrink()`, for ranks that wait for a survivor", kill_behind_shrink, "2 s"),
-        ("`KeyboardInterrupt` in a blocked call", ctrl_c, "1 s"),
+def rows(many):
+    for text, mistake in [
+        ("`MismatchError`", mismatch),
+        ("`MismatchError`, when no rank sends anything", silent_mismatch),
+        ("`DeadlockError`", deadlock),
+        ("The same, beside a pool's idle threads", deadlock_beside_idle_threads),
+        ("`RankFailedError` after an exception", exception),
+        ("`RankFailedError` after SIGKILL", kill),
+        ("The same and `shrink()`, for ranks that wait for a survivor", kill_behind_shrink),
+        ("`KeyboardInterrupt` in a blocked call", ctrl_c),
     ]:
-        yield text, promise, promptness(mistake)
-    for ranks, modes in [(2, MODES), (128, MODES[:1])]:
+        yield text, promptness(mistake)
+    for ranks, modes in [(2, MODES), (many, MODES[:1])]:
         share = max(roundel.run(waiting, ranks, (modes,)))
-        yield f"Share of a core in a wait of 2 s, {ranks} ranks", "2%", f"{share:.1%}"
-    most = max(roundel.run(shared_memory, 128)) / 1024
-    yield "Resident shared memory, 128 ranks, alltoall of 64 KiB blocks", "8 MiB", f"{most:.1f} MiB"
+        yield f"Share of a core in a wait of 2 s, {ranks} ranks", f"{share:.1%}"
+    most = max(roundel.run(shared_memory, many)) / 1024
+    yield f"Resident shared memory, {many} ranks, alltoall of 64 KiB blocks", f"{most:.1f} MiB"
     names = "a million calls", "10,000 shapes", "10,000 communicators made and closed"
     for name, *grown in zip(names, *roundel.run(growths, 2), strict=True):
-        promise = "bounded" if "shapes" in name else "flat"  # their texts go round the rings
-        yield f"Growth over {name}", promise, f"{max(grown):,} KiB"
+        yield f"Growth over {name}", f"{max(grown):,} KiB"
 
 
 if __name__ == "__main__":
-    print("| What | Promised | Worst rank |\n|---|---:|---:|")
-    for row in rows():
-        print(f"| {' | '.join(row)} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ranks", type=int, default=128, help="of the large jobs")
+    figures.add_option(parser)
+    args = parser.parse_args()
+    figures.report(args.json, figures.table(["What", "Worst rank"], rows(args.ranks)))

@@ -1,21 +1,20 @@
 """Count what a call costs its busiest rank, among more ranks than this machine can time.
 
-    python benchmarks/scaling.py [--ranks 8,64,512] [--page]
+    python benchmarks/scaling.py [--ranks 8,64,512]
 
 The ranks are real, the engine does the counting, and every result is checked. Each call is forced
 to the algorithm that is the default where every rank has a core.
 """
 
 import argparse
+from collections import defaultdict
 
+import figures
 import numpy as np
-import pages
-import publish
 
 import roundel
 from roundel.cli.quantities import parse_rank_counts
 from roundel.engine.native import group_of
-from roundel.host.identity import describe
 from roundel.measure.units import format_size
 from roundel.runtime.job import limits_for
 from roundel.schedule import Setting
@@ -27,6 +26,7 @@ CALLS = [
 ]
 REPEATS = 3  # the first call also sends its signature's text, and a late peer gets probed
 HEADING = ["Call", "Ranks", "Algorithm", "Sent", "Received", "Writes", "Bytes copied"]
+PLOTTED = {"messages sent": "Sent", "bytes copied": "Bytes copied"}
 
 
 def arrays(comm, collective, nbytes):
@@ -71,13 +71,15 @@ def rows(ranks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=parse_rank_counts, default="8,64,512")
-    parser.add_argument("--page", action="store_true", help="write it into docs/performance.md")
+    figures.add_option(parser)
     args = parser.parse_args()
     by_call = zip(*map(rows, args.ranks), strict=True)
-    table = pages.table(HEADING, [row for call in by_call for row in call], "---:")
-    publish.show_section(
-        "scaling", table, f"{describe()}. Roundel {roundel.__version__}", args.page
-    )
+    lines = [row for call in by_call for row in call]
+    counts = {title: defaultdict(dict) for title in PLOTTED}
+    for line in lines:
+        for title, column in PLOTTED.items():
+            counts[title][line[0]][line[1]] = int(line[HEADING.index(column)].replace(",", ""))
+    figures.report(args.json, figures.table(HEADING, lines), counts=counts)
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
+from figures import format_ratio
 from plan import COPIED, KIB, MIB
 
 from roundel.measure.cell import Record
@@ -70,12 +70,6 @@ def seconds(run: Record, contender: str) -> float:
 
 def speed_up(run: Record) -> float:
     return seconds(run, "mpi") / seconds(run, "roundel")
-
-
-def format_ratio(ratio: float) -> str:
-    """A speed-up, rounded down, so that one which misses its target never reads as the target."""
-    digits = 2 if ratio >= 0.1 else 1 - math.floor(math.log10(ratio))
-    return f"{int(round(ratio * 10**digits, 6)) / 10**digits:.{digits}f}x"
 
 
 def name_of(run: Record) -> str:

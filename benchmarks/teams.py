@@ -11,11 +11,11 @@ import multiprocessing
 import statistics
 import time
 
+import figures
 import joblib
 import numpy as np
 
 import roundel
-from roundel.host import identity
 from roundel.measure.units import format_seconds
 
 
@@ -64,6 +64,7 @@ def main():
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--mib", type=int, default=256)
     parser.add_argument("--repeats", type=int, default=5)
+    figures.add_option(parser)
     args = parser.parse_args()
     ranks, count = args.ranks, args.mib << 17
     with multiprocessing.Pool(ranks) as pool, roundel.Team(ranks) as team:
@@ -97,14 +98,19 @@ def main():
             f"{args.mib} MiB back, in equal shares": medians(contenders, fetch, args.repeats),
         }
         joins = [joining(pool, ranks) for _ in range(201)][1:]
-    print(f"{ranks} ranks on {identity.describe()}; joblib {joblib.__version__}.\n")
-    print("| |", " | ".join(contenders), "|\n|---" + "|--:" * len(contenders) + "|")
-    for name, row in rows.items():
-        print("|", name, "|", " | ".join(map(format_seconds, row.values())), "|")
+    found = [
+        figures.Figure(group, name, 0, rival.strip("`"), row[ours], row[rival])
+        for group, ours in (("team", "`Team.run`"), ("run", "`roundel.run`"))
+        for name, row in rows.items()
+        for rival in ("`multiprocessing.Pool`", "joblib")
+    ]
+    lines = [[name, *map(format_seconds, row.values())] for name, row in rows.items()]
     typical, worst = map(format_seconds, (statistics.median(joins), max(joins)))
-    print(
-        f"\n`join` takes {typical} once all workers are there, and at most {worst} in 200 meetings."
+    text = figures.table(["Task", *contenders], lines) + (
+        f"\n\n`roundel.join` takes {typical} once all workers are there, "
+        f"and at most {worst} in 200 meetings."
     )
+    figures.report(args.json, text, found, [f"joblib {joblib.__version__}"])
 
 
 if __name__ == "__main__":

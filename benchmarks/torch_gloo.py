@@ -3,7 +3,7 @@
     roundel run -n 2 benchmarks/torch_gloo.py
     sudo python scripts/on_two_hosts.py --ranks 2 2 --torchrun benchmarks/torch_gloo.py
 
-It prints a table in Markdown, for docs/pytorch.md. The two backends take turns in one run, on the
+It prints a table in Markdown. The two backends take turns in one run, on the
 same tensors. The input is rewritten before each call, outside the timing, and the last result of
 every batch is checked.
 
@@ -19,6 +19,7 @@ from statistics import median
 from time import perf_counter
 from timeit import Timer
 
+import figures
 import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
@@ -26,7 +27,6 @@ from torch._C import _distributed_c10d as c10d
 import roundel
 import roundel.torch
 from roundel.cli.quantities import parse_sizes
-from roundel.host.identity import describe as hardware
 from roundel.measure.timing import slowest, turns
 from roundel.measure.units import format_seconds, format_size
 
@@ -107,6 +107,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", type=parse_sizes, default="8,1k,32k,1M,16M", help="of a block")
     parser.add_argument("--seconds", type=float, default=1.5, help="for each row")
+    figures.add_option(parser)
     args = parser.parse_args()
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -115,9 +116,8 @@ def main():
     comm = roundel.Communicator(dist.new_group()._group)
     groups = {name: dist.new_group(backend=name) for name in ("roundel", "gloo")}
     alone = dist.new_group([0], backend="roundel")
-    say = print if comm.rank == 0 else lambda _: None
-    say(f"{hardware()}. PyTorch {torch.__version__}, {comm.size} ranks, float32.\n")
-    say("| Call | Block | Roundel | Gloo | Speed-up | Own time |\n|---|---:|---:|---:|---:|---:|")
+    apart = int(os.environ.get("LOCAL_WORLD_SIZE", comm.size)) < comm.size
+    group, rows, found = "torch-hosts" if apart else "torch", [], []
     for name in COLLECTIVES:
         for nbytes in args.sizes:
             times = Cell(comm, name, nbytes).race(groups, args.seconds)
@@ -125,7 +125,11 @@ def main():
             own = format_seconds(own_seconds(alone, name, nbytes)) if comm.rank == 0 else ""
             comm.barrier()
             row = f"`{name}`", format_size(nbytes), *map(format_seconds, times.values())
-            say(f"| {' | '.join(row)} | {ratio:.1f}x | {own} |")
+            rows.append([*row, figures.marked(ratio), own])
+            found.append(figures.Figure(group, name, nbytes, "Gloo", *times.values()))
+    if comm.rank == 0:
+        text = figures.table(["Call", "Block", "Roundel", "Gloo", "Speed-up", "Own time"], rows)
+        figures.report(args.json, text, found, [f"PyTorch {torch.__version__}"])
     dist.destroy_process_group()
 
 

@@ -12,15 +12,15 @@ import os
 from statistics import median
 from time import perf_counter
 
+import figures
 import torch
 import torch.distributed as dist
+import transformers
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from transformers import AutoModelForCausalLM
 
 import roundel
 import roundel.torch
-from roundel.host.identity import describe as hardware
 from roundel.measure.timing import slowest
 from roundel.measure.units import format_seconds
 
@@ -96,22 +96,25 @@ def main():
     parser.add_argument(
         "--steps", type=int, default=5, help="of training; ten times as many tokens"
     )
+    figures.add_option(parser)
     args = parser.parse_args()
 
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     dist.init_process_group("roundel")
     comm, groups = roundel.world(), {n: dist.new_group(backend=n) for n in ("roundel", "gloo")}
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    say = print if comm.rank == 0 else lambda _: None
-    say(f"{hardware()}. PyTorch {torch.__version__}, {comm.size} ranks.\n")
-    say("| Step of distilgpt2 | Roundel | Gloo | Speed-up |\n|---|---:|---:|---:|")
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    rows, found = [], []
     for title, run, steps in [
         ("Tensor parallel, decoding 1 token", decoding, 10 * args.steps),
         (f"DDP, training on {TOKENS} tokens a rank", training, args.steps),
     ]:
         times = race(comm, {n: run(copy.deepcopy(model), g) for n, g in groups.items()}, steps)
-        ratio = times["gloo"] / times["roundel"]
-        say(f"| {' | '.join([title, *map(format_seconds, times.values())])} | {ratio:.2f}x |")
+        found.append(figures.Figure("steps", title, 0, "Gloo", *times.values()))
+        rows.append([title, *map(format_seconds, times.values()), figures.marked(found[-1].ratio)])
+    if comm.rank == 0:
+        text = figures.table(["Step of distilgpt2", "Roundel", "Gloo", "Speed-up"], rows)
+        software = f"PyTorch {torch.__version__}", f"Transformers {transformers.__version__}"
+        figures.report(args.json, text, found, software)
     dist.destroy_process_group()
 
 

@@ -3,7 +3,7 @@
     sudo python benchmarks/two_hosts.py
 
 The hosts are those of scripts/on_two_hosts.py. The times come from `roundel bench`, with one rank
-on each host. The block that this prints belongs in docs/clusters.md.
+on each host.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from roundel.measure.units import format_seconds, format_size
+import figures
+
+from roundel.measure.units import format_size
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 from on_two_hosts import Hosts, prepare_or_exit, two_hosts
@@ -25,7 +26,6 @@ from on_two_hosts import Hosts, prepare_or_exit, two_hosts
 COLLECTIVES = ("alltoall", "allgather", "reduce_scatter", "allreduce", "bcast")
 MIB = 2**20
 VECTOR = 16 * MIB
-MOST_VOLUME = 1.1
 
 _ALLREDUCES = """
 import sys, numpy as np, roundel
@@ -34,11 +34,6 @@ x = np.arange(nbytes // 4, dtype=np.uint32)
 for _ in range(calls):
     assert (comm.allreduce(x + comm.rank) == comm.size * x + sum(range(comm.size))).all()
 """
-
-
-def target(nbytes: int) -> float | None:
-    """The most that Roundel may take, as a multiple of MPI's time."""
-    return 1.25 if nbytes == 8 else 1.1 if nbytes >= MIB else None
 
 
 def time_collectives(hosts: Hosts, sizes: str, seconds: str) -> dict[str, Any]:
@@ -58,47 +53,26 @@ def link_volume(hosts: Hosts, ranks: tuple[int, int], interleaved: bool, calls: 
     return [(now - then) / calls / VECTOR for now, then in zip(hosts.sent(), before, strict=True)]
 
 
-def markdown(results: dict[str, Any], volume: list[float]) -> str:
-    rows: dict[str, dict[int, str]] = defaultdict(dict)
-    for cell in results["cells"]:
-        ours, theirs = (cell["times"][name]["seconds"] for name in ("roundel", "mpi"))
-        ratio = _judged(ours / theirs, target(cell["nbytes"]))
-        rows[cell["collective"]][cell["nbytes"]] = f"{format_seconds(ours)} ({ratio})"
-    sizes = list(rows[COLLECTIVES[0]])
-    table = [
-        ["Block", *map(format_size, sizes)],
-        ["---", *["---:"] * len(sizes)],
-        *([name, *cells.values()] for name, cells in rows.items()),
-        ["*target*", *(f"{most}x" if (most := target(size)) else "" for size in sizes)],
-    ]
-    there, back = (_judged(share, MOST_VOLUME, digits=3) for share in volume)
-    return "\n".join(
-        [
-            f"{results['machine']}.",
-            f"Roundel {results['roundel']}, {results['mpi']} over TCP, Python {results['python']}.",
-            "",
-            *(f"| {' | '.join(row)} |" for row in table),
-            "",
-            f"With 2 x 4 ranks, an allreduce of {format_size(VECTOR)} puts {there} the vector on "
-            f"the link in one direction\nand {back} in the other. The target is {MOST_VOLUME}x.",
-        ]
-    )
-
-
-def _judged(ratio: float, most: float | None, digits: int = 2) -> str:
-    text = f"{ratio:.{digits}f}x"
-    return f"**{text}**" if most and ratio > most else text
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--sizes", default="8,1k,32k,1M,16M", help="default: %(default)s")
     parser.add_argument("--time", default="1s", help="for each cell; default: %(default)s")
+    figures.add_option(parser)
     args = parser.parse_args()
     prepare_or_exit()
     with two_hosts() as hosts:
         results = time_collectives(hosts, args.sizes, args.time)
-        print(markdown(results, link_volume(hosts, (4, 4), interleaved=False, calls=4)))
+        there, back = link_volume(hosts, (4, 4), interleaved=False, calls=4)
+    found = [
+        figures.Figure("hosts", cell["collective"], cell["nbytes"], results["mpi"], *times)
+        for cell in results["cells"]
+        for times in [[cell["times"][name]["seconds"] for name in ("roundel", "mpi")]]
+    ]
+    text = figures.by_size(found) + (
+        f"\n\nWith 2 x 4 ranks, an allreduce of {format_size(VECTOR)} puts {there:.3f} times the "
+        f"vector on the link in one direction, and {back:.3f} times in the other."
+    )
+    figures.report(args.json, text, found, [results["mpi"]])
 
 
 if __name__ == "__main__":

@@ -38,10 +38,10 @@ def test_a_size_off_the_grid_has_the_next_larger_size_s_target(load):
     assert [load("scoreboard").target_of(run) for run in runs] == [3, 1.5, 1]
 
 
-def test_the_page_shows_every_mpi_and_marks_what_is_lost(load):
-    header = {"machine": "M", "roundel": "1", "python": "3", "packages": [], "notes": ["N"]}
+def test_the_report_shows_every_mpi_and_marks_what_is_lost(load):
+    header = {"machine": "M", "roundel": "1", "notes": ["N"]}
     lost = measured("grid", "B 2", "allgather", 8, 2, 1)
-    text = load("pages").markdown(header | {"runs": [*RUNS, lost]})
+    text = load("verdicts").markdown(header | {"runs": [*RUNS, lost]})
     assert "| Cell | Roundel | A 1 | B 2 | Speed-up | Against |" in text
     assert "| alltoall 8 B | 1 µs | 4 µs | 9 µs | 4.00x | A |" in text
     assert "| allreduce 8 B | 1 µs | 1.5 µs | 2 µs | 2.00x | B |" in text
@@ -53,7 +53,7 @@ def test_the_page_shows_every_mpi_and_marks_what_is_lost(load):
 def test_every_row_is_planned_and_reported(load):
     names = set(load("compare_mpi").ROW_NAMES)
     assert set(load("plan").ROWS) == names
-    assert set(load("scoreboard").JUDGES) == set(load("pages").TITLES) == names
+    assert set(load("scoreboard").JUDGES) == names
 
 
 @pytest.mark.thorough

@@ -394,4 +394,4 @@ def test_cuda_tensors_are_staged(jobs, script):
 )
 def test_the_programs_behind_the_figures(jobs, script, path, options, rows):
     done = jobs.run(*ROUNDEL_RUN, "-n", 2, ROOT / path, *options.split())
-    assert sum(bool(re.search(r"s \| [\d.]+x", line)) for line in sorted_lines(done)) == rows
+    assert sum(bool(re.search(r"s \| \**[\d.]+x", line)) for line in sorted_lines(done)) == rows

@@ -43,7 +43,10 @@ def launch():
 @pytest.fixture(scope="session")
 def two_hosts_script():
     """benchmarks/two_hosts.py, if two hosts can be made here."""
-    found = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "two_hosts.py"))
+    benchmarks = Path(__file__).parents[2] / "benchmarks"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(benchmarks)
+        found = runpy.run_path(str(benchmarks / "two_hosts.py"))
     if reason := sys.modules["on_two_hosts"].obstacle():
         pytest.skip(reason)
     return SimpleNamespace(**found)

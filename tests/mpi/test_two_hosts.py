@@ -89,7 +89,7 @@ def test_the_benchmark_prints_its_table_and_removes_its_hosts(two_hosts_script, 
         time.sleep(0.05)
     done = finish(job)
     assert done.returncode == 0, done.stderr
-    assert "| Block | 8 B | 1 MiB |" in done.stdout and "| *target* | 1.25x | 1.1x |" in done.stdout
+    assert "| Call | 8 B | 1 MiB |" in done.stdout and "times the vector on the link" in done.stdout
     assert not has_hosts()
 
 
