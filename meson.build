@@ -1,4 +1,9 @@
-project('roundel', 'c', default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'])
+project('roundel', default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'])
+
+if host_machine.system() != 'linux'
+  error('Roundel runs only on Linux, so on macOS or Windows install it in a Linux container, a virtual machine or WSL 2.')
+endif
+add_languages('c', native: false)
 
 python = import('python').find_installation(pure: false)
 numpy_headers = run_command(
@@ -51,6 +56,7 @@ python.extension_module(
     engine / 'binding/shuffle.c',
     engine / 'binding/specs.c',
     engine / 'binding/tensors.c',
+    engine / 'binding/threads.c',
     engine / 'binding/typemap_type.c',
     engine / 'binding/values.c',
     engine / 'binding/waiting.c',
@@ -82,6 +88,7 @@ python.extension_module(
     engine / 'core/watchdog.c',
     engine / 'memory/cursor.c',
     engine / 'memory/grouping.c',
+    engine / 'memory/halves.c',
     engine / 'memory/kernels.c',
     engine / 'memory/layout.c',
     engine / 'memory/overlap.c',

@@ -1,3 +1,5 @@
+import platform
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from scenarios import run
 
 from roundel.engine import _native, native
 
-CHOICES = ["portable", "avx2"]
+CHOICES = ["portable", "neon" if platform.machine() == "aarch64" else "avx2"]
 
 
 def needs(kernels):

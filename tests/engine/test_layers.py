@@ -100,3 +100,16 @@ def test_a_route_calls_the_core_only_through_the_interface(calls):
             assert {name for name, home in used.items() if folder_of(home) == "core"} <= upcalls, (
                 path
             )
+
+
+def test_all_that_python_calls_sees_to_the_bindings_lock():
+    """binding/threads.h has the rule. A relay keeps no state, and only passes its call on."""
+    text = "".join(code(path) for path in (ENGINE / "binding").glob("*.c"))
+    called = re.findall(r'"\w+", (?:METHOD\()?(\w+)\)?,\s+(?:METH_|WITH_KEYWORDS)', text)
+    called += re.findall(r"\((?:getter|setter|initproc|vectorcallfunc)\)(\w+)", text)
+    called += re.findall(r"\.tp_(?:new|finalize|clear) = (?:\(\w+\))?([a-z]\w+)", text)
+    assert len(called) > 100
+    for name in set(called) - {"relay_call"}:
+        starts = re.findall(rf"^\w[^\n(]*\b{name}\([^{{;]*\)\s*\{{\s*(\w+)", text, re.M)
+        assert starts, name
+        assert set(starts) <= {"LOCK_BINDING", "UNLOCK_BINDING"}, name

@@ -11,6 +11,7 @@ from enum import Enum
 from types import FrameType
 from typing import NamedTuple
 
+from ..engine.native import local_of
 from ..host.threads import module_of, native_id_of
 
 
@@ -115,15 +116,15 @@ def _is_in_wait_loop(frame: FrameType) -> bool:
 def _is_parked(frame: FrameType) -> bool:
     return (
         _place(frame) in _PARKING_PLACES
-        and frame.f_locals.get("timeout") in (None, -1)
         and bool(_PARKING_CALL.search(linecache.getline(frame.f_code.co_filename, frame.f_lineno)))
+        and local_of(frame, "timeout", None) in (None, -1)  # last: by that line it is set for good
     )
 
 
 def _minds_an_idle_pool(frame: FrameType) -> bool:
     """The thread that takes a process pool's results wakes others only if the pool has work."""
     if _place(frame) == "multiprocessing.pool._handle_results":
-        return not frame.f_locals.get("cache", True)
+        return not local_of(frame, "cache", True)
     if frame.f_code.co_name == "wait_result_broken_or_wakeup":  # concurrent.futures and joblib
-        return not getattr(frame.f_locals.get("self"), "pending_work_items", True)
+        return not getattr(local_of(frame, "self", None), "pending_work_items", True)
     return False

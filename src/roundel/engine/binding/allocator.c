@@ -49,6 +49,7 @@ static size_t capacity_for(size_t bytes)
 
 static void release(block *spent)
 {
+    LOCK_BINDING;
     if (spent->owner)
         Py_DECREF(spent->owner);
     else
@@ -126,6 +127,7 @@ static char *take(allocator *self, size_t bytes, bool cleared)
     if (bytes < self->shortest || bytes > PY_SSIZE_T_MAX / 2 || inherited ||
         (cleared && !self->source))
         return NULL;
+    LOCK_BINDING;
     size_t capacity = capacity_for(bytes);
     block *found = cleared && bytes > CLEARED_UP_TO ? NULL : spare_block(self, capacity);
     if (found && cleared)
@@ -164,6 +166,7 @@ static void *allocate_zeros(void *self, size_t count, size_t size)
  */
 static void give_back(void *context, void *address, size_t bytes)
 {
+    LOCK_BINDING;
     allocator *self = context;
     block *dropped = block_at(self, address);
     if (!dropped) {
@@ -181,12 +184,10 @@ static void give_back(void *context, void *address, size_t bytes)
     trim(self, self->most_spare);
 }
 
-/* NumPy calls this one without the GIL too. A private block that grows stays NumPy's from then on.
- */
-static void *reallocate(void *context, void *address, size_t bytes)
+/* A private block that grows stays NumPy's from then on. */
+static void *resize(allocator *self, void *address, size_t bytes)
 {
-    allocator *self = context;
-    PyGILState_STATE state = PyGILState_Ensure();
+    LOCK_BINDING;
     block *old = block_at(self, address);
     char *moved = address;
     if (!old || !old->owner) {
@@ -199,6 +200,14 @@ static void *reallocate(void *context, void *address, size_t bytes)
         memcpy(moved, address, rd_min(bytes, old->capacity));
         give_back(self, address, old->capacity);
     }
+    return moved;
+}
+
+/* NumPy calls this one without the GIL too. */
+static void *reallocate(void *self, void *address, size_t bytes)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    void *moved = resize(self, address, bytes);
     PyGILState_Release(state);
     return moved;
 }
@@ -273,6 +282,7 @@ PyObject *new_result(PyArray_Descr *dtype, int axes, const npy_intp *shape)
 
 static PyObject *empty_result(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyArray_Dims shape = {NULL, 0};
     PyArray_Descr *dtype;
     bool fine =
@@ -285,6 +295,7 @@ static PyObject *empty_result(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *limit_spares(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Py_ssize_t most;
     PyObject *capsule = for_results;
     if (!PyArg_ParseTuple(args, "n|O!", &most, &PyCapsule_Type, &capsule))
@@ -296,6 +307,7 @@ static PyObject *limit_spares(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *shared_allocator(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *source;
     Py_ssize_t most_spare;
     return PyArg_ParseTuple(args, "On", &source, &most_spare)
@@ -305,6 +317,7 @@ static PyObject *shared_allocator(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *use_allocator(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
+    LOCK_BINDING;
     return allocator_in(capsule) ? PyDataMem_SetHandler(capsule) : NULL;
 }
 

@@ -1,6 +1,7 @@
 /* The engine's Python types. _native.pyi describes them.
  *
- * A thread may take the engine's lock while it holds the GIL, but never the other way round. */
+ * A thread may take the engine's lock while it holds the GIL, but never the other way round.
+ * On free-threaded Python, read "the GIL" as the lock of threads.h. */
 #ifndef RD_BINDING_H
 #define RD_BINDING_H
 
@@ -16,6 +17,7 @@
 #include <numpy/arrayobject.h>
 
 #include "../core/engine.h"
+#include "threads.h"
 
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
 

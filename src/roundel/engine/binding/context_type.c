@@ -10,6 +10,7 @@ bool context_usable(Context *self)
 
 static int context_init(Context *self, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Engine *engine;
     unsigned long long id;
     const char *packed;
@@ -34,6 +35,7 @@ static int context_init(Context *self, PyObject *args, PyObject *Py_UNUSED(keywo
 
 static PyObject *context_release(Context *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (self->core && !inherited(self->engine)) {
         rd_lock(self->engine->core);
         rd_context_release(self->core);
@@ -52,6 +54,7 @@ static void context_dealloc(Context *self)
 
 static PyObject *context_break_off(Context *self, PyObject *args)
 {
+    LOCK_BINDING;
     int code, rank;
     if (!PyArg_ParseTuple(args, "ii", &code, &rank) || !context_usable(self))
         return NULL;
@@ -65,11 +68,13 @@ static PyObject *context_break_off(Context *self, PyObject *args)
 
 static PyObject *get_upcoming(Context *self, void *Py_UNUSED(closure))
 {
+    LOCK_BINDING;
     return context_usable(self) ? PyLong_FromUnsignedLongLong(self->core->upcoming) : NULL;
 }
 
 static PyObject *get_is_broken(Context *self, void *Py_UNUSED(closure))
 {
+    LOCK_BINDING;
     if (!context_usable(self))
         return NULL;
     rd_lock(self->engine->core);

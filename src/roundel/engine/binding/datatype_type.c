@@ -29,6 +29,7 @@ bool is_predefined_type(PyObject *impl)
 
 static PyObject *record_layout(TypeRecord *self, void *Py_UNUSED(closure))
 {
+    LOCK_BINDING;
     if (!self->committed || !self->typemap)
         return PyObject_CallMethod((PyObject *)self, "_refuse_use", NULL);
     if (!self->layout)
@@ -93,6 +94,7 @@ static TypeRecord *record_of(const TypeHandle *self)
 
 static PyObject *handle_commit(TypeHandle *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     TypeRecord *record = record_of(self);
     if (!record) /* the null impl raises */
         return PyObject_GetAttr(self->impl ? self->impl : Py_None, names.layout);
@@ -102,6 +104,7 @@ static PyObject *handle_commit(TypeHandle *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *handle_free(TypeHandle *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     const TypeRecord *record = record_of(self);
     if (!record || record->predefined || record->numbered || !record->attributes ||
         PyDict_Size(record->attributes))
@@ -151,6 +154,7 @@ PyTypeObject TypeHandleType = {
 
 static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     if (count != 5 || !record_class)
         return PyErr_BadArgument(), NULL;
     TypeRecord *record = (TypeRecord *)record_class->tp_alloc(record_class, 0);
@@ -173,6 +177,7 @@ static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
 
 static PyObject *use_datatype_classes(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyTypeObject *record, *handle;
     if (!PyArg_ParseTuple(args, "O!O!", &PyType_Type, &record, &PyType_Type, &handle))
         return NULL;

@@ -20,6 +20,7 @@ static PyObject *tuple_of(const int64_t *numbers, int32_t count)
 
 PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
+    LOCK_BINDING;
     const dlpack_tensor *found = NULL;
     bool readonly = false;
     if (PyCapsule_IsValid(capsule, "dltensor")) {

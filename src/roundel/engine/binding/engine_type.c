@@ -1,5 +1,5 @@
 /* A rank's engine: waiting, the background thread, and what the supervisor may ask. */
-#include "binding.h"
+#include "request.h"
 
 #include "../routes/shm/route.h"
 
@@ -17,11 +17,13 @@ bool engine_usable(Engine *self)
 
 static PyObject *engine_serve(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     return engine_wait(self, NULL) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *engine_stop_serving(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_stop_serving(self->core);
     Py_RETURN_NONE;
 }
@@ -30,7 +32,7 @@ static PyObject *engine_stop_serving(Engine *self, PyObject *Py_UNUSED(ignored))
 
 /* A row for each running operation, and one more for each peer that it is now waiting on. */
 typedef struct {
-    PyObject *request;
+    Request *request;
     int32_t peer;
 } row;
 
@@ -44,24 +46,26 @@ static size_t fill_rows(rd_engine *core, row *rows)
         const rd_task *task = i < 0 ? NULL : &op->tasks[i];
         if (task && (task->state == RD_BLOCKED || task->state == RD_OVER))
             continue;
+        int32_t peer = !task || task->step->kind > RD_RECV ? NO_PEER
+                       : task->link                        ? task->link->rank
+                                                           : RD_ANY;
         if (rows)
-            rows[count] = (row){Py_NewRef(op->owner), !task || task->step->kind > RD_RECV ? NO_PEER
-                                                      : task->link ? task->link->rank
-                                                                   : RD_ANY};
-        count++;
+            rows[count] = (row){hold_owner(op), peer};
+        count += !rows || rows[count].request;
     }
     return count;
 }
 
 static PyObject *engine_needs(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_engine *core = self->core;
     rd_lock(core);
     rd_progress(core, true);
     size_t count = fill_rows(core, NULL);
     row *rows = malloc((count + 1) * sizeof *rows);
     if (rows)
-        fill_rows(core, rows);
+        count = fill_rows(core, rows);
     rd_unlock(core);
     if (!rows)
         return PyErr_NoMemory();
@@ -87,6 +91,7 @@ static bool is_at_work(const rd_op *op)
 
 static PyObject *engine_condition(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_engine *core = self->core;
     bool busy = false;
     rd_lock(core);
@@ -101,6 +106,7 @@ static PyObject *engine_condition(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_counts(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_lock(self->core);
     rd_counts counts = self->core->counts;
     rd_unlock(self->core);
@@ -111,6 +117,7 @@ static PyObject *engine_counts(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     PyObject *lives = PyBytes_FromStringAndSize(NULL, self->core->size);
     rd_lock(self->core);
     for (int32_t rank = 0; lives && rank < self->core->size; rank++)
@@ -121,6 +128,7 @@ static PyObject *engine_lives(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_look_around(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (!engine_usable(self))
         return NULL;
     rd_lock(self->core);
@@ -131,6 +139,7 @@ static PyObject *engine_look_around(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_has_backlog(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (inherited(self))
         Py_RETURN_FALSE;
     rd_lock(self->core);
@@ -141,6 +150,7 @@ static PyObject *engine_has_backlog(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_lock(self->core);
     rd_progress(self->core, true);
     RD_EACH(rd_context, context, &self->core->contexts, node)
@@ -152,6 +162,7 @@ static PyObject *engine_unreported(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_unreceived(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_engine *core = self->core;
     rd_lock(core);
     rd_progress(core, true);
@@ -175,6 +186,7 @@ static PyObject *engine_unreceived(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_can_read(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     int rank;
     if (!PyArg_ParseTuple(args, "i", &rank) || !engine_usable(self))
         return NULL;
@@ -187,6 +199,7 @@ static PyObject *engine_can_read(Engine *self, PyObject *args)
 
 static PyObject *engine_force_way(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     int way;
     if (!PyArg_ParseTuple(args, "i", &way) || !engine_usable(self))
         return NULL;
@@ -200,6 +213,7 @@ static PyObject *engine_force_way(Engine *self, PyObject *args)
 
 static PyObject *engine_heap_array(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     Py_ssize_t offset, bytes;
     int at_once;
     if (!PyArg_ParseTuple(args, "nnp", &offset, &bytes, &at_once) || !engine_usable(self))
@@ -224,6 +238,7 @@ static PyObject *engine_heap_array(Engine *self, PyObject *args)
 
 static PyObject *engine_heap_free(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     Py_ssize_t offset, bytes;
     if (!PyArg_ParseTuple(args, "nn", &offset, &bytes))
         return NULL;
@@ -238,6 +253,7 @@ static PyObject *engine_heap_free(Engine *self, PyObject *args)
 
 static PyObject *engine_leave(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     int well, lingers;
     if (!PyArg_ParseTuple(args, "pp", &well, &lingers))
         return NULL;
@@ -251,6 +267,7 @@ static PyObject *engine_leave(Engine *self, PyObject *args)
 
 static PyObject *engine_supervise(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *supervisor;
     double seconds;
     if (!PyArg_ParseTuple(args, "Od", &supervisor, &seconds))
@@ -262,6 +279,7 @@ static PyObject *engine_supervise(Engine *self, PyObject *args)
 
 static PyObject *engine_trace(Engine *self, PyObject *tracer)
 {
+    LOCK_BINDING;
     Py_XSETREF(self->tracer, Py_NewRef(tracer));
     Py_RETURN_NONE;
 }
@@ -269,6 +287,7 @@ static PyObject *engine_trace(Engine *self, PyObject *tracer)
 /* Whether a communicator is open, or has requests left. */
 static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (!engine_usable(self))
         return NULL;
     attend_to_ended(self);
@@ -282,6 +301,7 @@ static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     int fd, rank, oversubscribed;
     const char *layout, *local_ranks;
     Py_ssize_t layout_bytes, local_ranks_bytes;

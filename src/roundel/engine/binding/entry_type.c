@@ -365,6 +365,7 @@ static PyObject *run_described(const Entry *entry, Caller *caller, PyObject *con
 
 static PyObject *caller_run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     if (count != 2 || !PyObject_TypeCheck(args[0], &CallerType) || !((Caller *)args[0])->context ||
         !Py_IS_TYPE(args[1], call_type))
         return PyErr_BadArgument(), NULL;
@@ -406,8 +407,16 @@ static bool is_guarded(const Entry *entry)
     return false;
 }
 
+static PyObject *describe(const Entry *entry, PyObject *const *args, size_t flagged,
+                          PyObject *keywords)
+{
+    UNLOCK_BINDING;
+    return PyObject_Vectorcall(entry->describe, args, flagged, keywords);
+}
+
 static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged, PyObject *keywords)
 {
+    LOCK_BINDING;
     Py_ssize_t count = PyVectorcall_NARGS(flagged);
     Caller *caller = count ? caller_of(args[0]) : NULL;
     PyObject *sorted[MOST_PARAMETERS], *result = NULL, *packed = NULL;
@@ -418,7 +427,7 @@ static PyObject *entry_call(Entry *entry, PyObject *const *args, size_t flagged,
     if (is_sorted && caller->memories && !is_guarded(entry))
         result = run_directly(entry, caller, sorted, NULL);
     if (!result && !PyErr_Occurred()) {
-        result = PyObject_Vectorcall(entry->describe, args, flagged, keywords);
+        result = describe(entry, args, flagged, keywords);
         if (result && Py_IS_TYPE(result, call_type))
             Py_SETREF(result, caller && caller->context
                                   ? run_described(entry, caller, is_sorted ? sorted : NULL, result)
@@ -457,6 +466,7 @@ static bool take_roles(Entry *self, const char *roles)
 
 static PyObject *entry_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Entry parsed = {.vectorcall = (vectorcallfunc)entry_call};
     const char *roles;
     Py_ssize_t role_count;
@@ -505,6 +515,7 @@ static PyObject *entry_get(PyObject *self, PyObject *instance, PyObject *Py_UNUS
 /* As a function is: pickled by its name, and never copied. */
 static PyObject *entry_reduce(PyObject *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     return PyObject_GetAttrString(self, "__qualname__");
 }
 
@@ -532,6 +543,7 @@ PyTypeObject EntryType = {
 
 static int caller_init(Caller *self, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Context *context;
     if (!PyArg_ParseTuple(args, "O!", &ContextType, &context))
         return -1;
@@ -563,6 +575,7 @@ static void caller_dealloc(Caller *self)
 
 static PyObject *context_of(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     Context *context = PyObject_TypeCheck(object, &CallerType)    ? ((Caller *)object)->context
                        : PyObject_TypeCheck(object, &RequestType) ? ((Request *)object)->context
                                                                   : NULL;

@@ -6,6 +6,7 @@ enum { DEEPEST = 4 };
 static PyObject *in_plain_float_mode(PyObject *Py_UNUSED(module), PyObject *const *args,
                                      Py_ssize_t count)
 {
+    UNLOCK_BINDING;
     if (!count)
         return PyErr_BadArgument(), NULL;
     uint64_t mode = rd_plain_float_mode();
@@ -38,6 +39,7 @@ static bool is_plain(PyObject *value, int depth)
  */
 static PyObject *fold_values(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
+    UNLOCK_BINDING;
     if (count != 3 || !PyTuple_Check(args[0]))
         return PyErr_BadArgument(), NULL;
     PyObject *steps = args[0], *otherwise = args[1];

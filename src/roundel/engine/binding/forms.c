@@ -86,6 +86,7 @@ PyObject *result_by_form(Request *request)
 
 static PyObject *annexes(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     if (!PyObject_TypeCheck(object, &EngineType))
         return PyErr_BadArgument(), NULL;
     Engine *engine = (Engine *)object;

@@ -30,6 +30,7 @@ static bool leads_to(const GlooRoute *self, int rank)
 
 static PyObject *gloo_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Engine *engine;
     PyObject *frames;
     if (!PyArg_ParseTuple(args, "O!O", &EngineType, &engine, &frames) || !engine_usable(engine))
@@ -51,6 +52,7 @@ static PyObject *gloo_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
 
 static PyObject *gloo_take(GlooRoute *self, PyObject *args)
 {
+    LOCK_BINDING;
     int rank;
     if (!PyArg_ParseTuple(args, "i", &rank) || !leads_to(self, rank))
         return NULL;
@@ -63,6 +65,7 @@ static PyObject *gloo_take(GlooRoute *self, PyObject *args)
 
 static PyObject *gloo_deliver(GlooRoute *self, PyObject *args)
 {
+    LOCK_BINDING;
     int rank;
     Py_buffer frame;
     if (!PyArg_ParseTuple(args, "iy*", &rank, &frame))
@@ -80,6 +83,7 @@ static PyObject *gloo_deliver(GlooRoute *self, PyObject *args)
 
 static PyObject *gloo_hang_up(GlooRoute *self, PyObject *args)
 {
+    LOCK_BINDING;
     int rank;
     if (!PyArg_ParseTuple(args, "i", &rank) || !leads_to(self, rank))
         return NULL;
@@ -89,6 +93,7 @@ static PyObject *gloo_hang_up(GlooRoute *self, PyObject *args)
 
 static PyObject *gloo_frame_bytes(PyObject *Py_UNUSED(type), PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     return PyLong_FromLong(RD_GLOO_FRAME);
 }
 

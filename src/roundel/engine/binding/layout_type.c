@@ -36,6 +36,7 @@ static bool fill_layout(rd_layout *core, PyObject *loops, const char *runs)
 static PyObject *layout_from_python(PyTypeObject *Py_UNUSED(type), PyObject *args,
                                     PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     long long extent;
     PyObject *loops;
     Py_buffer runs;
@@ -62,6 +63,7 @@ PyTypeObject LayoutType = {
 
 static PyObject *buffer_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     PyObject *owner;
     Layout *layout;
     Py_ssize_t address, count, bytes;
@@ -101,6 +103,7 @@ static void move(const rd_piece *piece, char *packed, size_t bytes, bool unpacks
 
 static PyObject *buffer_packed(Buffer *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_piece piece = whole(self);
     PyObject *copy = PyArray_SimpleNew(1, &(npy_intp){(npy_intp)piece.bytes}, NPY_UINT8);
     if (copy)
@@ -110,6 +113,7 @@ static PyObject *buffer_packed(Buffer *self, PyObject *Py_UNUSED(ignored))
 
 static PyObject *buffer_unpack(Buffer *self, PyObject *args)
 {
+    LOCK_BINDING;
     Py_buffer packed;
     if (!PyArg_ParseTuple(args, "y*", &packed))
         return NULL;

@@ -32,6 +32,7 @@ static size_t fill_counts(rd_engine *core, count *counts, bool *broken)
 
 PyObject *engine_tally(Engine *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (!engine_usable(self))
         return NULL;
     rd_engine *core = self->core;
@@ -75,6 +76,7 @@ static void mend(rd_context *context, uint64_t calls)
  * and nothing else. */
 PyObject *engine_mend(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     const char *packed;
     Py_ssize_t bytes;
     if (!PyArg_ParseTuple(args, "y#", &packed, &bytes) || !engine_usable(self))

@@ -50,12 +50,14 @@ PyObject *fault_to_tuple(const rd_fault *fault)
 
 static PyObject *word_refusals(PyObject *Py_UNUSED(module), PyObject *function)
 {
+    LOCK_BINDING;
     Py_XSETREF(refusals, Py_NewRef(function));
     Py_RETURN_NONE;
 }
 
 static PyObject *use_call_type(PyObject *Py_UNUSED(module), PyObject *type)
 {
+    LOCK_BINDING;
     if (!PyType_Check(type) || !PyType_IsSubtype((PyTypeObject *)type, &PyTuple_Type))
         return PyErr_BadArgument(), NULL;
     call_type = (PyTypeObject *)Py_NewRef(type);
@@ -64,6 +66,7 @@ static PyObject *use_call_type(PyObject *Py_UNUSED(module), PyObject *type)
 
 static PyObject *choose_kernels(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     int portable;
     if (!PyArg_ParseTuple(args, "p", &portable))
         return NULL;
@@ -72,6 +75,7 @@ static PyObject *choose_kernels(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *set_cache_bytes(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Py_ssize_t bytes;
     if (!PyArg_ParseTuple(args, "n", &bytes))
         return NULL;
@@ -81,12 +85,14 @@ static PyObject *set_cache_bytes(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *let_output_be_read(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     rd_let_output_be_read();
     Py_RETURN_NONE;
 }
 
 static PyObject *flush_output(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     bool unread;
     Py_BEGIN_ALLOW_THREADS
     unread = rd_flush_output();
@@ -96,6 +102,7 @@ static PyObject *flush_output(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(i
 
 static PyObject *allow_readers(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     int ancestor;
     if (!PyArg_ParseTuple(args, "i", &ancestor))
         return NULL;
@@ -131,7 +138,8 @@ static bool fill_module(PyObject *module)
         if (PyModule_AddType(module, types[i]) < 0)
             return false;
 #define INTERN(name) &&(names.name = PyUnicode_InternFromString(#name))
-    return start_allocators() && !PyModule_AddFunctions(module, allocator_functions) &&
+    return start_threads(module) && start_allocators() &&
+           !PyModule_AddFunctions(module, allocator_functions) &&
            !PyModule_AddFunctions(module, raw_memory_functions) &&
            !PyModule_AddFunctions(module, fold_functions) &&
            !PyModule_AddFunctions(module, request_functions) &&

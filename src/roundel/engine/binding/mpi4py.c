@@ -114,6 +114,7 @@ static bool parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
 static PyObject *wait_for_object(RequestHandle *self, PyObject *const *args, Py_ssize_t count,
                                  PyObject *keywords)
 {
+    LOCK_BINDING;
     PyObject *status = Py_None;
     return parse(args, count, keywords, (const char *[]){"status"}, 1, &status)
                ? finish(self, status)
@@ -129,6 +130,7 @@ static PyObject *as_true(PyObject *result)
 static PyObject *wait_for_buffer(RequestHandle *self, PyObject *const *args, Py_ssize_t count,
                                  PyObject *keywords)
 {
+    LOCK_BINDING;
     return as_true(wait_for_object(self, args, count, keywords));
 }
 
@@ -169,6 +171,7 @@ static PyObject *collect_each(PyObject *handles)
 static PyObject *wait_for_objects(PyObject *type, PyObject *const *args, Py_ssize_t count,
                                   PyObject *keywords)
 {
+    LOCK_BINDING;
     PyObject *given[] = {NULL, Py_None}, *handles, *results = NULL;
     if (!parse(args, count, keywords, (const char *[]){"requests", "statuses"}, 2, given) ||
         !(handles = PySequence_Tuple(given[0])))
@@ -190,11 +193,13 @@ static PyObject *wait_for_objects(PyObject *type, PyObject *const *args, Py_ssiz
 static PyObject *wait_for_buffers(PyObject *type, PyObject *const *args, Py_ssize_t count,
                                   PyObject *keywords)
 {
+    LOCK_BINDING;
     return as_true(wait_for_objects(type, args, count, keywords));
 }
 
 static PyObject *handle_start(RequestHandle *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     Request *request = request_of(self);
     if (!request || request->outstanding || request->extra || request->recipe->mode != PERSISTENT)
         return PyObject_CallMethod((PyObject *)self, "_start", NULL);
@@ -213,6 +218,7 @@ static bool is_handle(PyObject *const *args, Py_ssize_t count, Py_ssize_t wanted
 
 static PyObject *is_outstanding(PyObject *Py_UNUSED(module), PyObject *handle)
 {
+    LOCK_BINDING;
     return is_handle(&handle, 1, 1) ? PyBool_FromLong(!!outstanding((RequestHandle *)handle))
                                     : NULL;
 }
@@ -220,12 +226,14 @@ static PyObject *is_outstanding(PyObject *Py_UNUSED(module), PyObject *handle)
 static PyObject *collect_handle(PyObject *Py_UNUSED(module), PyObject *const *args,
                                 Py_ssize_t count)
 {
+    LOCK_BINDING;
     return is_handle(args, count, 2) ? collect((RequestHandle *)args[0], args[1]) : NULL;
 }
 
 /* As `collect` for a request that has ended, but it stays outstanding. */
 static PyObject *report(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     if (!is_handle(args, count, 2))
         return NULL;
     Request *request = (Request *)Py_XNewRef(outstanding((RequestHandle *)args[0]));
@@ -240,12 +248,14 @@ static PyObject *report(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
 
 static PyObject *extra_of(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     PyObject *extra = PyObject_TypeCheck(object, &RequestType) ? ((Request *)object)->extra : NULL;
     return Py_NewRef(extra ? extra : Py_None);
 }
 
 static PyObject *set_extra(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Request *request;
     PyObject *extra;
     if (!PyArg_ParseTuple(args, "O!O", &RequestType, &request, &extra))
@@ -257,6 +267,7 @@ static PyObject *set_extra(PyObject *Py_UNUSED(module), PyObject *args)
 /* For a message that a matched probe has taken in. */
 static PyObject *value_of(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *codec;
     PyArrayObject *message;
     if (!PyArg_ParseTuple(args, "OO!", &codec, &PyArray_Type, &message))

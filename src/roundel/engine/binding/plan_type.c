@@ -6,6 +6,7 @@
 
 static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     const char *flat;
     Py_ssize_t bytes;
     if (!PyArg_ParseTuple(args, "y#", &flat, &bytes))
@@ -49,6 +50,7 @@ static rd_reducer loop_of(PyUFuncObject *ufunc, PyArray_Descr *dtype)
 
 static PyObject *plan_use_loop(Plan *self, PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *ufunc;
     PyArray_Descr *dtype;
     int half_type, half_operator;
@@ -73,12 +75,14 @@ static PyObject *plan_use_loop(Plan *self, PyObject *args)
 
 static PyObject *plan_use_callback(Plan *self, PyObject *callback)
 {
+    LOCK_BINDING;
     Py_XSETREF(self->operator, Py_NewRef(callback));
     Py_RETURN_NONE;
 }
 
 static PyObject *plan_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     PyObject *program;
     unsigned long long hash;
     const char *text;

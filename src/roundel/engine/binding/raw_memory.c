@@ -14,6 +14,7 @@ static PyObject *bytes_at(void *address, npy_intp bytes, bool writable, PyObject
 
 static PyObject *view(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Py_ssize_t address, bytes;
     int writable;
     PyObject *owner;
@@ -26,6 +27,7 @@ static PyObject *view(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *view_of_numbers(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     PyArrayObject *array = (PyArrayObject *)object;
     if (!PyArray_Check(object) || !PyArray_ISNUMBER(array) || !PyArray_ISNOTSWAPPED(array) ||
         !PyArray_ISONESEGMENT(array))
@@ -35,6 +37,7 @@ static PyObject *view_of_numbers(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *view_of_buffer(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     if (!PyMemoryView_Check(object) || !PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(object), 'A'))
         Py_RETURN_NONE;
     const Py_buffer *buffer = PyMemoryView_GET_BUFFER(object);
@@ -43,6 +46,7 @@ static PyObject *view_of_buffer(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *array)
 {
+    LOCK_BINDING;
     if (!PyArray_Check(array))
         return PyErr_BadArgument(), NULL;
     return PyLong_FromVoidPtr(PyArray_DATA((PyArrayObject *)array));
@@ -79,6 +83,7 @@ PyTypeObject ExporterType = {
 
 static PyObject *point_at(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Exporter *self;
     Py_ssize_t address, bytes;
     int readonly;
@@ -92,6 +97,7 @@ static PyObject *point_at(PyObject *Py_UNUSED(module), PyObject *args)
  * sequentially consistent, and pairs with the same call in the other ranks that map the array. */
 static PyObject *exchange_word(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyArrayObject *array;
     Py_ssize_t index;
     long long expected, wanted;

@@ -50,6 +50,7 @@ static PyObject *table_get(PyObject *self, PyObject *instance, PyObject *Py_UNUS
 
 static PyObject *table_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     HandleTable parsed;
     if (!PyArg_ParseTuple(args, "O!iO!O", &PyType_Type, &parsed.owner, &parsed.width, &PyDict_Type,
                           &parsed.known, &parsed.missing))
@@ -138,6 +139,7 @@ static PyObject *relay_call(Relay *self, PyObject *const *args, size_t flagged, 
 
 static PyObject *relay_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Relay parsed = {.vectorcall = (vectorcallfunc)relay_call};
     if (!PyArg_ParseTuple(args, "OOOO!O!O!n", &parsed.entry, &parsed.original, &parsed.declined,
                           &HandleTableType, &parsed.comms, &HandleTableType, &parsed.ops,
@@ -179,6 +181,7 @@ static PyObject *relay_get(PyObject *self, PyObject *instance, PyObject *Py_UNUS
 /* As a function is: pickled by its name, and never copied. */
 static PyObject *relay_reduce(PyObject *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     return PyObject_GetAttrString(self, "__qualname__");
 }
 
@@ -206,6 +209,7 @@ PyTypeObject RelayType = {
 /* `setattr` for a compiled class, which refuses that. The name must not be a special one. */
 static PyObject *set_in_class(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyTypeObject *type;
     PyObject *name, *value;
     if (!PyArg_ParseTuple(args, "O!UO", &PyType_Type, &type, &name, &value))

@@ -16,6 +16,18 @@ static inline bool is_running(const Request *request)
     return runs_itself(request) || (request->partner && runs_itself(request->partner));
 }
 
+/* A new reference to an operation's request. Without the GIL it is NULL if the last one has just
+ * gone in another thread, which now waits for its turn to finalise the request. */
+static inline Request *hold_owner(const rd_op *op)
+{
+    Request *request = op->owner;
+#if WITHOUT_GIL
+    if (!request->watched)
+        return PyUnstable_TryIncRef((PyObject *)request) ? request : NULL;
+#endif
+    return (Request *)Py_NewRef(request);
+}
+
 /* request_type.c */
 void retire_op(Request *self); /* needs the lock */
 void drop_op(Request *self);

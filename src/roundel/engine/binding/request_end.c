@@ -233,11 +233,8 @@ PyObject *outcome_of(Request *self)
 {
     conclude(self);
     while (self->concluder && self->concluder != PyThread_get_thread_ident() &&
-           !inherited(engine_of(self))) {
-        Py_BEGIN_ALLOW_THREADS
-        usleep(50);
-        Py_END_ALLOW_THREADS
-    }
+           !inherited(engine_of(self)))
+        let_others_run();
     if (engine_of(self)->watched)
         attend_to_ended(engine_of(self));
     if (self->error && self->deserted) {

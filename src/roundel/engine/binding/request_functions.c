@@ -12,6 +12,7 @@ static Request *checked(PyObject *object)
 
 static PyObject *wait_any(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *requests, *timeout;
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &requests, &timeout))
         return NULL;
@@ -27,6 +28,7 @@ static PyObject *wait_any(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *abort_request(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Request *self;
     PyObject *error = Py_None;
     int code, rank = -1;
@@ -67,11 +69,13 @@ bool request_cancel(Request *self)
 
 static PyObject *cancel(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     return checked(object) ? PyBool_FromLong(request_cancel((Request *)object)) : NULL;
 }
 
 static PyObject *abandon(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     Request *self = checked(object);
     return self ? PyBool_FromLong(self->recipe->mode == BLOCKING ||
                                   apply_if_running(self, cancel_op))
@@ -87,12 +91,14 @@ static bool release_op(rd_op *op)
 
 static PyObject *release(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     return checked(object) ? PyBool_FromLong(apply_if_running((Request *)object, release_op))
                            : NULL;
 }
 
 static PyObject *detach(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     bool done = true;
     for (Request *part = checked(object); part; part = part->partner) {
         part->let_go = true;
@@ -103,6 +109,7 @@ static PyObject *detach(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *when_ended(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Request *self;
     PyObject *callback;
     if (!PyArg_ParseTuple(args, "O!O", &RequestType, &self, &callback))
@@ -121,6 +128,7 @@ static PyObject *when_ended(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *fault_of(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     Request *self = checked(object);
     rd_op *op = self ? self->op : NULL;
     if (!op || !op->failed)
@@ -134,6 +142,7 @@ static PyObject *fault_of(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *call_of(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     const rd_op *op = checked(object) ? ((Request *)object)->op : NULL;
     if (!op)
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -146,6 +155,7 @@ static PyObject *call_of(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *status_of(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     const Request *self = checked(object);
     return self ? Py_BuildValue("iinO", self->source, self->tag, (Py_ssize_t)self->received,
                                 self->cancelled ? Py_True : Py_False)
@@ -154,11 +164,13 @@ static PyObject *status_of(PyObject *Py_UNUSED(module), PyObject *object)
 
 static PyObject *running(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     return checked(object) ? PyBool_FromLong(is_running((Request *)object)) : NULL;
 }
 
 static PyObject *active(PyObject *Py_UNUSED(module), PyObject *object)
 {
+    LOCK_BINDING;
     return checked(object) ? PyBool_FromLong(((Request *)object)->active) : NULL;
 }
 

@@ -3,6 +3,7 @@
 
 PyObject *request_wait(Request *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords)
 {
+    LOCK_BINDING;
     Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
     if (count + named > 1 ||
         (named && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "timeout")))
@@ -24,6 +25,7 @@ PyObject *request_wait(Request *self, PyObject *const *args, Py_ssize_t count, P
 
 PyObject *request_test(Request *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     Py_ssize_t index = await_any(&self, 1, Py_False);
     if (index < 0)
         return index == WAIT_FAILED ? NULL : Py_NewRef(Py_False);
@@ -158,6 +160,7 @@ static bool is_idle(const Request *self, bool closes)
 
 PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (!engine_usable(engine_of(self)) || !is_idle(self, false))
         return NULL;
     if (self->recipe->before) {
@@ -178,6 +181,7 @@ PyObject *repeatable_start(Request *self, PyObject *Py_UNUSED(ignored))
 
 PyObject *repeatable_close(Request *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (self->op && !is_idle(self, true))
         return NULL;
     Py_CLEAR(self->partner);

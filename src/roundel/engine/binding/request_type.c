@@ -3,7 +3,8 @@
 
 enum { MOST_SPARE_TASKS = 128, MOST_SPARE_SCRATCH = 16 << 10, RESERVES = 8 };
 
-/* Blank requests for the next calls, which saves allocating them. */
+/* Blank requests for the next calls, which saves allocating them. Without the GIL there are none,
+ * since an object belongs to the thread that made it. */
 static Request *reserves[RESERVES];
 static int reserve_count;
 
@@ -24,7 +25,7 @@ static bool is_blank_but_for_references(const Request *self)
 /* Py_DECREF, for a request that has probably ended. */
 void request_recycle(Request *self)
 {
-    if (reserve_count == RESERVES || !is_blank_but_for_references(self)) {
+    if (WITHOUT_GIL || reserve_count == RESERVES || !is_blank_but_for_references(self)) {
         Py_DECREF(self);
         return;
     }
@@ -64,6 +65,9 @@ Request *request_new(Context *context, Recipe *recipe, Plan *plan, rd_op *op)
     self->tag = RD_ANY;
     op->context = context->core;
     op->owner = self;
+#if WITHOUT_GIL
+    PyUnstable_EnableTryIncRef((PyObject *)self);
+#endif
     op->signature = &plan->signature;
     op->reducer = plan->reducer;
     op->grain = plan->grain;
@@ -152,6 +156,7 @@ void request_abort(Request *self, int code, const char *text, int rank)
 
 static void request_finalize(Request *self)
 {
+    LOCK_BINDING;
     if (!self->active || inherited(engine_of(self)))
         return;
     PyObject *type, *value, *traceback;
@@ -176,6 +181,7 @@ static int request_traverse(Request *self, visitproc visit, void *arg)
 
 static int request_clear(Request *self)
 {
+    LOCK_BINDING;
     Py_CLEAR(self->target);
     Py_CLEAR(self->result);
     Py_CLEAR(self->error);
@@ -189,6 +195,7 @@ static void request_dealloc(Request *self)
         PyObject_CallFinalizerFromDealloc((PyObject *)self) < 0)
         return;
     PyObject_GC_UnTrack(self);
+    LOCK_BINDING; /* only now, or the collector could find it while this waits */
     if (self->weak_references)
         PyObject_ClearWeakRefs((PyObject *)self);
     drop_op(self);

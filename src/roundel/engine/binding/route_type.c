@@ -11,6 +11,7 @@ typedef struct {
 
 static PyObject *route_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Engine *engine;
     const char *packed;
     Py_ssize_t bytes;
@@ -33,6 +34,7 @@ static PyObject *route_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 
 static PyObject *route_close(Route *self, PyObject *Py_UNUSED(ignored))
 {
+    LOCK_BINDING;
     if (inherited(self->engine))
         return raise_status(RD_FORKED);
     enum rd_mpi_closing state = self->core ? rd_mpi_close(self->core) : RD_MPI_CLOSED;
@@ -51,6 +53,7 @@ static void route_dealloc(Route *self)
 
 static PyObject *keep_mpi_moving(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Engine *engine;
     const char *packed;
     Py_ssize_t bytes;
@@ -67,6 +70,7 @@ static PyObject *keep_mpi_moving(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *leave_mpi_alone(PyObject *Py_UNUSED(module), PyObject *args)
 {
+    LOCK_BINDING;
     Engine *engine;
     if (!PyArg_ParseTuple(args, "O!", &EngineType, &engine))
         return NULL;

@@ -5,6 +5,7 @@ static PyObject *type_codes; /* a dict of the datatypes that a string may name *
 
 PyObject *use_type_codes(PyObject *Py_UNUSED(module), PyObject *codes)
 {
+    LOCK_BINDING;
     if (!PyDict_Check(codes))
         return PyErr_BadArgument(), NULL;
     Py_XSETREF(type_codes, Py_NewRef(codes));

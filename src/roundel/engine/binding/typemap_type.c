@@ -119,6 +119,7 @@ static Layout *layout_of_block(block one)
 
 static PyObject *typemap_repeated(TypeMap *self, PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     block one = {self, 0, self->extent, 0};
     bounds all = {0};
     if (count < 1 || count > 3)
@@ -136,6 +137,7 @@ static PyObject *typemap_repeated(TypeMap *self, PyObject *const *args, Py_ssize
 
 static PyObject *typemap_resized(TypeMap *self, PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     block one = {self, 1, 0, 0};
     bounds all = {0};
     int64_t lb, extent;
@@ -233,6 +235,7 @@ static PyObject *place(PyObject *const *args, int64_t unit, block *blocks)
 
 static PyObject *placed(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
 {
+    LOCK_BINDING;
     int64_t unit;
     if (count != 4 || !read_integer(args[3], &unit))
         return PyErr_BadArgument(), NULL;
@@ -249,6 +252,7 @@ static PyObject *placed(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
 
 static PyObject *whole_numbers(PyObject *Py_UNUSED(module), PyObject *values)
 {
+    LOCK_BINDING;
     PyObject *list = PySequence_List(values);
     for (Py_ssize_t i = 0; list && i < PyList_GET_SIZE(list); i++) {
         if (PyLong_CheckExact(PyList_GET_ITEM(list, i)))
@@ -263,12 +267,14 @@ static PyObject *whole_numbers(PyObject *Py_UNUSED(module), PyObject *values)
 /* As mpi4py reads an argument that is an int in C: it takes a float and NumPy's bool too. */
 static PyObject *as_int(PyObject *Py_UNUSED(module), PyObject *value)
 {
+    LOCK_BINDING;
     const PyNumberMethods *number = Py_TYPE(value)->tp_as_number;
     return number && number->nb_int ? PyNumber_Long(value) : PyNumber_Index(value);
 }
 
 static PyObject *word_type_refusals(PyObject *Py_UNUSED(module), PyObject *function)
 {
+    LOCK_BINDING;
     Py_XSETREF(type_refusals, Py_NewRef(function));
     Py_RETURN_NONE;
 }
@@ -284,6 +290,7 @@ PyMethodDef typemap_functions[] = {
 static PyObject *typemap_new(PyTypeObject *Py_UNUSED(type), PyObject *args,
                              PyObject *Py_UNUSED(keywords))
 {
+    LOCK_BINDING;
     Py_ssize_t size, alignment;
     if (!PyArg_ParseTuple(args, "nn", &size, &alignment))
         return NULL;

@@ -5,6 +5,7 @@
 /* pickle's `buffer_callback`, which returns whether a buffer stays in the pickle. */
 static PyObject *keep_inside(PyObject *large, PyObject *found)
 {
+    LOCK_BINDING;
     const Py_buffer *view = PyPickleBuffer_GetBuffer(found);
     if (!view || (view->len >= LARGE_VALUE && PyList_Append(large, found) < 0))
         return NULL;

@@ -89,7 +89,12 @@ static bool run_callback(Engine *self)
     rd_task *task = rd_callback_take(self->core);
     if (!task)
         return true;
-    PyObject *request = Py_NewRef(task->op->owner);
+    Request *request;
+    while (!(request = hold_owner(task->op))) { /* the task keeps it running, so it gets watched */
+        rd_unlock(self->core);
+        let_others_run();
+        rd_lock(self->core);
+    }
     bool fine = true;
     if (task->op->unsized) {
         size_outputs(self->core, task->op);
@@ -99,7 +104,7 @@ static bool run_callback(Engine *self)
         rd_lock(self->core);
     }
     rd_callback_return(task);
-    if (Py_REFCNT(request) == 1) { /* its end runs Python code */
+    if (WITHOUT_GIL || Py_REFCNT(request) == 1) { /* its end runs Python code */
         rd_unlock(self->core);
         Py_DECREF(request);
         rd_lock(self->core);
@@ -117,10 +122,10 @@ void attend_to_ended(Engine *self)
         rd_unlock(self->core);
         if (!op)
             return;
-        Request *request = (Request *)Py_NewRef(op->owner);
-        if (request->active)
+        Request *request = hold_owner(op);
+        if (request && request->active)
             (request->dropped ? conclude_unseen : conclude)(request);
-        Py_DECREF(request);
+        Py_XDECREF(request);
     }
 }
 
@@ -173,6 +178,7 @@ static bool wait_until(Engine *engine, Request *const *parts, Py_ssize_t count, 
 
 PyObject *engine_wait_any(Engine *self, PyObject *args)
 {
+    LOCK_BINDING;
     PyObject *requests;
     double seconds;
     int patient;

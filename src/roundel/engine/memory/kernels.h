@@ -25,7 +25,8 @@ enum { RD_FLOAT_MODE_BITS = 0xe040 }; /* of MXCSR: flush results, round, flush o
 static inline uint64_t rd_float_control(void) { return __builtin_ia32_stmxcsr(); }
 static inline void rd_set_float_control(uint64_t bits) { __builtin_ia32_ldmxcsr((unsigned)bits); }
 #elif defined(__aarch64__)
-enum { RD_FLOAT_MODE_BITS = 0x3c80000 }; /* of FPCR: default NaN, flush, round, flush halves */
+/* Of FPCR: another format of halves, default NaN, flush, round, flush halves. */
+enum { RD_FLOAT_MODE_BITS = 0x7c80000 };
 static inline uint64_t rd_float_control(void)
 {
     uint64_t bits;
@@ -73,6 +74,7 @@ enum rd_half_operator { RD_ADD, RD_MULTIPLY };
 
 /* NumPy's loops for 16-bit floats convert one item at a time. These give the same results. */
 rd_loop rd_half_loop(enum rd_half_type type, enum rd_half_operator operator);
+void rd_choose_half_loops(bool vectors);
 
 enum { RD_LONG_COPY = 512 };
 

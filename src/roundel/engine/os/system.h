@@ -48,7 +48,7 @@ typedef struct {
 
 bool rd_read_process(const rd_process *process, void *into, uint64_t address, size_t bytes);
 
-/* Orders earlier stores before later loads. ThreadSanitizer knows no fences, so it gets an
+/* Orders earlier loads and stores before later ones. ThreadSanitizer knows no fences, so it gets an
  * operation on a common word, which orders as much. */
 static inline void rd_fence(void)
 {
@@ -74,7 +74,7 @@ static inline void rd_relax(void)
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    __asm__ volatile("yield");
+    __asm__ volatile("isb"); /* `yield` takes no time on a core with one thread */
 #endif
 }
 

@@ -46,6 +46,7 @@ void rd_shm_withdraw(rd_task *task)
             return;
         if (naps >= MOST_NAPS[reading] || (naps > 0 && link->route->has_exited(link))) {
             atomic_fetch_add(&peer->sent->abandoned, 1);
+            rd_fence(); /* whoever reads what the program writes next sees the count too */
             return;
         }
         if (naps < 0)
@@ -108,7 +109,8 @@ typedef struct {
     rd_cursor cursors[RD_OPERANDS];
 } checkpoint;
 
-/* The load pairs with the addition in rd_shm_withdraw. */
+/* The load pairs with the addition in rd_shm_withdraw. The reads of the message must come before
+ * it, which takes a fence or a sequentially consistent store between them. */
 static bool is_abandoned(const rd_task *task, const checkpoint *before)
 {
     return before->abandoned != atomic_load(&rd_shm_peer_of(task->link)->received->abandoned);
@@ -126,6 +128,7 @@ static bool read_through_kernel(rd_task *task, size_t most, const checkpoint *be
         process->id = 0; /* the next message finds out whether only this memory was refused */
         return false;
     }
+    rd_fence();
     if (is_abandoned(task, before))
         return false;
     if (straight) {
