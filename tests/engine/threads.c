@@ -79,11 +79,18 @@ bool __wrap_rd_read_process(const rd_process *process, void *into, uint64_t addr
 
 bool __real_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds);
 
-/* The engine's tick would hide a lost wake-up, so here only the doorbell ends a sleep on it. */
+/* The engine's tick would hide a lost wake-up, so here only the doorbell ends a sleep on it. A word
+ * in a channel has no waker: a sender naps on it while a peer reads. That nap outlasts the read, as
+ * a read that is given up on races by design. */
 bool __wrap_rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
 {
     if ((uintptr_t)word - (uintptr_t)segment >= HEAPS)
         return __real_rd_sleep(word, seen, nanoseconds);
+    if ((uintptr_t)word - (uintptr_t)segment >= CHANNEL_BYTES) {
+        while (atomic_load_explicit(word, memory_order_relaxed) == seen)
+            __real_rd_sleep(word, seen, nanoseconds);
+        return true;
+    }
     const char *limit = getenv("LOST_AFTER_SECONDS");
     int64_t most = (limit ? atoi(limit) : 30) * SECOND, began = rd_now();
     COUNT(sleeps);
