@@ -63,6 +63,7 @@ python.extension_module(
     engine / 'core/background.c',
     engine / 'core/backoff.c',
     engine / 'core/bind.c',
+    engine / 'core/bundles.c',
     engine / 'core/callbacks.c',
     engine / 'core/context.c',
     engine / 'core/dispatch.c',

@@ -291,3 +291,10 @@ def test_a_message_is_read_only_after_its_first_fragment_is_written():
     )
     seconds = [simulate(direct, 2, nbytes, machine).seconds for nbytes in (500, 5000)]
     assert seconds == pytest.approx([1000e-9, 6000e-9])
+
+
+def test_an_alltoallv_with_bundles_sends_its_long_blocks_straight():
+    bruck, machine = catalog("alltoallv")["bruck"], PLAIN
+    short, long = (simulate(bruck, 8, nbytes, machine) for nbytes in (256, 257))
+    assert (short.messages, short.bytes) == (8 * 3, 8 * 12 * (256 + 2))
+    assert (long.messages, long.bytes) == (8 * (3 + 7), 8 * (12 * 2 + 7 * 257))

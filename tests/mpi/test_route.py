@@ -46,6 +46,15 @@ def test_every_collective(routed):
     routed(3, every_collective)
 
 
+def bundles(comm):
+    for mode, rows in zip(MODES, [3, 30, 30_000], strict=True):
+        Trial(comm, "alltoallv", rows, in_place=rows == 30).run(mode, algorithm="two_level")
+
+
+def test_an_alltoallv_with_bundles(routed):
+    routed(3, bundles)
+
+
 def exchange(comm, lengths):
     peer = 1 - comm.rank
     for length in lengths:

@@ -174,7 +174,19 @@ def test_large_alltoall_on_one_machine_is_linear_whatever_was_tuned():
     for tuning in None, Tuning(Machine(1, 1e15), winners):
         for size in (1, 2, 3, 8, 2000):
             assert pick("alltoall", Setting(size), 32768, tuning=tuning) == "linear"
+        for size in (1, 2, 3, 8):
             assert pick("alltoallv", Setting(size), None, tuning=tuning) == "linear"
+
+
+def test_alltoallv_bundles_only_where_that_saves_far_more_than_it_costs():
+    def on_two_hosts(size):
+        return Setting(size, hosts=tuple(2 * rank // size for rank in range(size)))
+
+    for setting in Setting(32), on_two_hosts(4), Setting(200, first_group=100):
+        assert pick("alltoallv", setting, None) == "linear"
+    assert pick("alltoallv", Setting(64), None) == "bruck_radix4"
+    assert pick("alltoallv", Setting(2000), None) == "bruck_radix4"
+    assert pick("alltoallv", on_two_hosts(32), None) == "two_level"
 
 
 def test_explain_gives_the_choice_the_prices_and_what_is_ruled_out():

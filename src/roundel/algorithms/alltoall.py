@@ -1,4 +1,7 @@
-"""Alltoall and alltoallv. Costs are for p ranks and blocks of n bytes."""
+"""Alltoall and alltoallv. Costs are for p ranks and blocks of n bytes.
+
+In an alltoallv, those that pass blocks on do so only with short ones; see schedule/bundles.py.
+"""
 
 from __future__ import annotations
 
@@ -98,7 +101,7 @@ def _bruck(s: Builder, radix: int) -> None:
     s.copy(s.input[s.rank], s.output[s.rank])
 
 
-@builtin("alltoall", cost=lambda setting: _bruck_cost(setting, 2))
+@builtin(*BOTH, cost=lambda setting: _bruck_cost(setting, 2), bundles=True)
 def bruck(s: Builder) -> None:
     """Rotate, forward in round k the blocks whose index has bit k set, and rotate back.
 
@@ -108,7 +111,7 @@ def bruck(s: Builder) -> None:
     _bruck(s, 2)
 
 
-@builtin("alltoall", cost=lambda setting: _bruck_cost(setting, RADIX))
+@builtin(*BOTH, cost=lambda setting: _bruck_cost(setting, RADIX), bundles=True)
 def bruck_radix4(s: Builder) -> None:
     """Bruck's algorithm on digits in base 4, with three messages in each round.
 
@@ -128,7 +131,7 @@ def _two_level_cost(setting: Setting) -> Cost:
     )
 
 
-@builtin("alltoall", cost=_two_level_cost)
+@builtin(*BOTH, cost=_two_level_cost, bundles=True)
 def two_level(s: Builder) -> None:
     """Each machine's first rank collects its blocks, and sends one message to each other machine.
 

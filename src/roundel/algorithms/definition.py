@@ -62,6 +62,17 @@ class Algorithm:
         return display.algorithm_svg(self)
 
 
+class Bundling(Algorithm):
+    """An alltoallv whose function writes an alltoall of envelopes; see schedule/bundles.py.
+
+    An envelope has room for any short block, so the schedule is proved as one for equal blocks.
+    """
+
+    @property
+    def definition(self) -> Collective:
+        return COLLECTIVES["alltoall"]
+
+
 def algorithm(
     collective: str, *, commutative: bool = False, power_of_two: bool = False, inter: bool = False
 ) -> Callable[[Callable[[Builder], None]], Algorithm]:

@@ -10,7 +10,7 @@ from typing import Any
 from ..schedule import Builder, Setting
 from .collectives import named
 from .cost import Cost, Stage
-from .definition import Algorithm
+from .definition import Algorithm, Bundling
 
 _CATALOG: dict[tuple[str, bool], dict[str, Algorithm]] = {}
 _COSTS: dict[Algorithm, Callable[[Setting], Cost]] = {}
@@ -51,10 +51,12 @@ def builtin(
     commutative: bool = False,
     power_of_two: bool = False,
     inter: bool = False,
+    bundles: bool = False,
 ) -> Callable[[Callable[[Builder], None]], Algorithm]:
     """Enter the decorated function in the catalogue. Among equal costs the earliest entry wins.
 
-    It becomes the algorithm for the first of `collectives`.
+    It becomes the algorithm for the first of `collectives`. With `bundles`, the others use it to
+    carry their short blocks.
     """
 
     def stages(setting: Setting) -> Cost:
@@ -64,7 +66,8 @@ def builtin(
     def enter(write: Callable[[Builder], None]) -> Algorithm:
         name = write.__name__
         for collective in collectives:
-            entry = Algorithm(collective, name, write, commutative, power_of_two, inter)
+            kind = Bundling if bundles and collective != collectives[0] else Algorithm
+            entry = kind(collective, name, write, commutative, power_of_two, inter)
             _CATALOG.setdefault((collective, inter), {})[name] = entry
             _COSTS[entry] = stages
         return _CATALOG[collectives[0], inter][name]
@@ -80,3 +83,4 @@ def _pickled(algorithm: Algorithm) -> str | tuple[Any, ...]:
 
 
 copyreg.pickle(Algorithm, _pickled)
+copyreg.pickle(Bundling, _pickled)

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..algorithms import Algorithm, catalog, is_builtin
+from ..algorithms.definition import Bundling
 from ..algorithms.neighbours import Neighbours, exchange
 from ..engine.native import Plan, Program
 from ..schedule import Setting, flatten
+from ..schedule.bundles import with_bundles
 from ..selection.selector import LARGE, SHORT_BLOCK
 from .arrays import dtype_name, native
 from .fingerprints import compare_settings, fingerprint
@@ -225,4 +227,9 @@ def _verify(algorithm: Algorithm, setting: Setting) -> str:
 
 @lru_cache(maxsize=512)
 def _program(algorithm: Algorithm, setting: Setting, index: int, shift: int | None) -> Program:
-    return Program(flatten(algorithm.schedule(setting, index, shift)))
+    if not isinstance(algorithm, Bundling):
+        return Program(flatten(algorithm.schedule(setting, index, shift)))
+    name = "linear" if shift is None else IN_PLACE_TWINS["alltoallv", "linear"]
+    straight = catalog("alltoallv")[name].schedule(setting, index, shift)
+    both = with_bundles(straight, algorithm.schedule(setting, index))
+    return Program(flatten(both), len(straight.steps))

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..algorithms import Algorithm, catalog
 from ..algorithms.cost import Stage, total
+from ..algorithms.definition import Bundling
 from ..algorithms.parts.placement import shape
 from ..algorithms.registry import cost_of
 from ..schedule import Setting
+from ..schedule.bundles import LENGTH_BYTES, LONGEST_BUNDLED
 
 if TYPE_CHECKING:
     from ..analysis.simulator.machine import Machine
@@ -66,6 +68,8 @@ DOMAIN_LATENCY, DOMAIN_BANDWIDTH = 2, 5
 domain share that bandwidth."""
 SHORT_BLOCK = 64
 """The bytes by which a call chooses if its lengths travel with its data."""
+BUNDLING_GAIN = 2
+"""What bundles must save an alltoallv of short blocks, in multiples of their cost to long ones."""
 LARGE = 32 * 1024
 """Bytes in a block from which an in-place alltoall must not buffer all its blocks. Unknown blocks
 count as this long."""
@@ -103,7 +107,7 @@ class Selector:
         setting, size = _rootless(setting), _rounded(nbytes)
         chosen, reason = self._choice(collective, setting, size, commutative)
         algorithms = catalog(collective, inter=bool(setting.first_group))
-        prices = self._prices(algorithms, setting, size, commutative)
+        prices = self._prices(collective, setting, size, commutative)
         width = max(map(len, [*algorithms, "algorithm"]))
         lines = [
             f"{_call(collective, setting, nbytes)}: {chosen.name}, {reason}",
@@ -125,9 +129,18 @@ class Selector:
         self, collective: str, setting: Setting, nbytes: int | None, commutative: bool
     ) -> tuple[Algorithm, str]:
         algorithms = catalog(collective, inter=bool(setting.first_group))
-        prices = self._prices(algorithms, setting, nbytes, commutative)
+        prices = self._prices(collective, setting, nbytes, commutative)
         if not prices:
             raise ValueError(f"{collective} is not defined between two groups")
+        if collective == "alltoallv" and not setting.first_group:
+            bundling = [name for name in prices if isinstance(algorithms[name], Bundling)]
+            best = min(
+                bundling, key=self._prices(collective, setting, LONGEST_BUNDLED, True).__getitem__
+            )
+            toll = self._prices(collective, setting, LENGTH_BYTES, True)[best]
+            if prices["linear"] - prices[best] > BUNDLING_GAIN * toll:
+                return algorithms[best], "which bundles short blocks, and sends the others straight"
+            prices = {name: price for name, price in prices.items() if name not in bundling}
         large = nbytes is None or nbytes >= LARGE
         if collective.startswith("alltoall") and large and not setting.hosts:
             # A rank whose call is in place runs `inplace` instead, which is safe only against this.
@@ -145,18 +158,14 @@ class Selector:
         return algorithms[cheapest], f"the cheapest by the {figures} figures"
 
     def _prices(
-        self,
-        algorithms: dict[str, Algorithm],
-        setting: Setting,
-        nbytes: int | None,
-        commutative: bool,
+        self, collective: str, setting: Setting, nbytes: int | None, commutative: bool
     ) -> dict[str, float]:
         """The seconds of each algorithm whose conditions hold, in the catalogue's order."""
-        block = LARGE if nbytes is None else nbytes
+        block = _assumed(collective, setting) if nbytes is None else nbytes
         return {
             # Rounded, so that equal costs tie however their terms were added up.
             name: round(sum(self._seconds(s, setting, block) for s in cost_of(found, setting)), 12)
-            for name, found in algorithms.items()
+            for name, found in catalog(collective, inter=bool(setting.first_group)).items()
             if not found.unmet(setting, commutative)
         }
 
@@ -228,6 +237,11 @@ def _rootless(setting: Setting) -> Setting:
     return setting._replace(root=setting.size - 1 if 2 * setting.first_group > setting.size else 0)
 
 
+def _assumed(collective: str, setting: Setting) -> int:
+    """The bytes of blocks that not all ranks know. Only short ones give an alltoallv a choice."""
+    return SHORT_BLOCK if collective == "alltoallv" and not setting.first_group else LARGE
+
+
 def _rounded(nbytes: int | None) -> int | None:
     """The power of two at or below `nbytes`, which stands for all lengths up to the next."""
     return nbytes and 1 << nbytes.bit_length() - 1
@@ -241,6 +255,7 @@ def _call(collective: str, setting: Setting, nbytes: int | None) -> str:
     if collective == "barrier":
         return text
     if nbytes is None:
-        return f"{text}, with blocks that not all ranks know, priced as {LARGE:,} B"
+        assumed = _assumed(collective, setting)
+        return f"{text}, with blocks that not all ranks know, priced as {assumed:,} B"
     priced = "" if _rounded(nbytes) == nbytes else f", priced as {_rounded(nbytes):,} B"
     return f"{text}, with blocks of {nbytes:,} B{priced}"

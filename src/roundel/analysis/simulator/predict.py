@@ -10,8 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...algorithms import Algorithm, is_builtin
+from ...algorithms import Algorithm, catalog, is_builtin
+from ...algorithms.definition import Bundling
 from ...schedule import Kind, Schedule, Setting
+from ...schedule.bundles import LENGTH_BYTES, LONGEST_BUNDLED
 from ..proof.verify import written
 from .graph import Graph, Part, View, connect, part_of
 from .machine import Machine
@@ -94,12 +96,36 @@ def sweep(
 
     graph = build(algorithm, setting, stage(0, _BUILDING), spread)
     predictions = [
-        price(graph, nbytes, machine, stage(done, 1))
+        price(graph, _carried(algorithm, nbytes), machine, stage(done, 1))
         for done, nbytes in enumerate(sizes, _BUILDING)
     ]
+    if isinstance(algorithm, Bundling) and max(sizes, default=0) > LONGEST_BUNDLED:
+        straight = build(catalog("alltoallv")["linear"], setting, None, spread)
+        for index, nbytes in enumerate(sizes):
+            if nbytes > LONGEST_BUNDLED:
+                both = predictions[index], price(straight, nbytes, machine)
+                predictions[index] = _together(*both, machine)
     if progress:
         progress(1.0)
     return predictions
+
+
+def _carried(algorithm: Algorithm, nbytes: int) -> int:
+    """The bytes that an algorithm's schedule moves for each block."""
+    if isinstance(algorithm, Bundling):
+        return LENGTH_BYTES + nbytes * (nbytes <= LONGEST_BUNDLED)
+    return nbytes
+
+
+def _together(one: Prediction, other: Prediction, machine: Machine) -> Prediction:
+    """Two schedules in one call, at worst: neither runs while the other waits."""
+    return Prediction(
+        one.seconds + other.seconds - machine.call_overhead,
+        max(one.rounds, other.rounds),
+        one.messages + other.messages,
+        one.bytes + other.bytes,
+        one.scratch + other.scratch,
+    )
 
 
 def setting_for(ranks: int | tuple[int, int], machine: Machine, root: int = 0) -> Setting:

@@ -9,7 +9,8 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     LOCK_BINDING;
     const char *flat;
     Py_ssize_t bytes;
-    if (!PyArg_ParseTuple(args, "y#", &flat, &bytes))
+    int first_carrier = 0;
+    if (!PyArg_ParseTuple(args, "y#|i", &flat, &bytes, &first_carrier))
         return NULL;
     if (bytes % 8 || (uintptr_t)flat % 8)
         return raise_status(RD_BAD_TABLES);
@@ -17,6 +18,8 @@ static PyObject *program_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     if (!self)
         return NULL;
     enum rd_status status = rd_program_load(&self->core, (const int64_t *)flat, (size_t)bytes / 8);
+    if (status == RD_OK && first_carrier)
+        status = rd_program_bundle(&self->core, first_carrier);
     if (status == RD_OK)
         return (PyObject *)self;
     Py_DECREF(self);

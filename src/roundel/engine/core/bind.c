@@ -11,12 +11,11 @@ enum {
     GAP = 64,
 };
 
-static rd_op *allocate(int32_t given, int32_t scratch, int32_t spans, int32_t tasks, int32_t slots)
+static rd_op *allocate(int32_t given, int32_t scratch, int32_t spans, int32_t tasks, size_t rest)
 {
     size_t blocks = (size_t)given + (size_t)scratch;
-    rd_op *op =
-        malloc(sizeof *op + (size_t)tasks * sizeof(rd_task) +
-               (blocks + (size_t)spans) * sizeof(rd_piece) + (size_t)slots * sizeof(size_t));
+    rd_op *op = malloc(sizeof *op + (size_t)tasks * sizeof(rd_task) +
+                       (blocks + (size_t)spans) * sizeof(rd_piece) + rest);
     if (!op)
         return NULL;
     *op = (rd_op){.block_count = given, .task_count = tasks, .grain = 1};
@@ -29,11 +28,16 @@ static rd_op *allocate(int32_t given, int32_t scratch, int32_t spans, int32_t ta
 
 rd_op *rd_op_new(const rd_program *program)
 {
+    size_t slots = (size_t)program->slots * sizeof(size_t);
+    size_t bundles = (size_t)program->envelopes * sizeof(rd_envelope) + program->bundle_bytes;
     rd_op *op = allocate(program->inputs + program->outputs, program->scratch_count,
-                         program->span_count, program->step_count, program->slots);
+                         program->span_count, program->step_count, slots + bundles);
     if (op) {
         op->program = program;
         op->outputs = program->outputs;
+        if (bundles)
+            op->bundles.envelopes =
+                (rd_envelope *)((char *)(op->pieces + program->span_count) + slots);
     }
     return op;
 }
@@ -157,7 +161,7 @@ static size_t resolve(rd_op *op, rd_range spans)
 
 static void resolve_again(rd_op *op)
 {
-    for (int32_t i = 0; i < op->task_count; i++)
+    for (int32_t i = 0; i < op->task_count && !op->tasks[i].step->carries; i++)
         for (int which = 0; which < RD_OPERANDS; which++)
             resolve(op, op->tasks[i].step->operands[which]);
 }
@@ -168,6 +172,10 @@ static bool bind_task(rd_op *op, rd_task *task, const rd_step *step)
     task->op = op;
     task->step = step;
     task->link = step->peer < 0 ? NULL : &context->engine->links[context->members[step->peer]];
+    if (step->carries) {
+        task->length = task->room = 0;
+        return true;
+    }
     size_t left = resolve(op, step->operands[RD_LEFT]);
     size_t right = resolve(op, step->operands[RD_RIGHT]);
     size_t target = resolve(op, step->operands[RD_TARGET]);

@@ -31,10 +31,11 @@ static bool is_for_this_run(const rd_op *op, const rd_packet *packet)
     return rd_op_running(op) && !op->failed && (uint16_t)packet->number == op->run;
 }
 
-/* Only for a schedule in which no step reads what has been received. */
+/* Only for a bundle, or a schedule in which no step reads what has been received. */
 static bool shorten(rd_task *task, const rd_packet *packet)
 {
-    if (!(task->op->flags & RD_MAY_BE_SHORT) || rd_message_length(packet) > task->length)
+    if (!(task->op->flags & RD_MAY_BE_SHORT || task->step->carries) ||
+        rd_message_length(packet) > task->length)
         return false;
     task->length = rd_message_length(packet);
     return true;

@@ -9,7 +9,7 @@ static void reset_task(rd_op *op, rd_task *task)
     rd_list_init(&task->node);
     task->entry.table = NULL;
     task->state = RD_BLOCKED;
-    task->expecting = task->probed = task->offered = false;
+    task->expecting = task->probed = task->offered = task->bundled = false;
     task->waits = step->waits + !!(op->flags & RD_GATED);
     task->length = task->room;
     task->done = task->key = 0;
@@ -73,8 +73,13 @@ void rd_op_start(rd_op *op)
     atomic_store_explicit(&op->state, RD_RUNNING, memory_order_relaxed);
     rd_list_move(&context->running, &op->node);
     rd_op_count_running(op, 1);
+    bool bundles = op->bundles.envelopes;
+    if (bundles)
+        rd_bundles_reset(op);
     for (rd_task *task = op->tasks; task < op->tasks + op->task_count; task++) {
         reset_task(op, task);
+        if (bundles)
+            rd_bundles_prepare(task);
         if (!task->waits)
             rd_task_ready(task);
     }

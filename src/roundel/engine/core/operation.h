@@ -35,6 +35,7 @@ struct rd_task {
     bool expecting; /* counted in link->expected */
     bool probed;
     bool offered; /* an empty send that the route has been asked to publish */
+    bool bundled; /* bundles.c does its work */
     int32_t waits;
     uint32_t last_packet; /* the route's number for it, while the task is RD_LEAVING */
     uint64_t id; /* that of its ANNOUNCE; before, a receive's place in the order of posting */
@@ -79,6 +80,11 @@ typedef struct {
     bool staged, has_chosen, reads_heap, unusual;
 } rd_pull_state;
 
+typedef struct {
+    char *bytes;
+    uint16_t length;
+} rd_envelope;
+
 struct rd_op {
     rd_node node;   /* in its context's running operations, or the engine's ended ones */
     rd_entry entry; /* in its context's `ops` */
@@ -110,6 +116,10 @@ struct rd_op {
     rd_piece scratch;
     rd_piece *homes; /* the caller's blocks, while the operation runs on copies of them */
     char *copies;
+    struct {
+        rd_envelope *envelopes; /* NULL unless its program has any */
+        char *next;             /* of the room behind them */
+    } bundles;
 
     rd_experience (*experience)[2]; /* by the bit length of `bytes`, and `reads_heap`; optional */
     rd_pull_state pull;

@@ -207,6 +207,38 @@ enum rd_status rd_program_load(rd_program *program, const int64_t *words, size_t
     return status || publications_are_sound(program) ? status : RD_BAD_STEP;
 }
 
+static bool add_carrier(rd_program *program, rd_step *step)
+{
+    rd_range left = step->operands[RD_LEFT], target = step->operands[RD_TARGET];
+    for (int32_t i = left.first; i < target.first + target.count; i++) {
+        if (!below(program->spans[i].stop, MAX_ROWS))
+            return false;
+        if (program->spans[i].stop > program->envelopes)
+            program->envelopes = (int32_t)program->spans[i].stop;
+    }
+    step->carries = true;
+    if (step->kind == RD_COPY)
+        return left.count == 1 && target.count == 1 &&
+               rd_width(program, left) == rd_width(program, target);
+    program->bundle_bytes += rd_bundle_room(rd_width(program, left) + rd_width(program, target));
+    return step->kind == RD_FENCE || (step->kind != RD_REDUCE && left.count + target.count &&
+                                      step->fused < 0 && !step->readers);
+}
+
+enum rd_status rd_program_bundle(rd_program *program, int32_t first)
+{
+    if (first < 1 || first >= program->step_count || program->inputs != program->ranks ||
+        program->steps[program->step_count - 1].kind != RD_FENCE)
+        return RD_BAD_TABLES;
+    program->envelopes = 2 * program->ranks;
+    for (int32_t i = 0; i < first; i++)
+        program->bundle_bytes += program->steps[i].kind == RD_SEND ? RD_LONGEST_BUNDLED : 0;
+    for (int32_t i = first; i < program->step_count; i++)
+        if (!add_carrier(program, &program->steps[i]))
+            return RD_BAD_STEP;
+    return RD_OK;
+}
+
 void rd_program_free(rd_program *program)
 {
     free(program->scratch);

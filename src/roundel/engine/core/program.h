@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     uint8_t kind;
     uint8_t incoming; /* the operand of the fused step that this receive supplies */
+    bool carries;     /* its spans name envelopes; see bundles.c */
     int32_t peer, ordinal, fused;
     int32_t readers; /* in the first send of a publication: how many sends that has */
     int32_t waits;   /* how many steps come before it */
@@ -68,7 +69,9 @@ typedef struct {
 typedef struct {
     int32_t ranks, inputs, outputs, slots;
     int32_t scratch_count, span_count, step_count, receive_count;
-    bool writes; /* a step writes the output, or in place the result may be there already */
+    int32_t envelopes;
+    size_t bundle_bytes; /* the most that one run needs */
+    bool writes;         /* a step writes the output, or in place the result may be there already */
     rd_scratch *scratch;
     rd_span *spans;
     rd_step *steps;
@@ -82,7 +85,25 @@ static inline uint32_t rd_address(int rank, int ordinal)
     return (uint32_t)rank << 16 | (uint32_t)ordinal;
 }
 
+enum { RD_LONGEST_BUNDLED = 256 }; /* as in schedule/bundles.py */
+
+static inline size_t rd_bundle_room(size_t envelopes)
+{
+    return envelopes * (sizeof(uint16_t) + RD_LONGEST_BUNDLED);
+}
+
+/* How many envelopes a carrier's spans name. */
+static inline size_t rd_width(const rd_program *program, rd_range spans)
+{
+    size_t width = 0;
+    for (int32_t i = spans.first; i < spans.first + spans.count; i++)
+        width += (size_t)(program->spans[i].stop - program->spans[i].start);
+    return width;
+}
+
 enum rd_status rd_program_load(rd_program *program, const int64_t *words, size_t count);
+/* Makes carriers of the steps from `first` on. */
+enum rd_status rd_program_bundle(rd_program *program, int32_t first);
 void rd_program_free(rd_program *program);
 
 /* The step that receives the message with this address, or -1. */

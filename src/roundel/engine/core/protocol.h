@@ -48,6 +48,14 @@ void rd_match_arrival(rd_link *link, const rd_packet *packet, const char *payloa
 void rd_match_early(rd_op *op);
 void rd_match_receive(rd_task *task);
 
+/* ---- bundles.c */
+
+/* At each start of an operation whose program has envelopes: once, and then for each task. */
+void rd_bundles_reset(rd_op *op);
+void rd_bundles_prepare(rd_task *task);
+/* Runs a ready task that is `bundled`. */
+void rd_bundles_work(rd_task *task);
+
 /* ---- dispatch.c */
 
 /* It sends no message, but may make tasks ready. The packet is free again afterwards. */

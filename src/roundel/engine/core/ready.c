@@ -8,6 +8,10 @@ enum {
 
 static void work(rd_task *task, size_t most)
 {
+    if (task->bundled) {
+        rd_bundles_work(task);
+        return;
+    }
     size_t count = rd_min(most, task->length - task->done);
     rd_task_apply(task, count, NULL, 0);
     task->done += count;

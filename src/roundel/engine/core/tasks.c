@@ -4,16 +4,16 @@
 void rd_task_ready(rd_task *task)
 {
     rd_engine *engine = task->op->context->engine;
-    int kind = task->step->kind;
+    int kind = task->bundled ? RD_COPY : task->step->kind;
     bool foreign = kind == RD_REDUCE && !task->op->reducer.loop && task->length;
     if (task->op->unsized && kind > RD_RECV)
         return; /* it may need the output, which has no memory yet */
     task->state = RD_READY;
-    rd_list_append(kind == RD_SEND                 ? &engine->ready.sends
-                   : kind == RD_RECV               ? &engine->ready.receives
-                   : foreign                       ? &engine->ready.callbacks
-                   : task->length <= RD_SHORT_WORK ? &engine->ready.short_work
-                                                   : &engine->ready.long_work,
+    rd_list_append(kind == RD_SEND                                  ? &engine->ready.sends
+                   : kind == RD_RECV                                ? &engine->ready.receives
+                   : foreign                                        ? &engine->ready.callbacks
+                   : task->length <= RD_SHORT_WORK || task->bundled ? &engine->ready.short_work
+                                                                    : &engine->ready.long_work,
                    &task->node);
 }
 
@@ -49,8 +49,8 @@ void rd_op_unpin(rd_op *op)
 
 static void count(rd_counts *counts, const rd_task *task)
 {
-    counts->sent += task->step->kind == RD_SEND;
-    counts->received += task->step->kind == RD_RECV;
+    counts->sent += task->step->kind == RD_SEND && !task->bundled;
+    counts->received += task->step->kind == RD_RECV && !task->bundled;
     counts->copied += task->step->kind == RD_SEND || task->fused ? 0 : task->length;
 }
 
