@@ -154,6 +154,21 @@ def test_another_serialiser(ranks):
     assert ranks(2, program) == [([[0], [1]], {"1": 2})] * 2
 
 
+def test_a_serialiser_that_is_set_after_a_reduction(ranks):
+    def program(comm):
+        def total():
+            return MPI.COMM_WORLD.allreduce((comm.rank,), lambda a, b: [type(b).__name__])
+
+        before = total()
+        MPI.pickle.__init__(lambda value: json.dumps(value).encode(), json.loads)
+        try:
+            return before, total()
+        finally:
+            MPI.pickle.__init__()
+
+    assert ranks(2, program) == [(["tuple"], ["list"])] * 2
+
+
 def test_partitions_and_generalised_requests(ranks):
     def program(comm):
         x, out, own = np.zeros(4, int), np.zeros(4, int), MPI.Grequest.Start()

@@ -18,6 +18,7 @@ import pickle
 import struct
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -102,9 +103,15 @@ class Deferring(Codec):
     __slots__ = ("_codec",)
 
     def __init__(self, codec: Codec) -> None:
-        loads = partial(partial, codec.loads)
-        super().__init__(codec.dumps, loads, codec.protocol, codec.out_of_band)
         self._codec = codec
+
+    # A program may change the other codec.
+    dumps = property(attrgetter("_codec.dumps"))
+    protocol = property(attrgetter("_codec.protocol"))
+    out_of_band = property(attrgetter("_codec.out_of_band"))
+
+    def loads(self, data: bytes) -> Any:
+        return partial(self._codec.loads, data)
 
     def dump_again(self, value: object, error: Exception) -> bytes | Buffer:
         return self._codec.dump_again(value, error)
