@@ -50,6 +50,18 @@ def test_bytes_that_are_received_as_something_else(ranks, length):
     ranks(2, program)
 
 
+def test_an_empty_array_may_have_any_dtype(ranks):
+    def program(comm):
+        world, out = MPI.COMM_WORLD, np.zeros(2, int)
+        for full in range(2):
+            x = np.arange(2) if comm.rank == full else np.array([])
+            assert not heard(world.Gatherv, x, [out, [2 - 2 * full, 2 * full]])
+            assert not heard(world.Allgatherv, x, [out, [2 - 2 * full, 2 * full]])
+        return out.tolist()
+
+    assert ranks(2, program) == [[0, 1]] * 2
+
+
 def test_a_warning_comes_once_for_each_line(ranks):
     def program(comm):
         world, x = MPI.COMM_WORLD, np.ones(2, np.int64)

@@ -46,7 +46,8 @@ static rd_task *receiver(rd_op *op, const rd_link *link, const rd_packet *packet
 {
     int32_t step = rd_program_receiver(op->program, packet->address);
     rd_task *task = step < 0 ? NULL : &op->tasks[step];
-    rd_note_remark(op, packet, link->rank);
+    if (rd_message_length(packet))
+        rd_note_remark(op, packet, link->rank);
     if (!task || task->early || task->state > RD_POSTED)
         break_at(op->context, op->number,
                  rd_disagreement(link, packet, op->signature->hash, op->extent));

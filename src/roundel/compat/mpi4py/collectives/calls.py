@@ -86,7 +86,8 @@ def moving(part: Part, sent: Data | None, received: Data | None) -> Call:
     """A call that only moves bytes."""
     sends, expects = (data.remark if data else 0 for data in (sent or received, received))
     # A call that warns here isn't remembered, so that each line that makes it gets the warning.
-    warns = not part.inter and remarks.judge(sends, expects, "this rank", part.label)
+    copies = not part.inter and bool(sent and any(sent.lengths))
+    warns = copies and remarks.judge(sends, expects, "this rank", part.label)
     call = call_of(part.exchange(), part.mode, sent, received, part.repeats and not warns)
     return call._replace(
         errors=in_units(expects),
