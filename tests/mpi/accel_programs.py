@@ -1,10 +1,12 @@
 """Plain mpi4py programs for `roundel.accel`, which check themselves. Usage: accel_programs.py"""
 
+import ctypes
 import gc
 import operator
 import os
 import pickle
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -116,7 +118,63 @@ def check_what_is_left_to_mpi():
 def check_a_pickler_of_the_programs():
     MPI.pickle.__init__(lambda value: repr(value).encode(), lambda data: eval(data) + 1)
     assert world.bcast(41) == 42
+    MPI.pickle.__init__(bytes, bytes)
+    for data in (bytes(24), b"\1", bytes(100_000)):  # these look like Roundel's own format
+        assert world.bcast(data) == data
+    MPI.pickle.__init__(lambda value: pickle.dumps("own"))
+    assert world.bcast(np.ones(1)) == "own"
     MPI.pickle.__init__()
+    if rank:
+        MPI.pickle.PROTOCOL = 4
+    for x in (np.arange(3), np.arange(30_000)):
+        assert all((got == x).all() for got in world.allgather(x))
+        assert all((got[0] == x).all() for got in world.allgather([x]))
+    MPI.pickle.PROTOCOL = None
+    got = world.bcast(x)
+    assert (got == x).all() and got.flags.writeable and not np.shares_memory(got, x)
+
+
+def check_probes_see_what_was_sent_before_a_barrier():
+    probes = world.Iprobe, world.iprobe, world.improbe
+    for probe in (*probes, lambda *args: MPI.Message.iprobe(world, *args)):
+        requests = [world.isend(tag, 1, tag) for tag in range(5) if rank == 0]
+        MPI.Request.waitall(requests)
+        world.Barrier()
+        if rank == 1:
+            assert (found := probe(0, 4))
+            assert (world.recv(tag=4) if found is True else found.recv()) == 4
+            assert [world.recv() for _ in range(4)] == [0, 1, 2, 3]
+            assert not probe(0, 4)
+        world.Barrier()
+
+
+def check_threads_that_come_to_one_communicator_at_once():
+    comm, found = world.Dup(), []
+    threads = [threading.Thread(target=lambda: found.append(comm.bcast(7))) for _ in range(2)]
+    time.sleep(0.1 * bool(rank))
+    for thread in threads:
+        thread.start()
+        if rank:
+            thread.join()
+    for thread in threads:
+        thread.join()
+    assert found == [7, 7]
+    comm.Free()
+
+
+def check_buffers_that_only_mpi4py_knows():
+    x = np.zeros(4)
+    for start in (MPI.buffer.fromaddress(x.ctypes.data, 0), ctypes.c_double.from_buffer(x)):
+        x[:] = rank
+        world.Scan(MPI.IN_PLACE, [start, 3, MPI.DOUBLE])
+        assert x.tolist() == [rank * (rank + 1) / 2] * 3 + [rank]
+    kinds = np.array([MPI.DATATYPE_NULL] * size, object)
+    kinds[rank], counts = MPI.DOUBLE, np.eye(size, dtype=int)[rank]
+    world.Alltoallw([np.full(1, 9.0), counts, [0] * size, kinds], [x, counts, [0] * size, kinds])
+    assert x[0] == 9
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        world.Allreduce(MPI.IN_PLACE, [np.ones(2, np.intc), MPI.LOGICAL], MPI.LOR)
 
 
 def check_waits_keep_mpi_moving():
@@ -139,8 +197,6 @@ def check_waits_keep_mpi_moving():
 
 
 def check_a_communicator_that_is_left_alone():
-    import ctypes
-
     comm, info = world.Dup(), MPI.Info.Create({"roundel_accel": "false"})
     comm.Barrier()
     comm.Set_info(info)

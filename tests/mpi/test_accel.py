@@ -11,7 +11,7 @@ from jobs import ROUNDEL_RUN, read_until, sorted_lines
 
 HERE = Path(__file__).parent
 ACCEL = sys.executable, "-m", "roundel.accel"
-CHECKS = ["11 checks"]
+CHECKS = ["14 checks"]
 
 
 @pytest.fixture
@@ -37,10 +37,11 @@ def test_programs_pass_their_own_checks(jobs, launch, size, route):
     done = jobs.run(*launch(route), "-n", size, *ACCEL, "--report", HERE / "accel_programs.py")
     assert sorted_lines(done) == CHECKS * size
     served, left = rows(done.stderr)
-    assert (served["Bcast"], served["allgather"]) == ("124", "121" if size > 2 else "120")
+    assert (served["Bcast"], served["allgather"]) == ("124", "125" if size > 2 else "124")
     assert {
         ("Allreduce", "2", "its operator"),
         ("allreduce", "1", "its operator"),
+        ("Allreduce", "1", "its datatype"),
         ("Allreduce", "1", "an inter-communicator"),
         ("Barrier", "1", "the hint roundel_accel=false"),
     } <= left

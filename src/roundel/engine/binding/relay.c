@@ -22,7 +22,12 @@ typedef struct {
     HandleTable *comms, *ops;
     PyObject *spellings; /* pairs: a function, and the operator that it stands for */
     Py_ssize_t op_at;    /* the operator's place among the arguments, or 0 */
+    int looks;           /* the least of `looks_owed` after a call that the entry has served */
 } Relay;
+
+/* How often a probe tries again before it says that there is nothing. Relaxed: threads that count
+ * on each other's calls are ordered by other means. */
+static _Atomic int looks_owed;
 
 /* ---- Tables */
 
@@ -126,6 +131,8 @@ static PyObject *try_entry(const Relay *self, PyObject *const *args, Py_ssize_t 
     Py_DECREF(own[0]);
     if (result == self->declined)
         Py_CLEAR(result);
+    if (result && atomic_load_explicit(&looks_owed, memory_order_relaxed) < self->looks)
+        atomic_store_explicit(&looks_owed, self->looks, memory_order_relaxed);
     return result;
 }
 
@@ -137,13 +144,39 @@ static PyObject *relay_call(Relay *self, PyObject *const *args, size_t flagged, 
                : PyObject_Vectorcall(self->original, args, flagged, keywords);
 }
 
+static PyObject *look_again(Relay *self, PyObject *const *args, size_t flagged, PyObject *keywords)
+{
+    int owed = atomic_load_explicit(&looks_owed, memory_order_relaxed);
+    for (int looks = 0;; looks++) {
+        PyObject *found = PyObject_Vectorcall(self->original, args, flagged, keywords);
+        if (!owed || (found != Py_False && found != Py_None))
+            return found;
+        if (looks == owed) {
+            atomic_compare_exchange_strong(&looks_owed, &owed, 0);
+            return found;
+        }
+        Py_DECREF(found);
+    }
+}
+
+/* A relay with no entry, for a method that gives False or None if it finds nothing. */
+static PyObject *looking_again(PyObject *Py_UNUSED(module), PyObject *probe)
+{
+    Relay *self = (Relay *)RelayType.tp_alloc(&RelayType, 0);
+    if (self) {
+        self->vectorcall = (vectorcallfunc)look_again;
+        self->original = Py_NewRef(probe);
+    }
+    return (PyObject *)self;
+}
+
 static PyObject *relay_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     LOCK_BINDING;
     Relay parsed = {.vectorcall = (vectorcallfunc)relay_call};
-    if (!PyArg_ParseTuple(args, "OOOO!O!O!n", &parsed.entry, &parsed.original, &parsed.declined,
+    if (!PyArg_ParseTuple(args, "OOOO!O!O!ni", &parsed.entry, &parsed.original, &parsed.declined,
                           &HandleTableType, &parsed.comms, &HandleTableType, &parsed.ops,
-                          &PyTuple_Type, &parsed.spellings, &parsed.op_at))
+                          &PyTuple_Type, &parsed.spellings, &parsed.op_at, &parsed.looks))
         return NULL;
     if (parsed.op_at < 0)
         return PyErr_BadArgument(), NULL;
@@ -163,12 +196,12 @@ static PyObject *relay_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
 
 static void relay_dealloc(Relay *self)
 {
-    Py_DECREF(self->entry);
+    Py_XDECREF(self->entry);
     Py_DECREF(self->original);
-    Py_DECREF(self->declined);
-    Py_DECREF(self->comms);
-    Py_DECREF(self->ops);
-    Py_DECREF(self->spellings);
+    Py_XDECREF(self->declined);
+    Py_XDECREF(self->comms);
+    Py_XDECREF(self->ops);
+    Py_XDECREF(self->spellings);
     Py_XDECREF(self->attributes);
     Py_TYPE(self)->tp_free(self);
 }
@@ -220,4 +253,8 @@ static PyObject *set_in_class(PyObject *Py_UNUSED(module), PyObject *args)
     return PyDict_SetItem(type->tp_dict, name, value) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-PyMethodDef relay_functions[] = {{"set_in_class", set_in_class, METH_VARARGS, NULL}, {0}};
+PyMethodDef relay_functions[] = {
+    {"set_in_class", set_in_class, METH_VARARGS, NULL},
+    {"looking_again", looking_again, METH_O, NULL},
+    {0},
+};

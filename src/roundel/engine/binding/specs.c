@@ -13,14 +13,14 @@ PyObject *use_type_codes(PyObject *Py_UNUSED(module), PyObject *codes)
 }
 
 /* The layout of a committed datatype, or NULL. Unless `typed`, all derived types have one key. */
-static Layout *layout_of(PyObject *datatype, call_key *key, bool typed)
+static Layout *layout_of(PyObject *datatype, call_key *key, bool typed, bool *is_predefined)
 {
     PyObject *impl = PyObject_GetAttr(datatype, names._impl);
     PyObject *layout = impl ? PyObject_GetAttr(impl, names.layout) : NULL;
     if (!layout)
         PyErr_Clear();
     else if (Py_IS_TYPE(layout, &LayoutType))
-        key_object(key, typed || is_predefined_type(impl) ? impl : Py_None);
+        key_object(key, (*is_predefined = is_predefined_type(impl)) || typed ? impl : Py_None);
     else
         Py_CLEAR(layout);
     Py_XDECREF(impl);
@@ -69,6 +69,7 @@ void read_spec(PyObject *object, buffer *into, call_key *key, bool typed)
 {
     *into = (buffer){.dialect = SPECS};
     PyObject *datatype = NULL;
+    bool is_predefined = false;
     Py_ssize_t count = is_sequence(object) ? PySequence_Fast_GET_SIZE(object) : 0;
     if (count >= 2 && count <= 4) {
         into->fields = PySequence_Fast_ITEMS(object) + 1;
@@ -81,11 +82,13 @@ void read_spec(PyObject *object, buffer *into, call_key *key, bool typed)
     }
     key_word(key, (uintptr_t)(2 * count + !datatype));
     if (!read_memory(object, into, key) ||
-        (datatype && !(into->layout = layout_of(datatype, key, typed))))
+        (datatype && !(into->layout = layout_of(datatype, key, typed, &is_predefined))))
         return;
     into->kind = ELEMENTS;
     into->unit = datatype ? into->layout->core.size : into->unit;
     into->extent = datatype ? into->layout->core.axes->stride : (int64_t)into->unit;
+    if (is_predefined && into->extent == (int64_t)into->unit)
+        Py_CLEAR(into->layout); /* so that it is bound as quickly as a bare array */
 }
 
 /* `count` elements from `start` bytes on. False if they reach out of the memory. */
@@ -161,7 +164,7 @@ static bool cut_by_types(buffer *self, int cuts, rd_piece *blocks)
     self->owner = held;
     for (int i = 0; i < cuts; i++) {
         int64_t count = 1, start = 0;
-        Layout *layout = layout_of(PySequence_Fast_GET_ITEM(types, i), NULL, false);
+        Layout *layout = layout_of(PySequence_Fast_GET_ITEM(types, i), NULL, false, &(bool){false});
         PyTuple_SET_ITEM(held, i, (PyObject *)layout);
         if (!layout ||
             (!plain &&

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import threading
 import time
 from array import array
 from collections.abc import Callable, Sequence
@@ -21,12 +22,11 @@ from ....launch.join.mpi import library, talk
 from ....launch.join.mpi.library import MPI, handle_width
 from ....runtime.group import Group
 from ....runtime.job import Job
-from ....runtime.serialization import Codec
 from ....runtime.signatures import digest
 from ....runtime.values import Manner
 from ..base import errors as own
 from ..groups.comm_base import CommImpl
-from . import errors
+from . import errors, pickling
 
 HINT = "roundel_accel"
 """The key for `Set_info`. With the value "false", a communicator is left to MPI."""
@@ -44,8 +44,7 @@ def translate(
 
 
 class Served(CommImpl):
-    manner = Manner(Codec(MPI.pickle.dumps, MPI.pickle.loads, None, False), translate, True)
-    """It goes through `MPI.pickle`, which a program may change at any time."""
+    manner = Manner(pickling.CODEC, translate, copies_at_root=True)
 
     @property
     def _impl(self) -> Self:
@@ -69,6 +68,8 @@ class Communicators:
         self._idle: list[Served] = []
         """Those of freed communicators. The next one of the same ranks takes over their plans."""
         self._serials = itertools.count(1)
+        self._turns: dict[int, threading.Lock] = {}
+        """mpi4py lets threads call `bcast` and its like on one communicator at once."""
 
     def join(self) -> None:
         """Every rank of COMM_WORLD calls this at the same point."""
@@ -122,27 +123,29 @@ class Communicators:
 
     def _find(self, comm: MPI.Comm, handle: int) -> Served | str:
         """All its ranks come here at the same call, and come to the same answer."""
-        if not comm or not _is_running():
+        if not comm or not (self.job or _is_running()):
             return "MPI refuses it"
-        if comm == MPI.COMM_WORLD:
-            self.join()  # in case compiled code has initialised MPI
-        found = self._open(comm)
-        if found is not _NO_JOB:
-            if comm != MPI.COMM_WORLD and comm != MPI.COMM_SELF:
-                comm.Set_attr(self._keyval(), handle)
-            self.known[handle] = found
+        with self._turns.setdefault(handle, threading.Lock()):
+            found = self.known.get(handle) or self._open(comm)
+            if found is not _NO_JOB and handle not in self.known:
+                if comm != MPI.COMM_WORLD and comm != MPI.COMM_SELF:
+                    comm.Set_attr(self._keyval(), handle)
+                self.known[handle] = found
+        self._turns.pop(handle, None)
         return found
 
     def _open(self, comm: MPI.Comm) -> Served | str:
+        if is_world := comm == MPI.COMM_WORLD:
+            self.join()  # in case compiled code has initialised MPI
         if comm.Is_inter():
             return "an inter-communicator"
         if comm.size == 1:
             return "a communicator of one rank"
         if not self.job or not self.world or self.job.ended:
             return _NO_JOB
-        if comm == MPI.COMM_WORLD:
+        if is_world:
             return self.world
-        if not (members := _world_ranks(comm)):
+        if not (members := _world_ranks(comm, self.world.group.members)):
             return "it has ranks from outside COMM_WORLD"
         return self._agree(self.job, comm, members)
 
@@ -158,7 +161,11 @@ class Communicators:
         name = comm.Get_name() or f"a communicator of {len(members)} ranks"
         self.opening[serial] = time.monotonic(), name
         try:
-            talk.wait(comm.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX), votes)
+            request = comm.Iallreduce(MPI.IN_PLACE, [votes, MPI.INT64_T], MPI.MAX)
+            if job.timeout is None and not job.cluster.crowded:
+                request.Wait()  # a rank that paused would hold up the others in each round
+            else:
+                talk.wait(request, votes)
         finally:
             del self.opening[serial]
         if idle and votes[0] == -votes[1]:
@@ -198,8 +205,13 @@ def _is_running() -> bool:
     return MPI.Is_initialized() and not MPI.Is_finalized()
 
 
-def _world_ranks(comm: MPI.Comm) -> list[int] | None:
+def _world_ranks(comm: MPI.Comm, everyone: Sequence[int]) -> Sequence[int] | None:
     """None if any rank has none, as after spawning."""
+    try:
+        if comm.Compare(MPI.COMM_WORLD) == MPI.CONGRUENT:
+            return everyone
+    except MPI.Exception:  # it is from a session
+        return None
     ours, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
     try:
         ranks = ours.Translate_ranks(None, world)

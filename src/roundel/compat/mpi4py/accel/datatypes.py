@@ -37,7 +37,8 @@ def own_form(argument: Any, depth: int = 0) -> Any:
         return ops.Op._of(OPERATORS.__get__(argument))
     if argument is MPI.IN_PLACE or argument is MPI.BOTTOM:
         return BOTTOM if argument is MPI.BOTTOM else IN_PLACE
-    if not isinstance(argument, list | tuple) or not argument:
+    is_table = depth and type(argument) is np.ndarray and argument.dtype == object and argument.ndim
+    if not (is_table or isinstance(argument, list | tuple)) or not len(argument):
         return argument
     if depth and not isinstance(argument[0], MPI.Datatype):  # counts or displacements
         return argument

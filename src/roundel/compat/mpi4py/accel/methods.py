@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, update_wrapper, wraps
 from typing import Any
 
-from ....engine.native import Relay, set_in_class
+from ....engine.native import Relay, looking_again, set_in_class
 from ....launch.join.mpi.library import MPI
 from ....runtime.calls import Call
 from ..base import errors as own
@@ -21,7 +21,7 @@ from ..collectives.calls import modes
 from ..collectives.objects import on_objects
 from ..communicators.comms import Intracomm
 from ..datatypes import buffers
-from . import errors
+from . import errors, pickling
 from .communicators import HINT, Communicators, Served, translate
 from .datatypes import OPERATORS, TYPES, own_form
 from .report import Report
@@ -40,6 +40,9 @@ _SPELLINGS = (
 )
 _MOST_TO_FOLD = 8
 """Ranks. Here one rank folds all the objects, and among more of them mpi4py's tree is faster."""
+_LOOKS = {MPI.Comm: "Iprobe iprobe Improbe improbe", MPI.Message: "Iprobe iprobe", MPI.Win: "Test"}
+_LOOKS_AFTER_BARRIER = 4 if MPI.get_vendor()[0] == "Open MPI" else 64
+"""Enough for 64 messages. Open MPI takes in about thirty at each look, and MPICH one."""
 _DECLINED = object()
 
 
@@ -58,7 +61,8 @@ def install(reports: bool, shares_arrays: bool) -> None:
             if home := _home_of(name):
                 set_in_class(home, name, report.timed(name, vars(home)[name], reason))
     _take_hints(comms)
-    _look_twice()
+    _look_again()
+    pickling.follow_mpi4py()
     for name in ("Init", "Init_thread"):
         setattr(MPI, name, _followed_by(getattr(MPI, name), comms.join))
     comms.join()
@@ -109,7 +113,8 @@ def _relay(comms: Communicators, name: str, entry: Any, report: Report | None) -
     if report:
         entry = report.timed(name, entry, "", unless=_DECLINED)
         otherwise = report.timed(name, original, why)
-    relay = Relay(entry, otherwise, _DECLINED, comms.table, OPERATORS, spellings, op_at)
+    looks = _LOOKS_AFTER_BARRIER if name.lower() == "barrier" else 1
+    relay = Relay(entry, otherwise, _DECLINED, comms.table, OPERATORS, spellings, op_at, looks)
     set_in_class(home, name, update_wrapper(relay, original))
 
 
@@ -162,13 +167,17 @@ def _take_hints(comms: Communicators) -> None:
     set_in_class(MPI.Comm, "Set_info", Set_info)
 
 
-def _look_twice() -> None:
-    """MPI's own barrier takes in what was sent before it, and programs count on that in `Win.Test`.
+def _look_again() -> None:
+    """MPI's own collectives take in what was sent before them, and programs count on that.
 
-    After ours, the first test does the taking in.
+    After ours, the first probe that finds nothing does the taking in.
     """
-    original = MPI.Win.Test
-    set_in_class(MPI.Win, "Test", wraps(original)(lambda self: original(self) or original(self)))
+    for home, names in _LOOKS.items():
+        for name in names.split():
+            method = vars(home)[name]
+            original = getattr(method, "__func__", method)
+            again = update_wrapper(looking_again(original), original)
+            set_in_class(home, name, again if original is method else classmethod(again))
 
 
 def _followed_by(function: Callable[..., Any], action: Callable[[], None]) -> Callable[..., Any]:

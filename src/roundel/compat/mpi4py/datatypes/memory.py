@@ -115,16 +115,24 @@ def native_code(code: str) -> str:
 def allocation_of(memory: Array) -> tuple[int, int] | None:
     """The addresses that the object under a view spans. None if it is only a raw address."""
     start = address(memory)
-    span, owner = (start, start + len(memory)), memory.base
+    span = start, start + len(memory)
+    owner: Any = memory.base
     while owner is not None:
-        if isinstance(owner, Exporter) and getattr(owner, "obj", None) is None:
+        is_mpi_buffer = isinstance(owner, Exporter) or hasattr(owner, "fromaddress")
+        is_borrowed = not getattr(owner, "_b_needsfree_", True)  # by ctypes
+        if is_borrowed or (is_mpi_buffer and getattr(owner, "obj", None) is None):
             return None
+        if type(owner) is tuple and tensors.is_tensor(owner[-1]):  # as `_of_dlpack` keeps it
+            storage = owner[-1].untyped_storage()
+            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
         try:
             whole = memory_of(owner, False)[0]
             span = min(span[0], address(whole)), max(span[1], address(whole) + len(whole))
         except (TypeError, BufferError):  # a strided view, or a capsule
             pass
-        owner = getattr(owner, "obj" if isinstance(owner, memoryview | Exporter) else "base", None)
+        owner = getattr(
+            owner, "obj" if is_mpi_buffer or type(owner) is memoryview else "base", None
+        )
     return None if memory is NOWHERE else span
 
 

@@ -34,7 +34,7 @@ def is_misread(spec: Spec, block: Block) -> bool:
         return False
     item = block.kind.item
     own, taken = remarks.of(array.dtype), remarks.of(item)
-    is_narrow = own and item is not None and item.itemsize == 1
+    is_narrow = own and item is not None and item.itemsize == 1 and item.kind != "V"
     if not (is_narrow or remarks.clash(own, taken)):
         return False
     warn(

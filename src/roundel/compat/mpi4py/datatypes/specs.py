@@ -16,6 +16,7 @@ from ..base.errors import error
 from ..base.handles import integers, not_whole
 from .datatype import BY_CODE, Datatype
 from .memory import EXTRA, memory_of, native_code
+from .named import BYTE
 from .typemaps import TypeImpl, predefine
 
 Spec: TypeAlias = Any
@@ -126,7 +127,10 @@ def blocks_of(spec: Spec, writable: bool, blocks: int) -> list[Block]:
     _check_counts(counts)
     kinds = list(map(Datatype._impl_of, datatypes))
     integers(range(len(kinds)), blocks, "datatypes")
-    return [Block(memory, *fields) for fields in zip(displs, counts, kinds, strict=True)]
+    return [
+        Block(memory, displ, count, kind if count or kind is not Datatype._null else BYTE._impl)
+        for displ, count, kind in zip(displs, counts, kinds, strict=True)
+    ]
 
 
 def fields_of(spec: Any, pairs: type | tuple[type, ...]) -> tuple[Any, Any, Any, Any]:
