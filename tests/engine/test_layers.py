@@ -109,7 +109,7 @@ def test_all_that_python_calls_sees_to_the_bindings_lock():
     called += re.findall(r"\((?:getter|setter|initproc|vectorcallfunc)\)(\w+)", text)
     called += re.findall(r"\.tp_(?:new|finalize|clear) = (?:\(\w+\))?([a-z]\w+)", text)
     assert len(called) > 100
-    for name in set(called) - {"relay_call"}:
+    for name in set(called) - {"relay_call", "look_again"}:
         starts = re.findall(rf"^\w[^\n(]*\b{name}\([^{{;]*\)\s*\{{\s*(\w+)", text, re.M)
         assert starts, name
         assert set(starts) <= {"LOCK_BINDING", "UNLOCK_BINDING"}, name

@@ -162,6 +162,7 @@ static PyObject *look_again(Relay *self, PyObject *const *args, size_t flagged, 
 /* A relay with no entry, for a method that gives False or None if it finds nothing. */
 static PyObject *looking_again(PyObject *Py_UNUSED(module), PyObject *probe)
 {
+    LOCK_BINDING;
     Relay *self = (Relay *)RelayType.tp_alloc(&RelayType, 0);
     if (self) {
         self->vectorcall = (vectorcallfunc)look_again;
