@@ -57,10 +57,24 @@ def bytes_sent():
     return sent
 
 
+def run_ahead_of_the_receiver():
+    """With more than the sender has credit for, and nothing that goes the other way."""
+    rank, last, count = dist.get_rank(), dist.get_world_size() - 1, 300_000
+    if rank == 0:
+        for work in [dist.isend(data(turn, count), last) for turn in range(20)]:
+            work.wait()
+    elif rank == last:
+        time.sleep(0.2)
+        for turn in range(20):
+            dist.recv(got := torch.empty(count), 0)
+            assert torch.equal(got, data(turn, count))
+
+
 def compare_with_gloo():
     world, gloo = dist.group.WORLD, dist.new_group(backend="gloo")
-    for count in (1, 5000, 700_000):
+    for count in (1, 5000, 1 << 20, 1_100_000):  # the last two fill a frame, and overflow it
         assert all(map(torch.equal, results(world, count), results(gloo, count)))
+    run_ahead_of_the_receiver()
     torch.testing.assert_close(weights(world), weights(gloo))
     block, before = torch.ones(1 << 18), bytes_sent()
     dist.all_gather_single(torch.empty(world.size() << 18), block)

@@ -222,6 +222,16 @@ def check_monitored_barrier(rank, size):
     dist.barrier()
 
 
+def check_what_frameworks_ask_a_group(rank, size):
+    def observe(group):
+        before = group._get_sequence_number_for_group()
+        dist.all_reduce(torch.ones(1), group=group)
+        limit = group._get_backend(torch.device("cpu")).options._timeout
+        return group._get_sequence_number_for_group() - before, limit
+
+    assert as_with_gloo(observe) == (1, timedelta(seconds=15))
+
+
 def check_split_group(rank, size):
     def observe(group):
         part = group.split_group([0] if rank == 0 else list(range(1, size)))

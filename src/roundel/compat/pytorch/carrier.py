@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import suppress
 from datetime import timedelta
+from functools import lru_cache
 from itertools import cycle
 from typing import Any
 
@@ -20,7 +21,8 @@ from torch._C._distributed_c10d import ProcessGroupGloo, Store
 from ...engine.native import GlooRoute
 from ...runtime.job import Job
 
-_FRAME = GlooRoute.frame_bytes()
+_VIEWS = 32
+"""A program's frames repeat their lengths, so this many tensors are kept for them."""
 _FRAMES, _NOTHING = 0, 1
 """Tags."""
 _FOR_EVER = timedelta(days=3650)
@@ -37,7 +39,8 @@ class Carrier:
         # After this nobody needs the store, which may end with rank 0.
         self._gloo.barrier().wait()  # type: ignore[attr-defined]
         self._peers = [rank for rank, local in enumerate(job.cluster.local_ranks) if local < 0]
-        self._frames = _new_frames(2 * job.size)
+        self._frame_bytes = GlooRoute.frame_bytes(job.size)
+        self._frames = _memory(2 * job.size * self._frame_bytes)
         self._route = GlooRoute(job.engine, self._frames)
         self._threads = [
             threading.Thread(target=carry, args=(peer,), name="roundel carrier", daemon=True)
@@ -65,18 +68,19 @@ class Carrier:
 
     def _send(self, peer: int) -> None:
         is_last = False
+        view = lru_cache(_VIEWS)(lambda start, length: [_bytes(self._frames, start, length)])
         # The receiving thread meets the same error, after all that the peer has sent before it.
         with suppress(RuntimeError):
             while not is_last:
                 start, length, is_last = self._route.take(peer)
-                frame = _bytes(self._frames, start, length)
-                self._gloo.send([frame], peer, _FRAMES).wait(_FOR_EVER)
+                self._gloo.send(view(start, length), peer, _FRAMES).wait(_FOR_EVER)
         while not is_last:
             _, _, is_last = self._route.take(peer)
 
     def _receive(self, peer: int) -> None:
         """Gloo takes a message that is shorter than its buffer. The frame says how long it is."""
-        buffers = cycle([(frame, [_bytes(frame)]) for frame in (_new_frames(1), _new_frames(1))])
+        frames = [_memory(self._frame_bytes) for _ in range(2)]
+        buffers = cycle([(frame, [_bytes(frame)]) for frame in frames])
         try:
             with suppress(RuntimeError):  # the peer has died, or can't be reached
                 frame, tensors = next(buffers)
@@ -94,9 +98,9 @@ class Carrier:
             self._route.hang_up(peer)
 
 
-def _new_frames(count: int) -> mmap.mmap:
+def _memory(nbytes: int) -> mmap.mmap:
     """Only the pages that get used take memory."""
-    return mmap.mmap(-1, count * _FRAME, mmap.MAP_PRIVATE)
+    return mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
 
 
 def _bytes(memory: Any, start: int = 0, length: int = -1) -> torch.Tensor:

@@ -383,6 +383,15 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         others = self.others_for(device)
         return others._get_backend(device) if others else self
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self._group.upcoming
+
+    @property
+    def options(self) -> Any:
+        """Frameworks read the time limit from here."""
+        seconds = self._group.timeout
+        return c10d.Backend.Options(NAME, timedelta(seconds=seconds) if seconds else _NO_TIME)
+
     supports_splitting = supports_coalescing = supports_shrinking = False
     supports_time_estimate = False
 

@@ -10,10 +10,10 @@ typedef struct {
     rd_gloo_route *core;
 } GlooRoute;
 
-static bool holds_frames(const Py_buffer *buffer, size_t count)
+static bool holds_frames(const Py_buffer *buffer, size_t count, const Engine *engine)
 {
     if ((uintptr_t)buffer->buf % _Alignof(rd_gloo_frame) ||
-        (size_t)buffer->len != count * RD_GLOO_FRAME)
+        (size_t)buffer->len != count * rd_gloo_frame_bytes(engine->core->size))
         return PyErr_BadArgument(), false;
     return true;
 }
@@ -42,7 +42,7 @@ static PyObject *gloo_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSE
         return NULL;
     self->engine = (Engine *)Py_NewRef(engine);
     if (!PyObject_GetBuffer(frames, &self->frames, PyBUF_WRITABLE) &&
-        holds_frames(&self->frames, 2 * (size_t)engine->core->size) &&
+        holds_frames(&self->frames, 2 * (size_t)engine->core->size, engine) &&
         !(self->core = rd_gloo_open(engine->core, self->frames.buf)))
         PyErr_NoMemory();
     if (!self->core)
@@ -71,7 +71,7 @@ static PyObject *gloo_deliver(GlooRoute *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "iy*", &rank, &frame))
         return NULL;
     PyObject *result = NULL;
-    if (leads_to(self, rank) && holds_frames(&frame, 1)) {
+    if (leads_to(self, rank) && holds_frames(&frame, 1, self->engine)) {
         PyThreadState *state = PyEval_SaveThread();
         bool more = rd_gloo_deliver(self->core, rank, frame.buf);
         PyEval_RestoreThread(state);
@@ -91,10 +91,13 @@ static PyObject *gloo_hang_up(GlooRoute *self, PyObject *args)
     Py_RETURN_NONE;
 }
 
-static PyObject *gloo_frame_bytes(PyObject *Py_UNUSED(type), PyObject *Py_UNUSED(ignored))
+static PyObject *gloo_frame_bytes(PyObject *Py_UNUSED(type), PyObject *args)
 {
     LOCK_BINDING;
-    return PyLong_FromLong(RD_GLOO_FRAME);
+    int ranks;
+    if (!PyArg_ParseTuple(args, "i", &ranks))
+        return NULL;
+    return PyLong_FromSize_t(rd_gloo_frame_bytes(ranks));
 }
 
 static void gloo_dealloc(GlooRoute *self)
@@ -110,7 +113,7 @@ static PyMethodDef gloo_methods[] = {
     {"take", METHOD(gloo_take), METH_VARARGS, NULL},
     {"deliver", METHOD(gloo_deliver), METH_VARARGS, NULL},
     {"hang_up", METHOD(gloo_hang_up), METH_VARARGS, NULL},
-    {"frame_bytes", gloo_frame_bytes, METH_NOARGS | METH_STATIC, NULL},
+    {"frame_bytes", gloo_frame_bytes, METH_VARARGS | METH_STATIC, NULL},
     {0},
 };
 

@@ -5,10 +5,15 @@
 
 #include "../../os/system.h"
 
+/* The longest payload: so much for all peers together, and so much for each. */
+enum { ALL_PAYLOADS = 64 << 20, LONGEST_PAYLOAD = 4 << 20, SHORTEST_PAYLOAD = 256 << 10 };
+enum { ROOM_FOR_HEADS = 4 << 10 };
+
 typedef struct {
     rd_gloo_frame *filling, *leaving;
     rd_node filling_tasks, leaving_tasks; /* the sends that end with each */
     bool hung_up;
+    bool urgent;  /* `filling` holds more than credit, for which no send waits */
     bool refused; /* a packet has found no room in `filling` */
     bool asleep;  /* its sending thread waits for `news` */
     _Atomic uint32_t news;
@@ -26,6 +31,16 @@ static gloo_peer *peer_of(const rd_link *link)
 {
     return &((rd_gloo_route *)link->route)->peers[link->rank];
 }
+
+size_t rd_gloo_frame_bytes(int32_t ranks)
+{
+    size_t payload = LONGEST_PAYLOAD;
+    while (payload > SHORTEST_PAYLOAD && payload * (size_t)ranks > ALL_PAYLOADS)
+        payload /= 2;
+    return payload + ROOM_FOR_HEADS;
+}
+
+static size_t room_of(const rd_route *route) { return route->max_payload + ROOM_FOR_HEADS; }
 
 static size_t packet_bytes(const rd_packet *packet)
 {
@@ -46,8 +61,9 @@ static void wake_sender(gloo_peer *peer)
 static rd_packet *reserve(rd_link *link, enum rd_packet_kind kind, rd_cursor *payload, size_t size)
 {
     gloo_peer *peer = peer_of(link);
-    if (peer->filling->length + sizeof(rd_packet) + rd_lines(size) > RD_GLOO_FRAME) {
-        peer->refused = true;
+    if (peer->filling->length + sizeof(rd_packet) + rd_lines(size) > room_of(link->route)) {
+        peer->refused = peer->urgent = true;
+        wake_sender(peer);
         return NULL;
     }
     rd_packet *packet = (rd_packet *)((char *)peer->filling + peer->filling->length);
@@ -61,9 +77,11 @@ static void commit(rd_link *link, rd_packet *packet, enum rd_packet_kind kind, s
 {
     gloo_peer *peer = peer_of(link);
     rd_seal(packet, kind, size, RD_OUT_OF_LINE);
-    if (!peer->hung_up)
-        peer->filling->length += (uint32_t)packet_bytes(packet);
-    wake_sender(peer);
+    if (peer->hung_up)
+        return;
+    peer->filling->length += (uint32_t)packet_bytes(packet);
+    if ((peer->urgent |= kind != RD_CREDIT))
+        wake_sender(peer);
 }
 
 /* If the send ended now, its process might exit with the frame still here. */
@@ -90,7 +108,7 @@ const rd_gloo_frame *rd_gloo_take(rd_gloo_route *route, int32_t rank)
     gloo_peer *peer = &route->peers[rank];
     rd_lock(route->engine);
     finish_all(route->engine, &peer->leaving_tasks);
-    while (peer->filling->length == empty.length && !peer->hung_up) {
+    while (!peer->urgent && !peer->hung_up) {
         uint32_t seen = atomic_load(&peer->news); /* pairs with the addition in wake_sender */
         peer->asleep = true;
         rd_unlock(route->engine);
@@ -105,7 +123,7 @@ const rd_gloo_frame *rd_gloo_take(rd_gloo_route *route, int32_t rank)
     RD_EACH(rd_task, task, &peer->filling_tasks, node)
         rd_list_move(&peer->leaving_tasks, &task->node);
     route->engine->activity += peer->refused;
-    peer->refused = false;
+    peer->refused = peer->urgent = false;
     rd_unlock(route->engine);
     return frame;
 }
@@ -128,7 +146,7 @@ void rd_gloo_hang_up(rd_gloo_route *route, int32_t rank)
 bool rd_gloo_deliver(rd_gloo_route *route, int32_t rank, const rd_gloo_frame *frame)
 {
     rd_engine *engine = route->engine;
-    if (frame->length > RD_GLOO_FRAME)
+    if (frame->length > room_of(&route->base))
         return false;
     size_t at = sizeof *frame;
     rd_lock(engine);
@@ -159,7 +177,6 @@ static const rd_route interface = {
     .poll = poll,
     .busy = busy,
     .finish_send = finish_send,
-    .max_payload = RD_GLOO_PAYLOAD,
     .has_threads = true,
 };
 
@@ -168,17 +185,21 @@ rd_gloo_route *rd_gloo_open(rd_engine *engine, char *frames)
     rd_gloo_route *route = calloc(1, sizeof *route + (size_t)engine->size * sizeof(gloo_peer));
     if (!route)
         return NULL;
+    size_t room = rd_gloo_frame_bytes(engine->size);
     route->base = interface;
+    route->base.max_payload = room - ROOM_FOR_HEADS;
     route->engine = engine;
     rd_lock(engine);
     rd_set_network(engine, &route->base);
-    for (int32_t rank = 0; rank < engine->size; rank++, frames += 2 * RD_GLOO_FRAME) {
+    for (int32_t rank = 0; rank < engine->size; rank++, frames += 2 * room) {
         route->peers[rank].filling = (rd_gloo_frame *)frames;
-        route->peers[rank].leaving = (rd_gloo_frame *)(frames + RD_GLOO_FRAME);
+        route->peers[rank].leaving = (rd_gloo_frame *)(frames + room);
         rd_list_init(&route->peers[rank].filling_tasks);
         rd_list_init(&route->peers[rank].leaving_tasks);
-        if (engine->links[rank].route == &route->base)
+        if (engine->links[rank].route == &route->base) {
             *route->peers[rank].filling = empty;
+            engine->links[rank].credit = 2 * (int64_t)room;
+        }
     }
     rd_unlock(engine);
     return route;

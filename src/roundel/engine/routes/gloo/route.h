@@ -4,13 +4,14 @@
  * into frames and takes frames apart. For each peer, two threads of compat/pytorch/carrier.py carry
  * them. A frame grows while the one before it is on its way.
  *
+ * A frame costs a handshake of Gloo's and several thread switches, as much as copying some MiB. So
+ * frames are long, and whatever fits into one is sent eagerly.
+ *
  * Each function here takes the engine's lock itself. */
 #ifndef RD_GLOO_ROUTE_H
 #define RD_GLOO_ROUTE_H
 
 #include "../../core/route.h"
-
-enum { RD_GLOO_PAYLOAD = 64 << 10, RD_GLOO_FRAME = (1 << 20) + (4 << 10) };
 
 /* Packets follow, each with its payload in whole cache lines. */
 typedef struct {
@@ -20,6 +21,8 @@ typedef struct {
 
 typedef struct rd_gloo_route rd_gloo_route;
 
+/* The room for a frame in a job of so many ranks. */
+size_t rd_gloo_frame_bytes(int32_t ranks);
 /* `frames` has room for two frames for each rank, and is aligned as they are. Only those of far
  * ranks are touched. NULL if memory ran out. */
 rd_gloo_route *rd_gloo_open(rd_engine *engine, char *frames);
