@@ -65,6 +65,7 @@ python.extension_module(
     engine / 'core/bind.c',
     engine / 'core/bundles.c',
     engine / 'core/callbacks.c',
+    engine / 'core/cards.c',
     engine / 'core/context.c',
     engine / 'core/dispatch.c',
     engine / 'core/doorbell.c',

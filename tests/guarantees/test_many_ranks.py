@@ -42,6 +42,39 @@ def test_messages_deadlocks_and_deaths_among_strangers():
 
 
 @pytest.mark.slow
+def test_strangers_close_communicators_and_stay_strangers():
+    def main(world):
+        def used():
+            world.barrier()
+            return world.allreduce(
+                os.fstat(job_of(world).segment.fd).st_blocks * 512, op=np.maximum
+            )
+
+        kept, pair = [world.dup() for _ in range(40)], world.split(world.rank in (FAR, OTHER))
+        before = max(used(), used())
+        for comm in kept[:20]:  # more than there are cards, which are used again
+            comm.close()
+            world.barrier()
+        assert used() - before < MANY * MANY * 4096 / 8
+        if world.rank == OTHER:
+            pair.close()
+        elif world.rank == FAR:
+            with raises(roundel.RoundelError, f"{OTHER}", "closed"):
+                pair.recv(np.zeros(1), 1)
+        world.barrier()
+        for comm in kept[20:]:  # here the cards run out
+            if world.rank == OTHER:
+                comm.close()
+        world.barrier()
+        for comm in kept[20:] * (world.rank != OTHER):
+            with raises(roundel.RoundelError, f"{OTHER}", "closed"):
+                comm.recv(np.zeros(1), OTHER)
+        world.barrier()  # or the errors would say that it has ended
+
+    run(main, MANY)
+
+
+@pytest.mark.slow
 def test_a_stranger_that_has_ended(capsys):
     def main(comm, mistake):
         pair, job = comm.split(comm.rank in (FAR, OTHER)), job_of(comm)

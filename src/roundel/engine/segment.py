@@ -3,6 +3,7 @@
     header             the layout, and the job's settings
     the roll           whether any rank has ended
     status blocks      per rank: is it alive, is it asleep, and who has sent to it
+    cards              per rank: its farewells to ranks that it has never talked to
     inboxes            per rank: a channel from every rank, with a ring buffer and swap buffers
     bulletins          per rank: the short messages that it publishes to several peers
     boards             per rank: notices for the supervisors, passed through the descriptor
@@ -27,7 +28,7 @@ from typing import NamedTuple
 from ..host import memory, syscalls
 
 MAX_RANKS = 1024
-_MAGIC = b"roundel5"  # changes with the layout
+_MAGIC = b"roundel6"  # changes with the layout
 _HEADER_BYTES = 128 * 1024
 _HEADER = struct.Struct("8s15Q")
 _PAGE = 64 * 1024  # the largest in use
@@ -35,6 +36,7 @@ _HUGE_PAGE = 2 * 1024 * 1024
 
 # As in engine/core/status.h and engine/routes/shm/.
 _STATUS_BYTES = 1024
+_CARDS_BYTES = 7168
 _COUNTERS_BYTES = 256
 _PACKET_BYTES = 64
 _SWAP_BUFFERS = 4
@@ -115,7 +117,7 @@ def lay_out(ranks: int, heap_bytes: int) -> Layout:
     swap_bytes = min(ring_bytes // 2, _LARGEST_SWAP_BUFFER) if ranks <= _FEW_RANKS else 0
     payload_bytes = _SWAP_BUFFERS // 2 * swap_bytes + ring_bytes
     channel = _round_up(slots * _PACKET_BYTES + _COUNTERS_BYTES + payload_bytes, mmap.PAGESIZE)
-    inboxes = _round_up(_HEADER_BYTES + (1 + ranks) * _STATUS_BYTES, _PAGE)
+    inboxes = _round_up(_HEADER_BYTES + (1 + ranks) * _STATUS_BYTES + ranks * _CARDS_BYTES, _PAGE)
     bulletins = _round_up(inboxes + ranks * ranks * channel, _PAGE)
     boards = bulletins + ranks * BULLETIN_BYTES
     multicast_buffers = boards + ranks * len(Notice) * _NOTICE_BYTES

@@ -51,16 +51,32 @@ rd_context *rd_context_open(rd_engine *engine, uint64_t id, const int32_t *membe
     return context;
 }
 
-/* The last call goes with the farewell, for a member that still waits in another call. */
-static void say_farewell(const rd_context *context, rd_link *link)
+static bool is_stranger(const rd_link *link)
 {
+    return link->engine->traffic.sparse && link->status && !link->acquainted;
+}
+
+/* The last call goes with the farewell, for a member that still waits in another call. */
+static void say_farewell(const rd_context *context)
+{
+    rd_engine *engine = context->engine;
     rd_packet head = {.kind = RD_CLOSE, .context = context->id, .number = context->upcoming};
     head.signature = context->history[(context->upcoming - 1) % RD_HISTORY].signature;
     head.extent = context->history[(context->upcoming - 1) % RD_HISTORY].extent;
-    const rd_signature *text = rd_own_signature(link->engine, head.signature);
-    if (text && link->life == RD_ALIVE && !context->farewells[link->rank].given)
-        rd_link_define(link, text);
-    rd_send_control(link, &head, NULL, 0);
+    const rd_signature *text = rd_own_signature(engine, head.signature);
+    rd_card *card = NULL;
+    for (int32_t rank = 0; rank < context->size; rank++) {
+        rd_link *link = &engine->links[context->members[rank]];
+        if (rank == context->rank || link->unaware || link->life > RD_FINISHED)
+            continue;
+        if (is_stranger(link) && (card || (card = rd_card_write(engine, &head, text)))) {
+            rd_card_show(card, link);
+            continue;
+        }
+        if (text && link->life == RD_ALIVE && !context->farewells[link->rank].given)
+            rd_link_define(link, text);
+        rd_send_control(link, &head, NULL, 0);
+    }
 }
 
 void rd_context_close(rd_context *context)
@@ -70,9 +86,7 @@ void rd_context_close(rd_context *context)
     rd_context_retell(context);
     context->closed = true;
     rd_context_drop_messages(context);
-    for (int32_t rank = 0; rank < context->size; rank++)
-        if (rank != context->rank && !context->engine->links[context->members[rank]].unaware)
-            say_farewell(context, &context->engine->links[context->members[rank]]);
+    say_farewell(context);
     rd_keep_unreported(context);
 }
 

@@ -73,6 +73,16 @@ void rd_note_leftover(rd_context *context, const rd_link *link, const rd_packet 
 /* Notes a collective's message in a context that this rank has not opened, as a skipped call. */
 void rd_note_unopened(rd_context *context);
 
+/* ---- cards.c */
+
+/* Puts an RD_CLOSE on a card, with the text of its signature if there is one. NULL if no card is
+ * free. The card is taken once it has been shown to a peer. */
+rd_card *rd_card_write(rd_engine *engine, const rd_packet *farewell, const rd_signature *text);
+void rd_card_show(rd_card *card, rd_link *link);
+/* Hands on those that were shown to this rank, as packets. */
+typedef void rd_packet_handler(rd_link *link, const rd_packet *packet, const char *payload);
+void rd_card_take(rd_engine *engine, rd_packet_handler *handle);
+
 /* ---- context.c */
 
 rd_context *rd_context_find(rd_engine *engine, uint64_t id); /* makes it if need be */

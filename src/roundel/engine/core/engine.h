@@ -12,7 +12,7 @@
  * The core's files lie in layers, and call only those before them:
  *
  *   base      table.c, program.c, doorbell.c, link.c, lock.c, signatures.c, unexpected.c, bind.c
- *   ending    tasks.c, faults.c, context.c
+ *   ending    tasks.c, faults.c, cards.c, context.c
  *   protocol  send.c, receive.c, point_to_point.c, matching.c, bundles.c, peers.c, dispatch.c
  *   running   ready.c, progress.c, watchdog.c, operation.c, callbacks.c
  *   threads   backoff.c, wait.c, background.c, engine.c

@@ -15,6 +15,7 @@ struct rd_link {
     void *route_state;
     rd_status_block *status; /* the peer's, if the route can show it */
     int32_t rank;            /* in the world */
+    int32_t local_rank;      /* on this machine, if it has a `status` */
     int32_t expected;        /* tasks that wait for a packet from it */
     uint8_t life;
     bool must_wake, has_news;

@@ -43,8 +43,10 @@ static void progress_links(rd_engine *engine, bool thorough)
             progress_link(&engine->links[rank], thorough);
         return;
     }
-    if (from_anyone)
+    if (from_anyone) {
+        rd_card_take(engine, rd_handle_packet);
         rd_collect_mail(engine);
+    }
     RD_EACH_ACTIVE(link, engine)
     progress_link(link, from_anyone);
 }

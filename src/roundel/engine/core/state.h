@@ -67,6 +67,7 @@ typedef struct {
     int32_t departed; /* peers that have ended */
     bool bereaved;    /* one of them ended badly */
     uint32_t alerts;  /* those of the status block that were read */
+    uint32_t cards;   /* and so of its cards */
     bool exhausted;   /* a packet was lost for lack of memory, so nothing can be trusted to come */
     uint32_t roll_seen; /* the sum of the roll's counts */
     int32_t next_asked; /* the peer that the kernel is asked about next */
@@ -124,6 +125,7 @@ struct rd_engine {
     rd_route *network; /* the route to other machines, or NULL */
     rd_status_block *status;
     rd_roll *roll;
+    rd_cards *cards; /* by local rank */
     int32_t local_size;
     rd_traffic traffic;
     rd_ready_queues ready;

@@ -39,6 +39,7 @@ static void look_at(rd_link *link)
     uint32_t life = atomic_load(&link->status->life);
     if (life <= RD_ALIVE && !ended)
         return;
+    rd_card_take(link->engine, rd_handle_packet);
     if (life <= RD_ALIVE || may_have_sent(link))
         rd_link_poll(link, true);
     rd_mark_departed(link, life <= RD_ALIVE ? RD_DEAD : life);

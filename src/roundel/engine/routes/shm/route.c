@@ -6,7 +6,7 @@
 
 static size_t front_bytes(const rd_segment_layout *layout)
 {
-    return (1 + layout->ranks) * sizeof(rd_status_block);
+    return (1 + layout->ranks) * sizeof(rd_status_block) + layout->ranks * sizeof(rd_cards);
 }
 
 static size_t inbox_bytes(const rd_segment_layout *layout)
@@ -18,7 +18,7 @@ static void take_link(rd_shm *shm, rd_link *link, int local_rank)
 {
     rd_shm_peer *peer = &shm->peers[link->rank];
     char *channel = shm->inbox + (size_t)local_rank * shm->layout.channel_bytes;
-    peer->local_rank = local_rank;
+    peer->local_rank = link->local_rank = local_rank;
     peer->received = rd_shm_attach(shm, &peer->in, channel);
     rd_shm_attach_swap_buffers(shm, peer, false);
     if (peer == shm->self)
@@ -107,6 +107,7 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
             take_link(shm, &engine->links[rank], local_ranks[rank]);
     engine->status = engine->links[engine->rank].status;
     engine->roll = (rd_roll *)shm->front;
+    engine->cards = (rd_cards *)((rd_status_block *)shm->front + 1 + layout->ranks);
     engine->local_size = (int32_t)layout->ranks;
     engine->traffic.sparse = layout->sparse;
     show_alive(shm, engine->status);

@@ -74,7 +74,7 @@ typedef struct {
     int fd;
     rd_segment_layout layout;
     uint64_t cookie;
-    char *front, *inbox, *heap; /* the front has the roll and the status blocks */
+    char *front, *inbox, *heap; /* the front has the roll, the status blocks and the cards */
     char *bounce_buffer; /* for reads through the kernel that can't go straight to their target */
     struct {
         size_t used, backed;
