@@ -1,18 +1,25 @@
-"""`roundel info`: what this machine allows, and which paths are in use."""
+"""`roundel info`: all that a bug report needs: versions, the machine, and the paths in use."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import platform
+import resource
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..engine import native, segment
 from ..engine.native import group_of
-from ..host import cpu
+from ..host import cpu, identity, memory, topology
+from ..host.files import text_of
 from ..launch.join import environment
 from ..launch.start.run import run
 from ..runtime import messages
@@ -22,6 +29,22 @@ from ..version import __version__
 if TYPE_CHECKING:
     from ..comm.communicator import Communicator
 
+_OPTIONAL = "mpi4py", "torch", "ml_dtypes"
+_RESOURCES = "AS", "FSIZE", "NOFILE", "NPROC"
+_KERNEL_SETTINGS = (
+    "/proc/sys/kernel/yama/ptrace_scope",
+    "/proc/sys/vm/overcommit_memory",
+    "/sys/kernel/mm/transparent_hugepage/shmem_enabled",
+)
+_VARIABLES = "ROUNDEL_ROUTE", "ROUNDEL_TIMEOUT", "ROUNDEL_TUNING", "OMP_NUM_THREADS", "LD_PRELOAD"
+_NAME_MPI = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+print(MPI.Get_library_version().splitlines()[0].partition(",")[0].strip("\\0"))
+"""
+"""It runs apart, as a broken library may crash."""
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "It starts a job of two ranks to try the paths between them."
@@ -29,24 +52,57 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     rows = {
-        "Roundel": __version__,
-        "Python": f"{platform.python_version()}, NumPy {np.__version__}",
-        "Optional packages": ", ".join(map(_package, ["mpi4py", "torch", "ml_dtypes"])),
-        "Machine": f"Linux {platform.release()} on {platform.machine()}",
-        "Usable cores": str(cpu.usable_cores()),
+        "Roundel": f"{__version__} in {Path(native.__file__).parents[1]}",
+        "Python": _python(),
+        "NumPy": np.__version__,
+        "Optional packages": ", ".join(map(_package, _OPTIONAL)),
+        "Machine": identity.describe(),
+        "System": f"{platform.machine()}, {' '.join(platform.libc_ver())}",
+        "Usable cores": f"{cpu.usable_cores()}; {_pairs(topology.census(topology.online()))}",
+        "Usable memory": f"{memory.usable_bytes() / 2**30:.1f} GiB",
+        "Resource limits": _resource_limits(),
+        "Kernel settings": _pairs({Path(path).name: _setting(path) for path in _KERNEL_SETTINGS}),
+        "Variables": _pairs(_variables()) or "none",
         "Kernels": native.KERNELS,
         "Tuning": _tuning(),
         "Limits": f"{segment.MAX_RANKS:,} ranks on a machine, "
         f"{native.MAX_REQUESTS:,} requests in flight on a rank, tags up to {messages.MAX_TAG:,}",
-        "Between machines": _route(),
     }
-    _show(rows)  # first, since it still helps if no job can start
+    _show(rows)  # first, since it still helps if no library can load, or no job can start
+    _show({"Between machines": _route()})
     _show(run(_try_paths, 2, timeout=60)[0])
 
 
 def _show(rows: dict[str, str]) -> None:
     for name, value in rows.items():
         print(f"{name:<19}{value}", flush=True)
+
+
+def _pairs(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _python() -> str:
+    text = f"{platform.python_version()} at {sys.executable}"
+    if sys.version_info >= (3, 13) and sysconfig.get_config_var("Py_GIL_DISABLED"):
+        text += f", free-threaded, with the GIL {'on' if sys._is_gil_enabled() else 'off'}"
+    return text
+
+
+def _setting(path: str) -> str:
+    """Of a list of choices, the one in brackets."""
+    return text_of(path).rpartition("[")[2].partition("]")[0].strip() or "none"
+
+
+def _resource_limits() -> str:
+    soft = {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in _RESOURCES}
+    return _pairs({name: limit if limit >= 0 else "none" for name, limit in soft.items()})
+
+
+def _variables() -> dict[str, str]:
+    """Those that Roundel reads, and none that might hold a secret."""
+    names = {*environment.LAUNCHER_VARIABLES, *_VARIABLES}
+    return {name: os.environ[name] for name in sorted(names & os.environ.keys())}
 
 
 def _version(package: str) -> str | None:
@@ -69,8 +125,12 @@ def _tuning() -> str:
 
 def _route() -> str:
     if not _version("mpi4py"):
-        return "not available; install mpi4py"
-    return "MPI, and inside one too (ROUNDEL_ROUTE)" if environment.wants_mpi() else "MPI"
+        return "no MPI, for want of mpi4py"
+    asked = subprocess.run([sys.executable, "-c", _NAME_MPI], capture_output=True, text=True)
+    if asked.returncode:
+        return f"no MPI, since mpi4py can't load one: {' '.join(asked.stderr.splitlines()[-1:])}"
+    everywhere = ", and inside one too (ROUNDEL_ROUTE)" if environment.wants_mpi() else ""
+    return f"MPI ({' '.join(asked.stdout.split())}){everywhere}"
 
 
 def _try_paths(comm: Communicator) -> dict[str, str]:

@@ -48,6 +48,7 @@ _SIGNS: dict[str, tuple[int, tuple[str, ...]]] = {
     "MPIRUN_NPROCS": (2, ()),
     "ALPS_APP_PE": (1, ()),
 }
+LAUNCHER_VARIABLES = frozenset({*_SIGNS, *_OTHER_LAUNCHERS, *_TORCH, *_SRUN})
 
 
 class Start(NamedTuple):
