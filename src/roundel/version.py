@@ -1,3 +1,3 @@
 """Roundel's version. Every folder may import this file."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
