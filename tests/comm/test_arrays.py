@@ -123,6 +123,9 @@ def test_lists_are_read_at_each_start(ranks):
     ranks(2, lists)
 
 
+TENSORS_ARE_WRITABLE = np.from_dlpack(np.ones(1)).flags.writeable
+
+
 class Tensor:
     """An array that shows itself only through DLPack."""
 
@@ -150,7 +153,12 @@ def buffers_and_tensors(comm):
         assert [*data] == [rank + 1, 3] * 2
         grid = np.zeros((2, 3), "f4")
         tensor = Tensor(grid[:, 1])
-        assert comm.allgather(Tensor(np.float32([rank + 1])), tensor) is tensor
+        if TENSORS_ARE_WRITABLE:
+            assert comm.allgather(Tensor(np.float32([rank + 1])), tensor) is tensor
+        else:
+            with pytest.raises(ValueError, match=r"read-only, as NumPy before 2\.2\.5"):
+                comm.allgather(np.float32([rank + 1]), tensor)
+            comm.allgather(Tensor(np.float32([rank + 1])), grid[:, 1])
         assert grid.tolist() == [[0, 1, 0], [0, 2, 0]]
 
 
@@ -276,7 +284,9 @@ def copies(comm):
         "reduce_scatter to the front": lambda: comm.reduce_scatter(whole, first),
         "reduce_scatterv": lambda: comm.reduce_scatterv(whole, counts, own),
         "buffer": lambda: comm.bcast(raw),
-        "tensor": lambda: comm.allreduce(Tensor(whole), Tensor(other)),
+        "tensor": lambda: comm.allreduce(
+            Tensor(whole), Tensor(other) if TENSORS_ARE_WRITABLE else other
+        ),
         "shifted": lambda: comm.allreduce(whole[1:], whole[:-1]),
     }
     return [name for name, call in calls.items() if bytes_allocated(call) >= 8 * rows]

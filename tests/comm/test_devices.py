@@ -98,6 +98,8 @@ def require(kind):
     module, probe = NEEDS[kind]
     if not importlib.util.find_spec(module):
         pytest.skip(f"needs {module}")
+    if kind is strict and np.__version__.startswith("2.0."):
+        pytest.skip("needs NumPy 2.1")
     command = [sys.executable, "-c", f"import {module}; {probe}"]
     if probe and (not os.path.exists("/dev/nvidiactl") or subprocess.run(command).returncode):
         pytest.skip("needs a GPU")
@@ -329,3 +331,10 @@ def on_a_side_stream(comm):
 def test_the_producers_stream_is_waited_for():
     require(torch_cuda)
     run(on_a_side_stream, 2)
+
+
+@pytest.mark.skipif(not np.__version__.startswith("2.0."), reason="needs NumPy 2.0")
+def test_a_numpy_that_cannot_copy_from_a_device_is_named(ranks):
+    pytest.importorskip("array_api_strict")
+    with pytest.raises(TypeError, match=r"copying it needs NumPy 2\.1"):
+        ranks(1, lambda comm: comm.allreduce(strict().put(np.ones(2))))

@@ -76,7 +76,9 @@ def as_output(value: object, name: str = "out", hint: str = "") -> Array:
             + (f"; {hint}" if hint else "")
         )
     if not array.flags.writeable:
-        raise ValueError(f"{name} is read-only")
+        is_dlpack = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        why = ", as NumPy before 2.2.5 takes every DLPack tensor to be"
+        raise ValueError(f"{name} is read-only" + why * (is_dlpack and numpy_before("2.2.5")))
     if not array.flags.c_contiguous and array.size and 0 in _long_strides(array):
         raise ValueError(f"{name} is a broadcast view, whose items share memory")
     return array
@@ -167,6 +169,10 @@ def integers(values: Counts, ranks: int, name: str) -> list[int]:
     if min(numbers) < 0:
         raise ValueError(f"{name} has the negative entry {min(numbers)}")
     return numbers
+
+
+def numpy_before(version: str) -> bool:
+    return np.lib.NumpyVersion(np.__version__) < version
 
 
 def _long_strides(array: Array) -> list[int]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..engine.native import address_of, view
 from . import tensors
-from .arrays import Array, is_on_host
+from .arrays import Array, is_on_host, numpy_before
 
 _MOST_IDLE_BLOCKS = 32
 _MOST_IDLE_BYTES = 2**30
@@ -34,6 +34,8 @@ class Library:
         self._idle: dict[int, Array] = {}
 
     def form(self, array: Any, name: str) -> Form:
+        if numpy_before("2.1.0"):
+            raise TypeError(f"{name} is in a device's memory, and copying it needs NumPy 2.1")
         try:
             copy = np.from_dlpack(array, device="cpu")
         except (BufferError, RuntimeError, TypeError) as error:
