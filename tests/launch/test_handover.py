@@ -103,7 +103,7 @@ def test_versions_must_agree(address, memory):
 @needs_root
 def test_the_server_gives_nothing_to_another_user(address, jobs, memory, threads):
     script = jobs.script(f"""
-        import json, socket
+        import array, json, socket  # first, as the other user may be unable to read this Python
         os.setuid({OTHER_USER})
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         connection.connect("\\0" + sys.argv[1])
