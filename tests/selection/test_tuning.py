@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -141,3 +142,12 @@ def test_a_misspelt_collective_is_named_and_the_file_still_opens(path):
         MismatchWarning, match='"allgahter", which is no collective. Is it "allgather'
     ):
         assert tuning.load(path).winner("allreduce", Setting(4), 0, True) == "star"
+
+
+def test_a_file_that_the_first_release_wrote_opens_whole():
+    text = Path(__file__).with_name("tuning-0.1.0.json").read_text()
+    stored, found = json.loads(text), tuning.parse(text)
+    assert {name: getattr(found.machine, name) for name in stored["machine"]} == stored["machine"]
+    for collective, winners in stored["winners"]["2 ranks"].items():
+        for nbytes, name in winners.items():
+            assert found.winner(collective, Setting(2), int(nbytes), True) == name
