@@ -85,6 +85,39 @@ def test_install_with_a_late_init_and_an_early_finalize(mpiexec):
     assert sorted_lines(done) == ["disagree"] * 2
 
 
+@pytest.mark.slow
+def test_revoking_ends_the_collectives_of_every_rank(mpiexec):
+    source = """
+        import time, roundel.accel
+        roundel.accel.install()
+        from mpi4py import MPI
+        try:
+            MPI.COMM_SELF.Dup().Revoke()
+        except NotImplementedError:
+            say("cannot")
+            sys.exit()
+        for calls_before in 0, 1:
+            comm = MPI.COMM_WORLD.Dup()
+            for _ in range(calls_before):
+                comm.Barrier()
+            MPI.COMM_WORLD.Barrier()
+            if comm.rank == 0:
+                time.sleep(0.2)
+                comm.Revoke()
+            for call in comm.Barrier, lambda: comm.allgather(1):
+                try:
+                    call()
+                except MPI.Exception as error:
+                    say(error.Get_error_class() == MPI.ERR_REVOKED)
+            comm.Free()
+            assert MPI.COMM_WORLD.Dup().allreduce(1) == 2
+    """
+    lines = sorted_lines(mpiexec(2, source, route="auto"))
+    if "cannot" in lines:
+        pytest.skip("needs an MPI that can revoke, such as Open MPI")
+    assert lines == ["True"] * 8
+
+
 def test_it_imports_nothing_for_a_program_without_mpi(jobs):
     code = "import sys; print(sys.argv, {'mpi4py', 'numpy', 'torch'} & set(sys.modules))"
     assert jobs.run(*ACCEL, "-c", code, "x").stdout == "['-c', 'x'] set()\n"

@@ -12,14 +12,15 @@ import threading
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
-from ....engine.native import HandleTable, Request
+from ....engine.native import HandleTable, Request, fault_of
 from ....errors import summary
 from ....launch.join import mpi
 from ....launch.join.mpi import library, talk
 from ....launch.join.mpi.library import MPI, handle_width
+from ....runtime.faults import Code, Fault
 from ....runtime.group import Group
 from ....runtime.job import Job
 from ....runtime.signatures import digest
@@ -39,6 +40,8 @@ def translate(
     found: BaseException, request: Request, first: Callable[..., Any] = own.translate
 ) -> BaseException | None:
     """`first` gives the stand-in's form of the error."""
+    if (fault := fault_of(request)) and Fault(*fault).code == Code.SHRANK:
+        return errors.revoked(Fault(*fault).ranks[0])
     shown: BaseException | None = first(found, request)
     return errors.real(shown) if isinstance(shown, own.Error) else shown
 
@@ -108,6 +111,11 @@ class Communicators:
         if value == "false":
             self.known[handle] = f"the hint {HINT}=false"
 
+    def revoke(self, comm: MPI.Comm) -> None:
+        """End its collectives on every rank, as MPI has ended its own."""
+        if isinstance(served := self.known.get(library.handle_of(comm)), Served):
+            served.group.break_off(Code.SHRANK, served.group.job.rank)
+
     def calls_made(self) -> dict[Group, int]:
         """On each group that is open, or was when this rank left the job."""
         groups = [each.group for each in [*self.known.values()] if isinstance(each, Served)]
@@ -139,6 +147,8 @@ class Communicators:
             self.join()  # in case compiled code has initialised MPI
         if comm.Is_inter():
             return "an inter-communicator"
+        if comm.Is_revoked():
+            return "it has been revoked"
         if comm.size == 1:
             return "a communicator of one rank"
         if not self.job or not self.world or self.job.ended:
@@ -162,10 +172,9 @@ class Communicators:
         self.opening[serial] = time.monotonic(), name
         try:
             request = comm.Iallreduce(MPI.IN_PLACE, [votes, MPI.INT64_T], MPI.MAX)
-            if job.timeout is None and not job.cluster.crowded:
-                request.Wait()  # a rank that paused would hold up the others in each round
-            else:
-                talk.wait(request, votes)
+            # A rank that paused would hold up the others in each round.
+            pauses = job.timeout is not None or job.cluster.crowded
+            talk.wait(request, votes, meanwhile=partial(_refuse_revoked, comm), pauses=pauses)
         finally:
             del self.opening[serial]
         if idle and votes[0] == -votes[1]:
@@ -199,6 +208,12 @@ class Communicators:
         self._idle.append(served)
         if len(self._idle) > _MOST_IDLE:
             self._idle.pop(0).group.close()
+
+
+def _refuse_revoked(comm: MPI.Comm) -> None:
+    """Open MPI's non-blocking collectives would wait for ever."""
+    if comm.Is_revoked():
+        raise MPI.Exception(MPI.ERR_REVOKED)
 
 
 def _is_running() -> bool:

@@ -29,3 +29,9 @@ def real(error: own.Error) -> Error:
     made = kind(getattr(MPI, name, MPI.ERR_OTHER))
     made.words = str(error)
     return made
+
+
+def revoked(rank: int) -> Error:
+    made = Error(MPI.ERR_REVOKED)
+    made.words = f"MPI_ERR_REVOKED: rank {rank} of COMM_WORLD has revoked the communicator"
+    return made

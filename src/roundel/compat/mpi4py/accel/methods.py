@@ -61,6 +61,7 @@ def install(reports: bool, shares_arrays: bool) -> None:
             if home := _home_of(name):
                 set_in_class(home, name, report.timed(name, vars(home)[name], reason))
     _take_hints(comms)
+    _follow_revoke(comms)
     _look_again()
     pickling.follow_mpi4py()
     for name in ("Init", "Init_thread"):
@@ -165,6 +166,17 @@ def _take_hints(comms: Communicators) -> None:
             comms.set_hint(self, value)
 
     set_in_class(MPI.Comm, "Set_info", Set_info)
+
+
+def _follow_revoke(comms: Communicators) -> None:
+    original = MPI.Comm.Revoke
+
+    @wraps(original)
+    def Revoke(self: MPI.Comm) -> None:
+        original(self)
+        comms.revoke(self)
+
+    set_in_class(MPI.Comm, "Revoke", Revoke)
 
 
 def _look_again() -> None:

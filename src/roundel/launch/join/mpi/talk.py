@@ -49,7 +49,10 @@ def pause(waited: float) -> None:
 
 
 def wait(
-    request: MPI.Request, *buffers: object, meanwhile: Callable[[], None] = lambda: None
+    request: MPI.Request,
+    *buffers: object,
+    meanwhile: Callable[[], None] = lambda: None,
+    pauses: bool = True,
 ) -> None:
     """`buffers` are those of the request."""
     began = time.monotonic()
@@ -60,7 +63,8 @@ def wait(
             if limit is not None and waited > limit:
                 raise TimeoutError(f"not all ranks of the MPI communicator came within {limit:g} s")
             meanwhile()
-            pause(waited)
+            if pauses:
+                pause(waited)
     except BaseException:
         _abandoned.append((request, buffers))
         raise
