@@ -16,8 +16,11 @@ def pytest_addoption(parser):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    is_apart = "ROUNDEL_ROUTE=mpi" in config.getoption("--launcher")
     for item in items:
+        if is_apart and item.get_closest_marker("one_machine"):
+            item.add_marker(pytest.mark.skip(reason="needs ranks that share memory"))
         if item.get_closest_marker("thorough"):
             item.add_marker(pytest.mark.slow)
 

@@ -194,6 +194,7 @@ def differ_in_values(comm):
     return counts
 
 
+@pytest.mark.one_machine
 def test_values_that_bear_on_the_result_give_a_warning(ranks):
     assert np.sum(ranks(2, differ_in_values), axis=0).min() >= 1
 

@@ -283,6 +283,7 @@ def crossed_probes(comm):
         twin.probe(1 - comm.rank, tag=9)
 
 
+@pytest.mark.one_machine
 def test_probes_that_wait_for_each_other_are_named(ranks):
     ranks(2, crossed_probes)
 

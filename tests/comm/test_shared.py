@@ -44,6 +44,7 @@ def one_copy(comm):
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.one_machine
 def test_the_ranks_map_one_array(ranks, size):
     ranks(size, one_copy)
 
@@ -56,6 +57,7 @@ def in_parts(comm):
     return array.tolist(), half.split_by_host().allgather(comm.rank).tolist()
 
 
+@pytest.mark.one_machine
 def test_each_communicator_has_its_own(ranks):
     assert ranks(4, in_parts) == [([1, 0, 1, 0], [2, 0]), ([0, 1, 0, 1], [3, 1])] * 2
 

@@ -16,6 +16,7 @@ OPEN_MPI_SETTINGS = (
     "OMPI_ALLOW_RUN_AS_ROOT=1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
     "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
+    "OMPI_MCA_osc=^ucx",  # which would say on stderr that it has no device
 )
 PRELUDE = """
 import numpy as np

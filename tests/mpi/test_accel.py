@@ -61,6 +61,8 @@ def test_programs_find_the_same_as_without_it(jobs, launch):
         (folder := jobs.folder / name).mkdir()
         programs = HERE.parent / "compat" / "conformance"
         done = jobs.run(*launch("auto"), "-n", 2, *python, programs, folder)
+        if name == "plain" and "libopen-pal" in done.stderr:
+            pytest.skip("Open MPI crashes in these programs, without Roundel")
         assert done.returncode == 0, done.stderr
         found.append([json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)])
     assert found[0] == found[1]
@@ -112,7 +114,7 @@ def test_revoking_ends_the_collectives_of_every_rank(mpiexec):
             comm.Free()
             assert MPI.COMM_WORLD.Dup().allreduce(1) == 2
     """
-    lines = sorted_lines(mpiexec(2, source, route="auto"))
+    lines = sorted_lines(mpiexec(2, source, route="auto", OMPI_MCA_mpi_ft_enable="true"))
     if "cannot" in lines:
         pytest.skip("needs an MPI that can revoke, such as Open MPI")
     assert lines == ["True"] * 8

@@ -53,9 +53,10 @@ def test_a_preloaded_profiler_sees_the_routes_calls_and_mpis_tracer_is_kept(mpie
         from mpi4py import MPI
         real = ctypes.cast(ctypes.CDLL(MPI.__file__).PMPI_Isend, ctypes.c_void_p)
         ctypes.c_void_p.in_dll(spy, "next_isend").value = real.value
+        by_mpi = count("tracers_named")
         comm = roundel.world()
         before = count("sends")
-        say(comm.allreduce(1), count("sends") > before, count("tracers_named"))
+        say(comm.allreduce(1), count("sends") > before, count("tracers_named") - by_mpi)
     """
     assert sorted_lines(mpiexec(2, source, **spy)) == ["2 True 0"] * 2
 
