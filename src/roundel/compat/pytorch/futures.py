@@ -34,5 +34,6 @@ def typed_if_half(future: Future, results: list[Tensor]) -> Future:
 @cache
 def _script() -> Any:
     unit: Any = torch._C.CompilationUnit()
-    unit.define(_SCRIPT, {"fork": torch.jit.fork, "wait": torch.jit.wait}.get)
+    # Newer versions of PyTorch have only the private names.
+    unit.define(_SCRIPT, {name: vars(torch.jit)[f"_{name}"] for name in ("fork", "wait")}.get)
     return unit

@@ -34,6 +34,8 @@ def make_group(make: Callable[..., Any], backend: str, names: tuple[str, ...]) -
     if _is_new(group, known):
         group.divide(list(ours), others)
         group.label = str(backends[next(iter(ours))])
+        if others in (recorders := getattr(_world, "pg_flight_recorder_hooks", {})):
+            recorders[group] = recorders.pop(others)  # so that it ends with the group
         _world.pg_map[group] = backend, store
         _world.pg_backend_config[group] = str(config)
     return group, store

@@ -159,8 +159,9 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         self._impl = _GroupImpl(member_of, group)
         self._membership, self._group = member_of, group
         self._name, self._store = name, store
-        self.devices = ["cpu"]
-        """The types of device that Roundel serves."""
+        self.devices: list[str] = []
+        """The types of device that Roundel serves. While there are none, PyTorch doesn't attach its
+        flight recorder, which needs a backend of its own kind."""
         self.label = NAME
         """The backend that the program asked for, by which it knows the profiler's events."""
         self._others: Any = None
