@@ -30,3 +30,9 @@ def test_info_has_what_a_bug_report_needs(jobs):
 def test_info_names_the_mpi_or_says_why_there_is_none(jobs):
     assert re.search(r"Between machines +(MPI \(.*\d\.\d|no MPI, since)", info(jobs))
     assert "can't load one" in info(jobs, "MPI4PY_LIBMPI=/nowhere/libmpi.so")
+
+
+def test_a_limit_on_file_sizes_is_named(jobs):
+    done = jobs.run("sh", "-c", 'ulimit -f 1000; exec "$0" -m roundel info', sys.executable)
+    assert done.returncode and "more than `ulimit -f` allows" in done.stderr
+    assert "FSIZE=512000" in done.stdout

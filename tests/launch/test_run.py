@@ -185,6 +185,18 @@ def test_the_first_cause_is_raised_with_its_traceback():
     assert "launch/rank.py" not in text
 
 
+def test_ranks_that_blame_each_other_give_the_earlier_failure():
+    def main(comm):
+        with comm.dup() as twin:
+            if comm.rank == 0:
+                twin.recv(None, 1)
+        comm.barrier()
+
+    error = failure_of(main, ranks=2)
+    assert error.rank == 0
+    assert str(error.__cause__).startswith("rank 1 closed the communicator, so recv(")
+
+
 @pytest.mark.parametrize(
     ("end", "words"),
     [

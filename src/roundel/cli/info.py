@@ -36,7 +36,6 @@ _KERNEL_SETTINGS = (
     "/proc/sys/vm/overcommit_memory",
     "/sys/kernel/mm/transparent_hugepage/shmem_enabled",
 )
-_VARIABLES = "ROUNDEL_ROUTE", "ROUNDEL_TIMEOUT", "ROUNDEL_TUNING", "OMP_NUM_THREADS", "LD_PRELOAD"
 _NAME_MPI = """
 import mpi4py
 mpi4py.rc.initialize = False
@@ -100,9 +99,13 @@ def _resource_limits() -> str:
 
 
 def _variables() -> dict[str, str]:
-    """Those that Roundel reads, and none that might hold a secret."""
-    names = {*environment.LAUNCHER_VARIABLES, *_VARIABLES}
-    return {name: os.environ[name] for name in sorted(names & os.environ.keys())}
+    """Those that bear on a job, and none that might hold a secret."""
+    known = {*environment.LAUNCHER_VARIABLES, "LD_PRELOAD"}
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name in known or name.startswith("ROUNDEL_") or name.endswith("_NUM_THREADS")
+    }
 
 
 def _version(package: str) -> str | None:
@@ -120,13 +123,17 @@ def _tuning() -> str:
     path = tuning.location()
     if path is None:
         return "off; the built-in rules choose algorithms"
-    return str(path) if os.path.exists(path) else "none; `roundel tune` measures this machine"
+    return str(path) if os.path.exists(path) else f"none at {path}; `roundel tune` writes it"
 
 
 def _route() -> str:
     if not _version("mpi4py"):
         return "no MPI, for want of mpi4py"
-    asked = subprocess.run([sys.executable, "-c", _NAME_MPI], capture_output=True, text=True)
+    command = [sys.executable, "-P", "-c", _NAME_MPI]
+    try:
+        asked = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    except subprocess.TimeoutExpired as error:
+        return f"no MPI, since mpi4py has not loaded one in {error.timeout:g} s"
     if asked.returncode:
         return f"no MPI, since mpi4py can't load one: {' '.join(asked.stderr.splitlines()[-1:])}"
     everywhere = ", and inside one too (ROUNDEL_ROUTE)" if environment.wants_mpi() else ""

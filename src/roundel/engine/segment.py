@@ -16,6 +16,7 @@ therefore needs neither NumPy nor the engine.
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 import resource
@@ -142,7 +143,7 @@ def create(ranks: int, settings: bytes) -> int:
             os.ftruncate(fd, layout.heaps + ranks * layout.heap_bytes)
         except OSError:  # a limit on file sizes; `comm.empty` then gives private arrays
             layout = lay_out(ranks, 0)
-            os.ftruncate(fd, layout.heaps)
+            _grow(fd, layout.heaps)
         if memory.overcommit_is_off():  # a page that is refused later would raise SIGBUS
             os.posix_fallocate(fd, 0, layout.boards)
         os.pwrite(fd, _HEADER.pack(_MAGIC, *layout, len(settings)) + settings, 0)
@@ -150,6 +151,18 @@ def create(ranks: int, settings: bytes) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def _grow(fd: int, nbytes: int) -> None:
+    try:
+        os.ftruncate(fd, nbytes)
+    except OSError as error:
+        if error.errno != errno.EFBIG:
+            raise
+        cause = (
+            f"the job's shared memory is a file of {nbytes:,} bytes, more than `ulimit -f` allows"
+        )
+        raise OSError(error.errno, cause) from None
 
 
 def _largest_heap() -> int:

@@ -199,13 +199,13 @@ def _pairs(setting: Setting) -> tuple[list[int], list[int]]:
 
 
 def _probe(comm: Any, ranks: list[int], seconds: float, largest: int) -> list[Sample]:
-    """Time calls between two ranks while the others wait."""
+    """Time calls between two ranks while the others wait. Only long blocks show the rates."""
     if not ranks:
         return []
     samples = []
     pair = comm.split(0 if comm.rank in ranks else None)
     if pair is not None:
-        sizes = [nbytes for nbytes in _PROBE_SIZES if nbytes <= largest]
+        sizes = [nbytes for nbytes in _PROBE_SIZES if nbytes <= max(largest, _SETTLED)]
         each = seconds / len(sizes) / sum(map(len, _PROBES.values()))
         for collective, names in _PROBES.items():
             chosen = {name: catalog(collective)[name] for name in names}

@@ -48,7 +48,8 @@ _SIGNS: dict[str, tuple[int, tuple[str, ...]]] = {
     "MPIRUN_NPROCS": (2, ()),
     "ALPS_APP_PE": (1, ()),
 }
-LAUNCHER_VARIABLES = frozenset({*_SIGNS, *_OTHER_LAUNCHERS, *_TORCH, *_SRUN})
+_PLACES = "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_NUM_NODES", "TORCHELASTIC_RUN_ID"
+LAUNCHER_VARIABLES = frozenset({*_SIGNS, *_OTHER_LAUNCHERS, *_TORCH, *_SRUN, *_PLACES})
 
 
 class Start(NamedTuple):

@@ -78,11 +78,14 @@ def first_cause(failures: Mapping[int, Failure], ranks: int) -> Failure:
     Time alone can mislead: the peers of a crashed rank may report before its death is known.
     """
     failure = min(failures.values(), key=lambda each: each.time)
-    visited = {failure.rank}
-    while failure.blames is not None and failure.blames in set(range(ranks)) - visited:
+    visited = [failure.rank]
+    while failure.blames is not None and failure.blames in range(ranks):
+        if failure.blames in visited:  # as when a rank closes a communicator, and fails later
+            circle = visited[visited.index(failure.blames) :]
+            return min((failures[rank] for rank in circle), key=lambda each: each.time)
         if failure.blames not in failures:
             reason = f"left early, and rank {failure.rank} {failure.reason}"
             return failure._replace(rank=failure.blames, reason=reason, blames=None)
         failure = failures[failure.blames]
-        visited.add(failure.rank)
+        visited.append(failure.rank)
     return failure
