@@ -232,6 +232,49 @@ def check_what_frameworks_ask_a_group(rank, size):
     assert as_with_gloo(observe) == (1, timedelta(seconds=15))
 
 
+def check_a_framework_raises_the_time_limit(rank, size):
+    group = dist.new_group(timeout=timedelta(seconds=5))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=50), group)
+    assert group.options._timeout == timedelta(seconds=50)
+
+
+def check_a_sparse_sum_under_a_dispatch_mode(rank, size):
+    def observe(group):
+        x = torch.tensor([0.0, rank + 1]).to_sparse()
+        with CommDebugMode():
+            dist.all_reduce(x, group=group)
+        return x.to_dense().tolist()
+
+    assert as_with_gloo(observe) == [0, size * (size + 1) / 2]
+
+
+def check_the_profiler_starts_no_time_limit(rank, size):
+    group, x = dist.new_group(), torch.tensor([rank])
+    if rank == 1:
+        group.set_timeout(timedelta(seconds=0.1))
+        with torch.profiler.profile():
+            work = dist.irecv(x, 0, group)
+        time.sleep(0.5)
+        group.set_timeout(timedelta(seconds=15))
+    dist.barrier()
+    if rank == 0:
+        dist.send(x, 1, group)
+    elif rank == 1:
+        assert work.wait() and x.item() == 0
+
+
+def check_gloo_beside_our_kernels(rank, size):
+    """Gloo's thread frees a dropped tensor under its lock, for which it needs the GIL."""
+    dist.group.WORLD.boxed()
+    group = gloo_group()
+    for _ in range(100):
+        dist.all_reduce(torch.ones(2), group=group)
+        dist.barrier(group)
+    dist.all_reduce(x := torch.ones(1), group=group)
+    assert x.item() == size
+
+
 def check_split_group(rank, size):
     def observe(group):
         part = group.split_group([0] if rank == 0 else list(range(1, size)))
@@ -240,6 +283,7 @@ def check_split_group(rank, size):
         return part.rank(), part.size(), x.item()
 
     as_with_gloo(observe)
+    as_with_gloo(lambda group: group.split_group(list(range(size))[::-1]).rank())
     assert (dist.group.WORLD.split_group([1]) is None) == (rank != 1)
     with pytest.raises(ValueError, match="not a choice"):
         dist.group.WORLD.split_group([0, size])

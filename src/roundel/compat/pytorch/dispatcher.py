@@ -8,7 +8,6 @@ it just when one of these is in play. It comes back to the group's `direct` meth
 from __future__ import annotations
 
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
@@ -81,6 +80,7 @@ _FIELDS = {
 }
 """The parameters of operators that a method takes among its options."""
 _UNUSED = "root_tensor", "sparse_indices"
+_LAST_KEY = torch._C.DispatchKey.BackendSelect
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -123,7 +123,7 @@ def _inherited(method: str) -> Callable[..., Any]:
 def connect(group: Any, device: str) -> object:
     """Make the operators reach the group, for as long as the result lives."""
     if not has_python_backends():
-        return _kernels(group.__class__, device)
+        return _kernels(group.__class__)
     backend = _Backend(group)
     group._register_backend(torch.device(device), dist.ProcessGroup.BackendType.CUSTOM, backend)
     return backend
@@ -180,24 +180,28 @@ class _Backend(c10d.Backend):
 
 
 @cache
-def _kernels(ours: type, device: str) -> object:
-    """For PyTorch 2.13. Groups of other backends still get PyTorch's kernels."""
+def _kernels(ours: type) -> object:
+    """For PyTorch 2.13. They stand just before its own, which groups of other backends still get.
+
+    Only that way can those run without the GIL, as they must: Gloo's threads take it while they
+    hold a lock that each call needs.
+    """
     library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
     for method, operator in _OPERATORS.items():
-        usual = torch.library.get_kernel(f"c10d::{operator.name}", device.upper())
-        kernel = partial(_kernel, ours, device, method, usual)
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is being replaced
-            library.impl(operator.name, kernel, device.upper(), with_keyset=True)
+        library.impl(
+            operator.name, partial(_kernel, ours, method), _LAST_KEY.name, with_keyset=True
+        )
     return library
 
 
 @uncompiled
-def _kernel(ours: type, device: str, method: str, usual: Any, keys: Any, *values: Any) -> Any:
-    schema, kind = _overload(method)._schema, _OPERATORS[method].options
+def _kernel(ours: type, method: str, keys: Any, *values: Any) -> Any:
+    operator, kind, keys = _overload(method), _OPERATORS[method].options, keys.remove(_LAST_KEY)
+    schema, device = operator._schema, keys.highestPriorityTypeId().name.removeprefix("Sparse")
     given = dict(zip((argument.name for argument in schema.arguments), values, strict=False))
     group: Any = dist.ProcessGroup.unbox(given.pop("process_group"))
-    if not isinstance(group, ours) or device not in vars(group)["devices"]:
-        return usual.call_boxed(keys, *values)
+    if not isinstance(group, ours) or device.lower() not in vars(group)["devices"]:
+        return operator.redispatch(keys, *values)
     args = [value for name, value in given.items() if name not in (*_FIELDS, *_UNUSED)]
     if kind:
         args = [options := kind()] if method == "barrier" else [*args, options := kind()]
@@ -205,5 +209,6 @@ def _kernel(ours: type, device: str, method: str, usual: Any, keys: Any, *values
             setattr(options, _FIELDS[name], _as_field(name, given[name]))
     work = _serve(group, method, *args)
     # C++ would keep a work of ours without its Python half.
-    boxed = c10d._create_work_from_future(work.get_future()).boxed()  # type: ignore[attr-defined]
+    future = work.future(is_wanted=not _latest.call)  # `call` hands out the work itself
+    boxed = c10d._create_work_from_future(future).boxed()  # type: ignore[attr-defined]
     return (values[0], boxed) if len(schema.returns) == 2 else boxed

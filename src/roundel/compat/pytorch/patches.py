@@ -49,6 +49,26 @@ def extend_groups(served: Callable[[], tuple[str, ...]]) -> None:
     vars(dist.distributed_c10d)["_new_process_group_helper"] = make
     if not has_python_backends():
         _open_monitored_barrier(dist.monitored_barrier)
+        _open_set_timeout()
+
+
+def _open_set_timeout() -> None:
+    """PyTorch 2.13 would only warn, and keep the old limit."""
+    usual = _private("distributed_c10d", "_set_pg_timeout")
+
+    @wraps(usual)
+    def set_timeout(timeout: timedelta, group: Any = None) -> None:
+        chosen: Any = dist.group.WORLD if group is None else group
+        if _is_ours(chosen):
+            chosen.set_timeout(timeout)
+        else:
+            usual(timeout, group)
+
+    vars(dist.distributed_c10d)["_set_pg_timeout"] = set_timeout
+
+
+def _is_ours(group: object) -> bool:
+    return type(group).__module__.startswith(__package__)
 
 
 def _open_monitored_barrier(function: Any) -> None:
@@ -57,7 +77,7 @@ def _open_monitored_barrier(function: Any) -> None:
 
     def barrier(group: Any, timeout: Any, wait_all_ranks: bool) -> None:
         chosen: Any = dist.group.WORLD if group is None else group
-        if type(chosen).__module__.startswith(__package__):
+        if _is_ours(chosen):
             limit = timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
             chosen.monitored_barrier(limit, wait_all_ranks)
         else:

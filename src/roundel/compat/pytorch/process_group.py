@@ -320,6 +320,8 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         """A group of these of this group's ranks, or None for a rank that is not among them."""
         if not ranks or len(set(ranks) & set(range(self.size()))) != len(ranks):
             raise ValueError(f"{ranks} is not a choice among the group's {self.size()} ranks")
+        if not has_python_backends():
+            ranks = sorted(ranks)  # as Gloo does until PyTorch 2.14
         name = group_name or f"{self._name}:split:{list(ranks)}"
         others = None
         if self._others is not None:
@@ -383,6 +385,9 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def _get_backend(self, device: torch.device) -> Any:
         others = self.others_for(device)
         return others._get_backend(device) if others else self
+
+    def _set_sequence_number_for_group(self) -> None:
+        """The ranks' numbers agree from the start."""
 
     def _get_sequence_number_for_group(self) -> int:
         return self._group.upcoming

@@ -52,7 +52,12 @@ class Finished(dist.Work):
     def result(self) -> list[Tensor]:
         return tensors_in(self._impl)
 
+    @uncompiled
     def get_future(self) -> Future:
+        return self.future(is_wanted=True)
+
+    def future(self, is_wanted: bool) -> Future:
+        """The time limit runs from when it is wanted."""
         future = Future()
         future.set_result(self.result())
         return typed_if_half(future, self.result())
@@ -138,8 +143,7 @@ class Work(Finished):
 
     source_rank = _source_rank
 
-    @uncompiled
-    def get_future(self) -> Future:
+    def future(self, is_wanted: bool) -> Future:
         # An exception that Python sets is only a value to C++, so DDP would take it for a result.
         # One that a callback raises is a true error.
         ended = Future()
@@ -147,7 +151,8 @@ class Work(Finished):
         with self._futures_lock:
             self._futures.append(ended)
         if not self.is_completed():
-            self._wanted_since = self._wanted_since or time.monotonic()
+            if is_wanted:
+                self._wanted_since = self._wanted_since or time.monotonic()
             self.watch()
         return typed_if_half(future, tensors_in(self._impl))
 
