@@ -143,8 +143,8 @@ MACHINE = """
 """
 
 FLAGS = {
-    "run": "script -m -c -n --ranks --bind --label --timeout --grace --keep-going --mpi4py --trace "
-    "--share-arrays",
+    "run": "script -m -c -n -np --ranks --bind --label --timeout --grace --keep-going --mpi4py "
+    "--trace --share-arrays",
     "bench": "collectives -n --ranks --sizes --dtype --mode --algorithm --shared --vary --time "
     "--json --plot",
     "list": "collective -n --ranks --inter",

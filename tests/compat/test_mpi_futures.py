@@ -14,6 +14,8 @@ POOLS = """
         base = value + futures.get_comm_workers().allreduce(1)
     def add(x):
         return Answer(base + x)
+    def stop():
+        raise GeneratorExit
     if __name__ == "__main__":
         with futures.MPIPoolExecutor(2, begin, (100,), env={"GIVEN": "yes"}) as pool:
             results = list(pool.map(add, range(5), chunksize=2, buffersize=1))
@@ -21,6 +23,7 @@ POOLS = """
             assert sorted(pool.map(add, range(5), unordered=True)) == results
             error = pool.submit(add, "x").exception()
             assert type(error) is TypeError and "base + x" in str(error.__cause__)
+            assert type(pool.submit(stop).exception()) is GeneratorExit
             assert "pickle" in str(pool.submit(lambda: 1).exception())
             print(pool.num_workers, results, pool.submit(os.getpid).result() != os.getpid())
         with Pool(2) as pool:

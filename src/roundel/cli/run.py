@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.allow_abbrev = False
     add = parser.add_argument
-    add("-n", "--ranks", type=int, required=True, help="the number of ranks")
+    add("-n", "-np", "--ranks", type=int, required=True, help="the number of ranks")
     add("--bind", action="store_true", help="pin each rank to cores of its own")
     add("--label", action="store_true", help="start each line of output with its rank")
     add("--timeout", type=_seconds, metavar="SECONDS", help="the longest that a rank may wait")

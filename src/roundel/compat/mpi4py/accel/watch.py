@@ -25,6 +25,7 @@ _ADVICE = f"""\
 The job goes on. But a collective from Python can't meet one that compiled code makes on another
 rank. If that is the case here, leave the communicator to MPI, with this on each of its ranks:
   comm.Set_info(MPI.Info.Create({{"{HINT}": "false"}}))
+Nor can a reduction meet one whose operator is left to MPI: all ranks must pass the same.
 """
 _NOT_JOINED = """\
 The job goes on. But every rank of COMM_WORLD must run under roundel.accel, and import mpi4py.MPI.

@@ -68,7 +68,9 @@ def answer(order: bytes) -> bytes:
     """The result and None, or else the exception and its traceback."""
     try:
         return pickle.dumps((pickle.loads(order)(), None))
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         text = "".join(traceback.format_exception(error))
         try:
             pickle.loads(pickled := pickle.dumps((error, text)))
