@@ -13,6 +13,8 @@ BINDING_LAUNCHERS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 """A variable of each launcher that may bind a rank to a core of its own."""
 
 _USUAL_CACHE = 32 * 1024 * 1024, 8  # its bytes, and the cores that share it
+_GUEST_CORES, _GUEST_CACHE = 4, 8 * 2**20
+"""A small virtual machine shows a whole cache, and not the other guests that share it."""
 
 
 def all_cores() -> int:
@@ -62,4 +64,5 @@ def cache_per_rank(
     except (OSError, ValueError):
         nbytes, cores = _USUAL_CACHE
     # Other data needs room too. Among many ranks, those that wait leave theirs to the rest.
-    return int(5 / 8 * nbytes / min(max(cores * ranks_per_core, 1), 8))
+    share = int(5 / 8 * nbytes / min(max(cores * ranks_per_core, 1), 8))
+    return min(share, _GUEST_CACHE) if cores <= _GUEST_CORES else share

@@ -25,6 +25,10 @@ _Atomic size_t rd_cache_bytes = SIZE_MAX;
 enum writing { PLAINLY, CLAIMING, PAST_CACHE };
 enum { AHEAD = 2048, PAGE = 4096 };
 
+/* From this length the C library's copy is faster. On Intel's processors its `rep movsb` writes whole
+ * lines without reading them first. */
+static size_t library_from = SIZE_MAX;
+
 VECTOR static inline void copy_line(char *into, const char *from, enum writing how)
 {
     __m256i low = load(from), high = load(from + 32);
@@ -67,7 +71,10 @@ VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes,
 
 VECTOR static void copy_with_avx2(char *into, const char *from, size_t bytes)
 {
-    copy_lines(into, from, bytes, PLAINLY);
+    if (bytes >= library_from)
+        memcpy(into, from, bytes);
+    else
+        copy_lines(into, from, bytes, PLAINLY);
 }
 
 /* For lines that another core holds. */
@@ -108,6 +115,8 @@ VECTOR static void exchange_with_avx2(char *into, char *buffer, const char *from
     if (past_cache) {
         exchange_lines(into, buffer, from, bytes, PAST_CACHE);
         _mm_sfence();
+    } else if (bytes >= library_from) {
+        exchange_portably(into, buffer, from, bytes, false);
     } else {
         exchange_lines(into, buffer, from, bytes, PLAINLY);
     }
@@ -123,6 +132,7 @@ const char *rd_choose_kernels(bool portable)
     rd_copy_long = rd_copy_to_peer = rd_copy_past_cache = copy_portably;
 #if defined(__x86_64__)
     if (vectors) {
+        library_from = __builtin_cpu_is("intel") ? 8 * PAGE : SIZE_MAX;
         rd_exchange = exchange_with_avx2;
         rd_copy_long = copy_with_avx2;
         rd_copy_to_peer = claim_with_avx2;

@@ -26,8 +26,9 @@ uint64_t rd_shm_expose(const rd_task *task)
         return task->key;
     const rd_shm *shm = rd_shm_of(task->link);
     const char *source = rd_shm_source(task);
-    return rd_in_own_heap(shm, source) ? RD_MAPPED | (uint64_t)(source - shm->heap)
-                                       : (uintptr_t)source;
+    bool in_heap = rd_in_own_heap(shm, source);
+    rd_shm_set_example(task, in_heap);
+    return in_heap ? RD_MAPPED | (uint64_t)(source - shm->heap) : (uintptr_t)source;
 }
 
 /* Ends the peer's right to read all that we have announced. It asks for the rest in packets.

@@ -41,6 +41,7 @@ typedef struct {
     _Alignas(128) _Atomic uint64_t withdrawn; /* announcements below this id must not be read */
     _Atomic uint32_t reading;   /* how the receiver is reading the sender's arrays; see pull.c */
     _Atomic uint32_t abandoned; /* how often the sender stopped waiting for such a read to end */
+    _Atomic uint32_t example;   /* the way that the sender reads such messages; see trials.c */
 } rd_counters;
 
 _Static_assert(sizeof(rd_counters) == 256, "as in segment.py");
@@ -177,6 +178,7 @@ void rd_shm_fill(const rd_link *link, rd_cursor *cursor, char *into, size_t coun
 /* ---- trials.c */
 
 bool rd_shm_prefers_pull(const rd_task *task, bool from_heap);
+void rd_shm_set_example(const rd_task *task, bool from_heap);
 void rd_shm_learn(rd_op *op);
 
 #endif

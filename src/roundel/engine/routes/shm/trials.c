@@ -8,14 +8,27 @@ enum {
     AT_FIRST_EVERY = 16,
     TRIALS_EVERY = 128,
     SETTLED_TRIALS_EVERY = 1024, /* while the way in use wins beyond doubt */
-    /* One trial may be wrong, and two ranks that choose differently get the worst of both ways. */
-    ENOUGH_WINS = 2,
+    ENOUGH_WINS = 2, /* since one trial may be wrong */
 };
+enum example { NO_EXAMPLE, USUAL_WAY, OTHER_WAY };
 static const float CLEARLY = 0.9f, BEYOND_DOUBT = 0.6f;
 
-static rd_experience *experience_of(const rd_op *op)
+static rd_experience *experience_of(const rd_op *op, bool from_heap)
 {
-    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][op->pull.reads_heap];
+    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][from_heap];
+}
+
+/* Two ranks that choose differently get the worst of both ways, so the higher follows the lower.
+ * The announcement orders this store before the load in `choose`. */
+void rd_shm_set_example(const rd_task *task, bool from_heap)
+{
+    rd_counters *counters = rd_shm_peer_of(task->link)->sent;
+    if (!counters || !task->op->experience || task->link->rank < task->link->engine->rank)
+        return;
+    const rd_experience *experience = experience_of(task->op, from_heap);
+    enum example example =
+        experience->count ? USUAL_WAY + (experience->wins >= ENOUGH_WINS) : NO_EXAMPLE;
+    atomic_store_explicit(&counters->example, example, memory_order_relaxed);
 }
 
 static void judge(rd_experience *experience)
@@ -38,9 +51,9 @@ static void judge(rd_experience *experience)
 /* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
  * calls the other way, and as many the usual way. Ranks that make the same calls hold their trials
  * together, which is the only fair test. */
-static void choose(rd_op *op)
+static void choose(rd_op *op, const rd_counters *counters)
 {
-    rd_experience *experience = experience_of(op);
+    rd_experience *experience = experience_of(op, op->pull.reads_heap);
     uint32_t count = experience->count++;
     uint32_t turn = count % (experience->settled                     ? SETTLED_TRIALS_EVERY
                              : count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY
@@ -48,7 +61,11 @@ static void choose(rd_op *op)
     if (turn == 2 * TRIAL)
         judge(experience);
     bool trial = turn < 2 * TRIAL;
-    op->pull.unusual = trial ? turn >= TRIAL : experience->wins >= ENOUGH_WINS;
+    /* Pairs with the store in rd_shm_set_example. */
+    enum example example = atomic_load_explicit(&counters->example, memory_order_relaxed);
+    op->pull.unusual = trial     ? turn >= TRIAL
+                       : example ? example == OTHER_WAY
+                                 : experience->wins >= ENOUGH_WINS;
     /* After a change of way, the first call pays for fresh pages and cold lines. */
     op->pull.timed_from = trial && turn % TRIAL ? rd_now() : 0;
     op->pull.has_chosen = true;
@@ -64,7 +81,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
     if (!op->pull.has_chosen && op->experience) {
         op->pull.reads_heap = from_heap;
         op->pull.route = task->link->route;
-        choose(op);
+        choose(op, rd_shm_peer_of(task->link)->received);
     }
     /* Streaming needs both ranks on a core at the same time. */
     if (engine->backoff.oversubscribed || engine->backoff.shares_core || engine->threads.serving ||
@@ -80,7 +97,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
 /* Delays only ever add time, so the fastest call counts. */
 void rd_shm_learn(rd_op *op)
 {
-    float *best = &experience_of(op)->best[op->pull.unusual];
+    float *best = &experience_of(op, op->pull.reads_heap)->best[op->pull.unusual];
     float cost = (float)(rd_now() - op->pull.timed_from) / (float)(op->bytes | 1);
     if (!*best || cost < *best)
         *best = cost;
