@@ -8,7 +8,8 @@ MIB = 2**20
 
 
 @pytest.mark.parametrize(
-    ("cores", "ranks_per_core", "mebibytes"), [("3", 1, 8), ("ff", 1 / 4, 10), ("3", 4, 2.5), ("ff,00ff", 1 / 64, 20)]
+    ("cores", "ranks_per_core", "mebibytes"),
+    [("3", 1, 8), ("ff", 1 / 4, 10), ("3", 4, 2.5), ("ff,00ff", 1 / 64, 20)],
 )
 def test_a_ranks_share_of_the_cache(tmp_path, cores, ranks_per_core, mebibytes):
     (tmp_path / "size").write_text("32768K\n")

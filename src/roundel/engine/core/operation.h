@@ -77,6 +77,7 @@ typedef struct {
 typedef struct {
     rd_route *route; /* if set, it hears of the end */
     int64_t timed_from;
+    uint32_t fresh_payloads; /* the route's count at that time */
     bool staged, has_chosen, reads_heap, unusual;
 } rd_pull_state;
 

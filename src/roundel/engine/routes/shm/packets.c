@@ -1,7 +1,11 @@
 /* Send and receive packets. A payload lies in its packet, in a swap buffer, or in the ring. */
 #include "route.h"
 
-enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
+enum {
+    PREFETCHED = 1024, /* bytes of a payload, while its packet is matched */
+    RING_FRAGMENT = 32
+        << 10, /* the reader idles during the first, and the writer during the last */
+};
 
 /* ---- Sending */
 
@@ -80,7 +84,7 @@ size_t rd_shm_fragment_limit(const rd_link *link)
         return 0;
     /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
     return peer->votes > 0 ? rd_min(peer->out.byte_capacity / 2, 2 * link->route->max_payload)
-                           : link->route->max_payload;
+                           : rd_min(link->route->max_payload, RING_FRAGMENT);
 }
 
 /* ---- Receiving */
@@ -160,6 +164,8 @@ void rd_shm_poll(rd_link *link, bool thorough)
         if (!packet)
             return;
         bool fragment = packet->kind == RD_DATA;
+        if (fragment && peer->in.byte < peer->in.byte_capacity && !rd_in_swap_buffer(packet))
+            rd_shm_of(link)->fresh_payloads++;
         receive(link, packet, rd_ring_payload(&peer->in, packet));
         rd_run_ready(engine);
         if (fragment && !rd_list_empty(&link->streaming))

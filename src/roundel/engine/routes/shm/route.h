@@ -72,6 +72,7 @@ enum rd_way { RD_MEASURES, RD_PULLS, RD_STREAMS, RD_STREAMS_PAST_CACHE };
 typedef struct {
     rd_route route;
     enum rd_way forced;
+    uint32_t fresh_payloads; /* counts fragments that came in a ring's first lap */
     int fd;
     rd_segment_layout layout;
     uint64_t cookie;

@@ -8,7 +8,7 @@ enum {
     AT_FIRST_EVERY = 16,
     TRIALS_EVERY = 128,
     SETTLED_TRIALS_EVERY = 1024, /* while the way in use wins beyond doubt */
-    ENOUGH_WINS = 2, /* since one trial may be wrong */
+    ENOUGH_WINS = 2,             /* since one trial may be wrong */
 };
 enum example { NO_EXAMPLE, USUAL_WAY, OTHER_WAY };
 static const float CLEARLY = 0.9f, BEYOND_DOUBT = 0.6f;
@@ -34,6 +34,7 @@ void rd_shm_set_example(const rd_task *task, bool from_heap)
 static void judge(rd_experience *experience)
 {
     float usual = experience->best[false], other = experience->best[true];
+    bool was_unusual = experience->wins >= ENOUGH_WINS;
     if (other && other < BEYOND_DOUBT * usual)
         experience->wins = ENOUGH_WINS + (experience->wins >= ENOUGH_WINS);
     else if (other && other < CLEARLY * usual)
@@ -43,8 +44,9 @@ static void judge(rd_experience *experience)
     else
         experience->wins -= experience->wins > 0;
     bool unusual = experience->wins >= ENOUGH_WINS;
-    experience->settled =
-        usual && other && experience->best[unusual] < BEYOND_DOUBT * experience->best[!unusual];
+    experience->settled = /* which takes a trial that confirms the way in use */
+        unusual == was_unusual && usual && other &&
+        experience->best[unusual] < BEYOND_DOUBT * experience->best[!unusual];
     experience->best[false] = experience->best[true] = 0;
 }
 
@@ -81,6 +83,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
     if (!op->pull.has_chosen && op->experience) {
         op->pull.reads_heap = from_heap;
         op->pull.route = task->link->route;
+        op->pull.fresh_payloads = rd_shm_of(task->link)->fresh_payloads;
         choose(op, rd_shm_peer_of(task->link)->received);
     }
     /* Streaming needs both ranks on a core at the same time. */
@@ -94,9 +97,12 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
     return usual ? from_heap : !from_heap;
 }
 
-/* Delays only ever add time, so the fastest call counts. */
+/* Delays only ever add time, so the fastest call counts. A ring's first lap takes several calls,
+ * and each of those pays for page faults. */
 void rd_shm_learn(rd_op *op)
 {
+    if (op->pull.fresh_payloads != ((rd_shm *)op->pull.route)->fresh_payloads)
+        return;
     float *best = &experience_of(op, op->pull.reads_heap)->best[op->pull.unusual];
     float cost = (float)(rd_now() - op->pull.timed_from) / (float)(op->bytes | 1);
     if (!*best || cost < *best)
