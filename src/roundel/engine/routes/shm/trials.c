@@ -11,7 +11,7 @@ enum {
     ENOUGH_WINS = 2,             /* since one trial may be wrong */
 };
 enum example { NO_EXAMPLE, USUAL_WAY, OTHER_WAY };
-static const float CLEARLY = 0.9f, BEYOND_DOUBT = 0.6f;
+static const float CLEARLY = 0.95f, BEYOND_DOUBT = 0.6f;
 
 static rd_experience *experience_of(const rd_op *op, bool from_heap)
 {
@@ -41,7 +41,7 @@ static void judge(rd_experience *experience)
         experience->wins += experience->wins <= ENOUGH_WINS;
     else if (usual && usual < BEYOND_DOUBT * other)
         experience->wins = 0;
-    else
+    else if (!other || other >= usual)
         experience->wins -= experience->wins > 0;
     bool unusual = experience->wins >= ENOUGH_WINS;
     experience->settled = /* which takes a trial that confirms the way in use */
