@@ -5,6 +5,8 @@ from jobs import Jobs
 from ranks import DEFAULT_LAUNCHER, Pools
 
 os.environ["ROUNDEL_TUNING"] = "off"  # the user's own tuning file must not change what is tested
+# PyTorch's store looks up the name of each connection, and a lost query would cost it 5 s.
+os.environ.setdefault("RES_OPTIONS", "timeout:1 attempts:1")
 
 
 def pytest_addoption(parser):

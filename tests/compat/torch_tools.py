@@ -276,14 +276,20 @@ def check_gloo_beside_our_kernels(rank, size):
 
 
 def check_split_group(rank, size):
-    def observe(group):
-        part = group.split_group([0] if rank == 0 else list(range(1, size)))
+    """Gloo gets only parts of one rank. Under PyTorch 2.13 it often hangs as others connect."""
+
+    def observe(group, ranks):
+        part = group.split_group(ranks)
         part.allreduce(x := torch.tensor([rank + 1])).wait()
         dist.barrier()
         return part.rank(), part.size(), x.item()
 
-    as_with_gloo(observe)
-    as_with_gloo(lambda group: group.split_group(list(range(size))[::-1]).rank())
+    as_with_gloo(lambda group: observe(group, [rank]))
+    own = [0] if rank == 0 else list(range(1, size))
+    assert observe(dist.group.WORLD, own) == (own.index(rank), len(own), sum(own) + len(own))
+    # Gloo sorts the ranks until PyTorch 2.14.
+    backwards = dist.group.WORLD.split_group(list(range(size))[::-1])
+    assert backwards.rank() == (rank if torch.__version__ < "2.14" else size - 1 - rank)
     assert (dist.group.WORLD.split_group([1]) is None) == (rank != 1)
     with pytest.raises(ValueError, match="not a choice"):
         dist.group.WORLD.split_group([0, size])
