@@ -35,7 +35,7 @@ GROUPS_APART = {
 def figures(runs: list[Record]) -> list[Figure]:
     return [
         Figure(*_place(run["row"], cell.call), cell.size or 0, run["mpi"], *times)
-        for cell in comparisons(runs)
+        for cell in comparisons(run for run in runs if run["row"] not in FACTS)
         for run in cell.runs
         for times in [(seconds(run, "roundel"), seconds(run, "mpi"))]
     ]
