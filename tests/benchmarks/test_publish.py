@@ -66,6 +66,10 @@ def test_a_loss_never_reads_as_a_tie(load):
     assert [load("figures").marked(ratio) for ratio in (0.999, 1)] == ["**0.99x**", "1.00x"]
 
 
+def test_a_row_of_facts_gives_no_cells(load):
+    assert load("verdicts").figures([run("overlap", 1, 2, nbytes=8), {"row": "memory"}]) == []
+
+
 def test_the_page_is_that_of_its_stored_figures_and_shows_them_all(load):
     module = load("publish")
     text, sections = module.PAGE.read_text(), module.load()
