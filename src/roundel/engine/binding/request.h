@@ -56,6 +56,8 @@ PyObject *repeatable_close(Request *self, PyObject *ignored);
 enum { WAIT_TIMED_OUT = -1, WAIT_FAILED = -2 };
 /* The index of a request that has ended. An exception ends them all, and the time-out none. */
 Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeout);
+/* Infinity for None, and -1 with an exception. */
+double seconds_of(PyObject *timeout);
 /* As await_any for good, but quicker if it is soon over. False with an exception. */
 bool await_one(Request *self);
 /* The first microseconds of a wait, under the lock. False with an exception, and unlocked. */

@@ -137,10 +137,7 @@ PyObject *request_launch(Request *self, PyObject *status)
 PyObject *request_try(Request *self, PyObject *timeout)
 {
     PyObject *result = NULL;
-    if (!(PyFloat_AsDouble(timeout) >= 0)) {
-        if (!PyErr_Occurred())
-            raise_status(RD_BAD_TIMEOUT);
-    } else if (start(self)) {
+    if (seconds_of(timeout) >= 0 && start(self)) {
         rd_unlock(engine_of(self)->core);
         if (await_any(&self, 1, timeout) != WAIT_FAILED) {
             request_cancel(self);

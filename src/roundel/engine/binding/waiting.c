@@ -342,14 +342,24 @@ static bool note_poll(Request *self)
     return done;
 }
 
-Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeout)
+double seconds_of(PyObject *timeout)
 {
     double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
-    if (!(seconds >= 0)) {
-        if (!PyErr_Occurred())
-            raise_status(RD_BAD_TIMEOUT);
+    if (seconds >= 0)
+        return seconds;
+    if (!PyErr_Occurred())
+        raise_status(RD_BAD_TIMEOUT);
+    else if (PyErr_ExceptionMatches(PyExc_TypeError))
+        PyErr_Format(PyExc_TypeError, "timeout must be a number of seconds, not %.100s",
+                     Py_TYPE(timeout)->tp_name);
+    return -1;
+}
+
+Py_ssize_t await_any(Request *const *requests, Py_ssize_t count, PyObject *timeout)
+{
+    double seconds = seconds_of(timeout);
+    if (seconds < 0)
         return WAIT_FAILED;
-    }
     Py_ssize_t index = find_ended(requests, count);
     for (Py_ssize_t i = 0; index < 0 && i < count; i++)
         if (!engine_usable(engine_of(requests[i])))
