@@ -152,10 +152,11 @@ def _text(sections: Sections, *names: str) -> str:
 
 
 def _setup(sections: Sections) -> str:
-    """Each run's command, machine and versions, and what went wrong in it."""
+    """Each day's command, machine and versions, and what went wrong in it."""
     runs: dict[tuple[str, ...], Sections] = defaultdict(dict)
     for name, section in sections.items():
-        runs[tuple(section.run.values())][name] = section
+        day = section.run["start"].partition("T")[0]
+        runs[day, section.run["command"], section.run["machine"]][name] = section
     parts = []
     for members in runs.values():
         run = next(iter(members.values())).run
