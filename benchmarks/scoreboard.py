@@ -88,7 +88,7 @@ def name_of(run: Record) -> str:
 def comparisons(runs: Iterable[Record]) -> list[Comparison]:
     cases = defaultdict(list)
     for run in runs:
-        if "mpi" in run.get("times", ()):
+        if "mpi" in run["times"]:
             cases[run["row"], name_of(run)].append(run)
     return [Comparison(each) for each in cases.values()]
 

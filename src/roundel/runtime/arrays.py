@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -171,6 +171,7 @@ def integers(values: Counts, ranks: int, name: str) -> list[int]:
     return numbers
 
 
+@cache
 def numpy_before(version: str) -> bool:
     return np.lib.NumpyVersion(np.__version__) < version
 

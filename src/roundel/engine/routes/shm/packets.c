@@ -1,11 +1,9 @@
 /* Send and receive packets. A payload lies in its packet, in a swap buffer, or in the ring. */
 #include "route.h"
 
-enum {
-    PREFETCHED = 1024, /* bytes of a payload, while its packet is matched */
-    RING_FRAGMENT = 32
-        << 10, /* the reader idles during the first, and the writer during the last */
-};
+enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
+/* Short, as the reader idles during the first fragment, and the writer during the last. */
+enum { RING_FRAGMENT = 32 << 10 };
 
 /* ---- Sending */
 

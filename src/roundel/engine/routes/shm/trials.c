@@ -18,6 +18,8 @@ static rd_experience *experience_of(const rd_op *op, bool from_heap)
     return &op->experience[63 - __builtin_clzll(op->bytes | 1)][from_heap];
 }
 
+static bool is_unusual(const rd_experience *experience) { return experience->wins >= ENOUGH_WINS; }
+
 /* Two ranks that choose differently get the worst of both ways, so the higher follows the lower.
  * The announcement orders this store before the load in `choose`. */
 void rd_shm_set_example(const rd_task *task, bool from_heap)
@@ -26,24 +28,23 @@ void rd_shm_set_example(const rd_task *task, bool from_heap)
     if (!counters || !task->op->experience || task->link->rank < task->link->engine->rank)
         return;
     const rd_experience *experience = experience_of(task->op, from_heap);
-    enum example example =
-        experience->count ? USUAL_WAY + (experience->wins >= ENOUGH_WINS) : NO_EXAMPLE;
+    enum example example = experience->count ? USUAL_WAY + is_unusual(experience) : NO_EXAMPLE;
     atomic_store_explicit(&counters->example, example, memory_order_relaxed);
 }
 
 static void judge(rd_experience *experience)
 {
     float usual = experience->best[false], other = experience->best[true];
-    bool was_unusual = experience->wins >= ENOUGH_WINS;
+    bool was_unusual = is_unusual(experience);
     if (other && other < BEYOND_DOUBT * usual)
-        experience->wins = ENOUGH_WINS + (experience->wins >= ENOUGH_WINS);
+        experience->wins = ENOUGH_WINS + was_unusual;
     else if (other && other < CLEARLY * usual)
         experience->wins += experience->wins <= ENOUGH_WINS;
     else if (usual && usual < BEYOND_DOUBT * other)
         experience->wins = 0;
     else if (!other || other >= usual)
         experience->wins -= experience->wins > 0;
-    bool unusual = experience->wins >= ENOUGH_WINS;
+    bool unusual = is_unusual(experience);
     experience->settled = /* which takes a trial that confirms the way in use */
         unusual == was_unusual && usual && other &&
         experience->best[unusual] < BEYOND_DOUBT * experience->best[!unusual];
@@ -67,7 +68,7 @@ static void choose(rd_op *op, const rd_counters *counters)
     enum example example = atomic_load_explicit(&counters->example, memory_order_relaxed);
     op->pull.unusual = trial     ? turn >= TRIAL
                        : example ? example == OTHER_WAY
-                                 : experience->wins >= ENOUGH_WINS;
+                                 : is_unusual(experience);
     /* After a change of way, the first call pays for fresh pages and cold lines. */
     op->pull.timed_from = trial && turn % TRIAL ? rd_now() : 0;
     op->pull.has_chosen = true;
