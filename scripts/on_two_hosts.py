@@ -28,6 +28,9 @@ ADDRESSES = ("10.213.0.1", "10.213.0.2")
 # Without these, MPI finds out that the hosts share a kernel, and quietly uses shared memory.
 _VARIABLES = ("UCX_TLS=self,tcp", "UCX_NET_DEVICES=eth0", "FI_PROVIDER=tcp", "FI_TCP_IFACE=eth0")
 
+_SEGMENT = 1448
+"""What a full TCP segment carries on Ethernet. The kernel counts repeats only in segments."""
+
 # What mpiexec calls in the place of ssh.
 _REMOTE_SHELL = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
@@ -70,12 +73,12 @@ class Hosts:
         return [str(self._shell), ADDRESSES[host], shlex.join(map(str, [*launch, *words]))]
 
     def sent(self) -> tuple[int, int]:
-        """The bytes that each host has put on the link, with all headers."""
-        shown = _ip(
-            "-n", f"{self._prefix}-{ADDRESSES[0]}", "-json", "-stats", "link", "show", "eth0"
-        )
-        counters = json.loads(shown)[0]["stats64"]
-        return counters["tx"]["bytes"], counters["rx"]["bytes"]
+        """The bytes that each host has put on the link, with headers, less what TCP sent again.
+
+        On a busy machine the link reorders packets, and TCP then repeats up to a window of them.
+        """
+        first, second = (f"{self._prefix}-{address}" for address in ADDRESSES)
+        return _transmitted(first) - _repeated(first), _transmitted(second) - _repeated(second)
 
 
 def find_mpiexec() -> str | None:
@@ -87,7 +90,9 @@ def obstacle() -> str | None:
     """Why two hosts can't be made here."""
     if os.geteuid() != 0:
         return "two hosts need root"
-    if missing := [tool for tool in ("ip", "unshare", "hostname") if not shutil.which(tool)]:
+    if missing := [
+        tool for tool in ("ip", "nstat", "unshare", "hostname") if not shutil.which(tool)
+    ]:
         return f"two hosts need the command {missing[0]}"
     mpiexec = find_mpiexec()
     info = subprocess.run([mpiexec, "-info"], capture_output=True).stdout if mpiexec else b""
@@ -134,6 +139,16 @@ def _await_link(namespace: str) -> None:
         if time.monotonic() > deadline:
             raise OSError("the link between the hosts did not come up")
         time.sleep(0.02)
+
+
+def _transmitted(namespace: str) -> int:
+    shown = _ip("-n", namespace, "-json", "-stats", "link", "show", "eth0")
+    return json.loads(shown)[0]["stats64"]["tx"]["bytes"]
+
+
+def _repeated(namespace: str) -> int:
+    shown = _ip("netns", "exec", namespace, "nstat", "-asz", "--json", "TcpRetransSegs")
+    return json.loads(shown)["kernel"]["TcpRetransSegs"] * _SEGMENT
 
 
 def _remove(namespace: str) -> None:

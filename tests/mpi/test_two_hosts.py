@@ -58,7 +58,8 @@ def test_only_what_is_for_the_other_host_crosses_the_link(run):
     source = "roundel.world().alltoall(np.ones((4, 2**22), np.uint8))"
     done, sent = run((2, 2), source)
     assert done.returncode == 0, done.stderr
-    assert all(4 * 2**22 < count < 4.2 * 2**22 for count in sent)
+    for count in sent:
+        assert 4 < count / 2**22 < 4.1
 
 
 @pytest.mark.slow
