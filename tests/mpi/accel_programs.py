@@ -200,11 +200,14 @@ def check_a_communicator_that_is_left_alone():
     comm, info = world.Dup(), MPI.Info.Create({"roundel_accel": "false"})
     comm.Barrier()
     comm.Set_info(info)
-    if rank:
-        comm.Barrier()
-    else:
-        ctypes.CDLL(MPI.__file__).MPI_Barrier(ctypes.c_void_p(comm.handle))
-    comm.Free()
+    graph = world.Create_dist_graph_adjacent([], [], info=info)
+    assert world.Split_type(MPI.UNDEFINED, 0, info) == MPI.COMM_NULL
+    for each in comm, graph, world.Dup(info), world.Dup_with_info(info=info):
+        if rank:
+            each.Barrier()
+        else:
+            ctypes.CDLL(MPI.__file__).MPI_Barrier(ctypes.c_void_p(each.handle))
+        each.Free()
 
 
 def check_what_mpi_lets_pass():

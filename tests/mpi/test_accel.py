@@ -43,7 +43,7 @@ def test_programs_pass_their_own_checks(jobs, launch, size, route):
         ("allreduce", "1", "its operator"),
         ("Allreduce", "1", "its datatype"),
         ("Allreduce", "1", "an inter-communicator"),
-        ("Barrier", "1", "the hint roundel_accel=false"),
+        ("Barrier", "4", "the hint roundel_accel=false"),
     } <= left
     assert done.stderr.startswith("roundel.accel: collective calls")
 

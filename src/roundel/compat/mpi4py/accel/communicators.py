@@ -30,7 +30,7 @@ from ..groups.comm_base import CommImpl
 from . import errors, pickling
 
 HINT = "roundel_accel"
-"""The key for `Set_info`. With the value "false", a communicator is left to MPI."""
+"""The key of an `Info`. With the value "false", a communicator is left to MPI."""
 
 _MOST_IDLE = 8
 _NO_JOB = "the ranks have not met"

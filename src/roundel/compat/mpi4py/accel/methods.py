@@ -34,6 +34,7 @@ _ON_BUFFERS = {
 }
 _ON_OBJECTS = "bcast gather scatter allgather alltoall reduce allreduce scan exscan"
 _NEIGHBOURS = "allgather allgatherv alltoall alltoallv alltoallw"
+_WITH_HINTS = "Set_info Dup Dup_with_info Split_type Create_dist_graph Create_dist_graph_adjacent"
 _SPELLINGS = (
     *(operator.add, MPI.SUM, operator.mul, MPI.PROD, min, MPI.MIN, max, MPI.MAX),
     *(operator.and_, MPI.BAND, operator.or_, MPI.BOR, operator.xor, MPI.BXOR),
@@ -157,15 +158,23 @@ def _on_real_objects(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _take_hints(comms: Communicators) -> None:
     """An MPI may drop a hint that it doesn't know, so this is read on the way in."""
-    original = MPI.Comm.Set_info
 
-    @wraps(original)
-    def Set_info(self: MPI.Comm, info: MPI.Info) -> None:
-        original(self, info)
-        if info and (value := info.Get(HINT)) is not None:
-            comms.set_hint(self, value)
+    def reading_hints(original: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(original)
+        def method(self: MPI.Comm, /, *args: Any, **named: Any) -> Any:
+            made = original(self, *args, **named)
+            comm = self if made is None else made
+            for info in (*args, *named.values()):
+                if isinstance(info, MPI.Info) and info and comm and (value := info.Get(HINT)):
+                    comms.set_hint(comm, value)
+            return made
 
-    set_in_class(MPI.Comm, "Set_info", Set_info)
+        return method
+
+    for name in _WITH_HINTS.split():
+        home = _home_of(name)
+        assert home is not None
+        set_in_class(home, name, reading_hints(vars(home)[name]))
 
 
 def _follow_revoke(comms: Communicators) -> None:
