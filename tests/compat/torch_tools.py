@@ -224,10 +224,11 @@ def check_monitored_barrier(rank, size):
 
 def check_what_frameworks_ask_a_group(rank, size):
     def observe(group):
+        backend = group._get_backend(torch.device("cpu"))
+        backend._set_sequence_number_for_group()  # as `split_group` does beside an accelerator
         before = group._get_sequence_number_for_group()
         dist.all_reduce(torch.ones(1), group=group)
-        limit = group._get_backend(torch.device("cpu")).options._timeout
-        return group._get_sequence_number_for_group() - before, limit
+        return group._get_sequence_number_for_group() - before, backend.options._timeout
 
     assert as_with_gloo(observe) == (1, timedelta(seconds=15))
 

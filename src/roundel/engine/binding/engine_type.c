@@ -224,8 +224,9 @@ static PyObject *engine_heap_array(Engine *self, PyObject *args)
         Py_RETURN_NONE;
     bool committed;
     Py_BEGIN_ALLOW_THREADS
-    committed = !at_once ||
-                rd_commit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
+    committed =
+        !at_once ||
+        rd_commit(shm->fd, rd_heap_offset(shm, shm->local_rank) + (size_t)offset, (size_t)bytes);
     Py_END_ALLOW_THREADS
     if (!committed)
         return PyErr_NoMemory();
@@ -245,7 +246,7 @@ static PyObject *engine_heap_free(Engine *self, PyObject *args)
     if (inherited(self))
         Py_RETURN_NONE;
     const rd_shm *shm = shm_of(self);
-    rd_decommit(shm->fd, rd_heap_offset(shm, shm->self) + (size_t)offset, (size_t)bytes);
+    rd_decommit(shm->fd, rd_heap_offset(shm, shm->local_rank) + (size_t)offset, (size_t)bytes);
     Py_RETURN_NONE;
 }
 

@@ -74,9 +74,7 @@ void rd_card_take(rd_engine *engine, rd_packet_handler *handle)
     engine->health.cards = shown;
     rd_cards *own = cards_of(&engine->links[engine->rank]);
     for (int32_t word = 0; word < RD_MAIL_WORDS && word * 64 < engine->size; word++)
-        for (uint64_t bits = atomic_exchange(&own->senders[word], 0); bits; bits &= bits - 1)
-            for (int32_t rank = word * 64 + __builtin_ctzll(bits); rank < engine->size;
-                 rank += 64 * RD_MAIL_WORDS)
-                if (engine->links[rank].status)
-                    take_from(&engine->links[rank], handle);
+        RD_EACH_FLAGGED(rank, engine, word, atomic_exchange(&own->senders[word], 0))
+            if (engine->links[rank].status)
+                take_from(&engine->links[rank], handle);
 }

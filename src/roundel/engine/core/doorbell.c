@@ -33,10 +33,8 @@ void rd_collect_mail(rd_engine *engine)
         uint64_t bits = atomic_load(mail) ? atomic_exchange(mail, 0) : 0;
         if (bits)
             rd_fence(); /* pairs with the one in rd_wake_peers, whose sender left a set bit alone */
-        for (; bits; bits &= bits - 1)
-            for (int32_t rank = word * 64 + __builtin_ctzll(bits); rank < engine->size;
-                 rank += 64 * RD_MAIL_WORDS)
-                rd_link_activate(&engine->links[rank]);
+        RD_EACH_FLAGGED(rank, engine, word, bits)
+            rd_link_activate(&engine->links[rank]);
     }
     rd_link_activate(&engine->links[engine->rank]);
 }

@@ -50,6 +50,12 @@ static inline void rd_link_deactivate(rd_link *link)
                      &(engine)->links[name##_word * 64 + __builtin_ctzll(name##_bits)];            \
                  name; name = NULL)
 
+/* Visits the rank of each link that a set bit in this word of `mail` can stand for. */
+#define RD_EACH_FLAGGED(rank, engine, word, bits)                                                  \
+    for (uint64_t rank##_bits = (bits); rank##_bits; rank##_bits &= rank##_bits - 1)               \
+        for (int32_t rank = (word) * 64 + __builtin_ctzll(rank##_bits); rank < (engine)->size;     \
+             rank += 64 * RD_MAIL_WORDS)
+
 /* ---- doorbell.c */
 
 void rd_ring_doorbell(rd_status_block *status);

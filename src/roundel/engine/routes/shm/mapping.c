@@ -23,13 +23,15 @@ rd_counters *rd_shm_attach(const rd_shm *shm, rd_ring *ring, char *channel)
 
 /* Each of two ranks starts with those in the channel that it sends on. One comes back only after it
  * was sent, so that channel is mapped by then. */
-void rd_shm_attach_swap_buffers(const rd_shm *shm, rd_shm_peer *peer, bool outgoing)
+void rd_shm_attach_swap_buffers(const rd_link *link, bool outgoing)
 {
+    const rd_shm *shm = rd_shm_of(link);
+    rd_shm_peer *peer = rd_shm_peer_of(link);
     if (peer == shm->self || !shm->layout.swap_bytes)
         return;
     char *end = outgoing ? peer->out.bytes : peer->in.bytes;
     for (int index = 0; index < RD_SWAP_BUFFERS / 2; index++) {
-        int number = 2 * index + ((shm->self->local_rank > peer->local_rank) == outgoing);
+        int number = 2 * index + ((shm->local_rank > link->local_rank) == outgoing);
         peer->swap.addresses[number] = end - (size_t)(index + 1) * shm->layout.swap_bytes;
         if (outgoing)
             rd_swap_push(&peer->swap, (uint8_t)number, 0);
@@ -41,13 +43,13 @@ bool rd_shm_connect(rd_link *link)
     const rd_shm *shm = rd_shm_of(link);
     rd_shm_peer *peer = rd_shm_peer_of(link);
     const rd_segment_layout *layout = &shm->layout;
-    uint64_t index = (uint64_t)peer->local_rank * layout->ranks + (uint64_t)shm->self->local_rank;
+    uint64_t index = (uint64_t)link->local_rank * layout->ranks + (uint64_t)shm->local_rank;
     char *channel = rd_map(shm->fd, layout->inboxes + index * layout->channel_bytes,
                            layout->channel_bytes, true, false);
     link->engine->health.exhausted |= !channel;
     if (channel) {
         peer->sent = rd_shm_attach(shm, &peer->out, channel);
-        rd_shm_attach_swap_buffers(shm, peer, true);
+        rd_shm_attach_swap_buffers(link, true);
     }
     return channel;
 }

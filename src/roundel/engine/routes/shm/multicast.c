@@ -41,7 +41,7 @@ static bool has_enough_readers(const rd_task *task, const char *source)
 /* Room for `bytes`, or NULL. */
 static char *make_room(rd_shm *shm, size_t bytes)
 {
-    uint64_t offset = rd_multicast_offset(shm, shm->self);
+    uint64_t offset = rd_multicast_offset(shm, shm->local_rank);
     size_t start = shm->multicast.users ? shm->multicast.used : 0, end = start + rd_lines(bytes);
     char *buffer =
         rd_shm_view(shm, &shm->self->multicast, offset, shm->layout.multicast_bytes, end);

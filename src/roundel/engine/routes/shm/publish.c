@@ -58,7 +58,7 @@ static bool make_room(rd_shm *shm, size_t size)
 
 static bool subscribe(rd_shm *shm, rd_link *link)
 {
-    rd_link **known = &shm->publisher.subscribers[rd_shm_peer_of(link)->local_rank];
+    rd_link **known = &shm->publisher.subscribers[link->local_rank];
     rd_packet *packet = *known ? NULL : rd_shm_reserve(link, RD_SUBSCRIBE, NULL, 0);
     if (packet) {
         packet->length = shm->publisher.next;
@@ -132,7 +132,7 @@ static size_t find_alike(rd_task *first, rd_task *found[RD_MAX_LOCAL_RANKS])
 static bool has_bulletin(rd_shm *shm)
 {
     if (!shm->publisher.bulletin)
-        shm->publisher.bulletin = rd_map_bulletin(shm, shm->self, true);
+        shm->publisher.bulletin = rd_map_bulletin(shm, shm->local_rank, true);
     return shm->publisher.bulletin;
 }
 
@@ -148,7 +148,7 @@ bool rd_shm_publish(rd_task *first)
     size_t alike = find_alike(first, chosen);
     for (size_t i = 0; i < alike && alike >= FEWEST_READERS; i++) {
         rd_task *send = chosen[i];
-        int32_t reader = can_reach(shm, send) ? rd_shm_peer_of(send->link)->local_rank : -1;
+        int32_t reader = can_reach(shm, send) ? send->link->local_rank : -1;
         if (reader >= 0 && !(readers[reader / 64] >> reader % 64 & 1)) {
             readers[reader / 64] |= UINT64_C(1) << reader % 64;
             chosen[count++] = send;

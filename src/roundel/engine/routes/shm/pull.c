@@ -69,9 +69,10 @@ static const char *mapped_address(const rd_task *task)
     size_t start = rd_key_offset(task->key), end = start + task->length;
     const char *front =
         task->key & RD_MULTICAST
-            ? rd_shm_view(shm, &peer->multicast, rd_multicast_offset(shm, peer),
+            ? rd_shm_view(shm, &peer->multicast, rd_multicast_offset(shm, task->link->local_rank),
                           shm->layout.multicast_bytes, end)
-            : rd_shm_view(shm, &peer->heap, rd_heap_offset(shm, peer), shm->layout.heap_bytes, end);
+            : rd_shm_view(shm, &peer->heap, rd_heap_offset(shm, task->link->local_rank),
+                          shm->layout.heap_bytes, end);
     return front ? front + start : NULL;
 }
 
@@ -81,7 +82,7 @@ bool rd_shm_can_read(rd_link *link)
     rd_shm_peer *peer = rd_shm_peer_of(link);
     if (peer->process.id || rd_now() < peer->retry_at)
         return peer->process.id;
-    rd_process process = {rd_claimant(rd_shm_of(link)->fd, peer->local_rank), link->status->cookie,
+    rd_process process = {rd_claimant(rd_shm_of(link)->fd, link->local_rank), link->status->cookie,
                           link->status->cookie_address};
     if (process.id > 0 && rd_read_process(&process, NULL, 0, 0)) {
         peer->process = process;

@@ -4,8 +4,8 @@
 void rd_shm_handle_subscribe(rd_link *link, const rd_packet *packet)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
-    peer->subscription =
-        (rd_subscription){rd_map_bulletin(rd_shm_of(link), peer, false), packet->length};
+    peer->subscription = (rd_subscription){
+        rd_map_bulletin(rd_shm_of(link), link->local_rank, false), packet->length};
     link->engine->health.exhausted |= !peer->subscription.bulletin;
 }
 
@@ -44,7 +44,7 @@ bool rd_shm_read_record(rd_link *link)
     rd_shm *shm = rd_shm_of(link);
     rd_shm_peer *peer = rd_shm_peer_of(link);
     rd_subscription *subscription = &peer->subscription;
-    const rd_record *record = next_record(subscription, shm->self->local_rank);
+    const rd_record *record = next_record(subscription, shm->local_rank);
     if (!record)
         return false;
     const rd_packet *head = &record->packet, *rival = rd_ring_head(&peer->in);

@@ -18,13 +18,13 @@ static void take_link(rd_shm *shm, rd_link *link, int local_rank)
 {
     rd_shm_peer *peer = &shm->peers[link->rank];
     char *channel = shm->inbox + (size_t)local_rank * shm->layout.channel_bytes;
-    peer->local_rank = link->local_rank = local_rank;
+    link->local_rank = local_rank;
     peer->received = rd_shm_attach(shm, &peer->in, channel);
-    rd_shm_attach_swap_buffers(shm, peer, false);
     if (peer == shm->self)
         peer->sent = rd_shm_attach(shm, &peer->out, channel);
     link->route = &shm->route;
     link->route_state = peer;
+    rd_shm_attach_swap_buffers(link, false);
     link->status = (rd_status_block *)shm->front + 1 + local_rank;
 }
 
@@ -37,7 +37,7 @@ static bool busy(rd_route *route)
 
 static bool has_exited(const rd_link *link)
 {
-    return rd_claimant(rd_shm_of(link)->fd, rd_shm_peer_of(link)->local_rank) < 0;
+    return rd_claimant(rd_shm_of(link)->fd, link->local_rank) < 0;
 }
 
 static void end_op(rd_op *op)
@@ -92,7 +92,7 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
     shm->size = engine->size;
     shm->self = &shm->peers[engine->rank];
     shm->bounce_buffer = aligned_alloc(64, RD_BOUNCE_BYTES);
-    int32_t own = shm->self->local_rank = local_ranks[engine->rank];
+    int32_t own = shm->local_rank = local_ranks[engine->rank];
     shm->front = rd_map(fd, layout->status_blocks, front_bytes(layout), true, false);
     shm->inbox = rd_map(fd, layout->inboxes + (size_t)own * inbox_bytes(layout),
                         inbox_bytes(layout), true, false);
@@ -137,7 +137,7 @@ char *rd_shm_heap(rd_engine *engine)
     size_t bytes = shm->layout.heap_bytes;
     rd_lock(engine);
     if (!shm->heap && bytes)
-        shm->heap = rd_map(shm->fd, rd_heap_offset(shm, shm->self), bytes, true, true);
+        shm->heap = rd_map(shm->fd, rd_heap_offset(shm, shm->local_rank), bytes, true, true);
     rd_unlock(engine);
     return shm->heap;
 }

@@ -58,8 +58,7 @@ typedef struct {
     rd_subscription subscription;
     rd_swap_buffers swap;
     uint32_t fills;
-    int votes; /* for writing payloads to it past the cache */
-    int32_t local_rank;
+    int votes;          /* for writing payloads to it past the cache */
     rd_process process; /* with an id only while the kernel lets us read it, as far as we know */
     int64_t retry_at, patience;   /* after a refusal: when to ask again, and how long that was */
     rd_counters *sent, *received; /* of `out` and `in`; `out` has no memory before it is used */
@@ -83,7 +82,7 @@ typedef struct {
         int32_t users; /* running operations */
     } multicast;
     rd_shm_peer *self;
-    int32_t size;
+    int32_t size, local_rank;
     rd_publisher publisher;
     rd_shm_peer peers[]; /* by rank in the world */
 } rd_shm;
@@ -92,21 +91,20 @@ static inline rd_shm *rd_shm_of(const rd_link *link) { return (rd_shm *)link->ro
 
 static inline rd_shm_peer *rd_shm_peer_of(const rd_link *link) { return link->route_state; }
 
-static inline uint64_t rd_heap_offset(const rd_shm *shm, const rd_shm_peer *peer)
+static inline uint64_t rd_heap_offset(const rd_shm *shm, int32_t local_rank)
 {
-    return shm->layout.heaps + shm->layout.heap_bytes * (uint64_t)peer->local_rank;
+    return shm->layout.heaps + shm->layout.heap_bytes * (uint64_t)local_rank;
 }
 
-static inline uint64_t rd_multicast_offset(const rd_shm *shm, const rd_shm_peer *peer)
+static inline uint64_t rd_multicast_offset(const rd_shm *shm, int32_t local_rank)
 {
-    return shm->layout.multicast_buffers + shm->layout.multicast_bytes * (uint64_t)peer->local_rank;
+    return shm->layout.multicast_buffers + shm->layout.multicast_bytes * (uint64_t)local_rank;
 }
 
 /* NULL if that fails. Only its owner may write it. */
-static inline rd_bulletin *rd_map_bulletin(const rd_shm *shm, const rd_shm_peer *owner,
-                                           bool writable)
+static inline rd_bulletin *rd_map_bulletin(const rd_shm *shm, int32_t local_rank, bool writable)
 {
-    uint64_t offset = shm->layout.bulletins + (uint64_t)owner->local_rank * RD_BULLETIN_BYTES;
+    uint64_t offset = shm->layout.bulletins + (uint64_t)local_rank * RD_BULLETIN_BYTES;
     return rd_map(shm->fd, offset, RD_BULLETIN_BYTES, writable, false);
 }
 
@@ -131,7 +129,7 @@ char *rd_shm_heap(rd_engine *engine);
 /* Finds a channel's parts, given its memory. */
 rd_counters *rd_shm_attach(const rd_shm *shm, rd_ring *ring, char *channel);
 /* Sets the addresses of the swap buffers that lie in the channel to a peer, or from it. */
-void rd_shm_attach_swap_buffers(const rd_shm *shm, rd_shm_peer *peer, bool outgoing);
+void rd_shm_attach_swap_buffers(const rd_link *link, bool outgoing);
 /* Maps the channel to a peer. If that fails, so does everything. */
 bool rd_shm_connect(rd_link *link);
 /* Widens a window on the `most` bytes at `offset` to at least `needed`. NULL if that fails. */
