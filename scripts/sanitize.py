@@ -28,6 +28,7 @@ TESTS = [
     "tests/guarantees/test_failure.py::test_a_failure_wakes_every_thread",
     "tests/guarantees/test_failure.py::test_an_operators_error_reaches_all_ranks",
 ]
+LOST = "a wake-up was lost"
 # A file of the engine, its text, what replaces that, and what the harness must then say.
 BREAKAGES = [
     (
@@ -42,7 +43,7 @@ BREAKAGES = [
         "2 * number + 2, memory_order_relaxed",
         "ThreadSanitizer: data race",
     ),
-    ("routes/shm/packets.c", "link->has_news = true;", "", "a wake-up was lost"),
+    ("routes/shm/packets.c", "link->has_news = true;", "", LOST),
 ]
 
 
@@ -129,7 +130,8 @@ def thread(folder):
             sys.exit(f"{name} no longer holds {text!r}; update BREAKAGES")
         (engine / name).write_text(source.replace(text, replacement, 1))
         build_harness(engine)
-        if words not in run_harness(engine, LOST_AFTER_SECONDS="1").stderr:
+        haste = {"LOST_AFTER_SECONDS": "1"} if words == LOST else {}  # a stall would pass for that
+        if words not in run_harness(engine, **haste).stderr:
             sys.exit(f"The harness did not notice that {name} was broken.")
         print(f"With {name} broken on purpose, it says: {words}", flush=True)
         (engine / name).write_text(source)

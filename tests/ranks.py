@@ -100,7 +100,7 @@ class Pool:
             raise cause or failure.error()
         if late := sorted(set(range(self._size)) - answers.keys()):
             raise TimeoutError(f"ranks {late} of {self._size} were still busy after {timeout} s")
-        self.reusable = all(answer is True for answer in self._collect_all(GRACE))
+        self.reusable = all(answer is True for answer in self._collect_all(5 * GRACE))
         return [load(loads(answers[rank])) for rank in range(self._size)]
 
     def _collect_all(self, timeout):

@@ -91,6 +91,13 @@ def until(condition):
         time.sleep(0.005)
 
 
+def meet(folder, comm):
+    """A barrier that makes no call, and so has no time limit and leaves no trace."""
+    folder.mkdir(exist_ok=True)
+    (folder / str(comm.rank)).touch()
+    until(lambda: len(os.listdir(folder)) == comm.size)
+
+
 def is_stopped(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 

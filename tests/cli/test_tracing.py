@@ -1,13 +1,18 @@
 import json
+from pathlib import Path
 
 from jobs import ROUNDEL_RUN
 
-LATE_RANK = """
+LATE_RANK = f"""
+    sys.path.insert(0, {str(Path(__file__).parents[1])!r})
     import numpy as np
+    from scenarios import Path, meet
     comm = roundel.world()
     x = np.ones(4, np.float32)
+    meet(Path("start"), comm)
     comm.barrier()
-    for _ in range(3):
+    for turn in "123":
+        meet(Path(turn), comm)
         if comm.rank == 1:
             time.sleep(0.3)
         comm.allreduce(x)

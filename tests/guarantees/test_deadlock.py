@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from scenarios import MODES, call, is_stopped, raises, run, run_each, until
+from scenarios import MODES, call, is_stopped, meet, raises, run, run_each, until
 
 import roundel
 from roundel import DeadlockError
@@ -98,7 +98,9 @@ IN_PAIRS = [
 @pytest.mark.parametrize(("size", "scenarios"), [(3, IN_THREES), (2, IN_PAIRS)])
 def test_cycles_raise_on_every_rank_and_the_job_can_go_on(size, scenarios):
     def main(comm, scenario):
+        aside = comm.dup()
         scenario(comm)
+        aside.barrier()  # a rank that is held up still has its receive posted
         left, right = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
         assert comm.sendrecv(np.array([comm.rank]), left, np.array([9]), right) == right
         return comm.allreduce(1)
@@ -108,15 +110,18 @@ def test_cycles_raise_on_every_rank_and_the_job_can_go_on(size, scenarios):
 
 def test_a_cycle_is_found_while_other_ranks_work_and_reaches_those_behind_it(tmp_path):
     def main(comm):
-        comm.barrier()
+        cycle, found = comm.split(comm.rank < 2), tmp_path / "found"
         if comm.rank == 3:
-            until((tmp_path / "found").exists)
-            return
+            return until(found.exists)
         time.sleep(0.5 * (comm.rank < 2))
-        with raises(DeadlockError, "rank 0 waits for rank 1", "rank 1 waits for rank 0") as caught:
-            comm.recv(np.zeros(1), [1, 0, 0][comm.rank])
-        assert "rank 3" not in str(caught.error)
-        (tmp_path / "found").touch()
+        while True:  # the cycle forms again if rank 2 was late
+            with raises(DeadlockError, "0 waits for rank 1", "1 waits for rank 0") as caught:
+                comm.recv(np.zeros(1), [1, 0, 0][comm.rank])
+            assert "rank 3" not in str(caught.error)
+            if comm.rank == 2:
+                return found.touch()
+            if cycle.allreduce(int(found.exists())):
+                return None
 
     run(main, 4)
 
@@ -157,9 +162,10 @@ def a_rank_that_is_stopped_while_it_waits(comm):
         os.kill(pid, signal.SIGSTOP)
         until(lambda: is_stopped(pid))
         comm.send(np.ones(1), 1)
+        comm.send(np.ones(1), 2)
         assert comm.recv(np.zeros(1), 1) == 1
     else:
-        until(lambda: is_stopped(pid))
+        comm.recv(np.zeros(1), 0)
         time.sleep(SLOW)
         os.kill(pid, signal.SIGCONT)
 
@@ -224,6 +230,7 @@ def test_a_rank_whose_sender_has_just_finished_is_not_stuck():
 def test_the_jobs_time_limit_names_the_ranks_that_have_not_arrived(tmp_path):
     def main(comm, mode):
         done = tmp_path / mode
+        meet(tmp_path / f"{mode} ranks", comm)
         if comm.rank in (1, 3):
             until(done.exists)
         words = ["ranks 1 and 3 have not arrived"] if mode != "persistent" else []

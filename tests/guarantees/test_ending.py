@@ -74,6 +74,7 @@ def test_a_daemon_thread_that_still_waits_ends_without_a_word(jobs):
         import threading
         comm = roundel.world()
         other = comm.dup()
+        sys.modules["roundel.host.threads"]._PATIENCE = 30  # for a rank that the machine holds up
         def serve():
             while True:
                 {}

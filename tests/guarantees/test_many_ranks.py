@@ -16,7 +16,7 @@ FAR, OTHER = 21, 30  # no short collective makes these two talk
 
 
 @pytest.mark.slow
-def test_messages_deadlocks_and_deaths_among_strangers():
+def test_messages_deadlocks_and_deaths_among_strangers(tmp_path):
     def main(comm):
         comm.barrier()
         total, used = comm.allreduce(1.0), os.fstat(job_of(comm).segment.fd).st_blocks * 512
@@ -28,9 +28,16 @@ def test_messages_deadlocks_and_deaths_among_strangers():
                 assert got == [rank for rank in range(MANY) if rank != FAR]
             else:
                 comm.send(np.full(rows, comm.rank), FAR, tag=rows)
-        comm.barrier()
-        with raises(roundel.DeadlockError, f"rank 5 waits for rank {OTHER}"):
-            comm.recv(np.zeros(1), 5 if comm.rank == OTHER else OTHER)
+        cycle = comm.split(comm.rank in (5, OTHER))
+        while True:  # the two go round again for a rank that was late
+            with raises(roundel.DeadlockError, f"rank 5 waits for rank {OTHER}"):
+                comm.recv(np.zeros(1), 5 if comm.rank == OTHER else OTHER)
+            (tmp_path / str(comm.rank)).touch()
+            if cycle.size > 2 or cycle.allreduce(len(os.listdir(tmp_path)) // MANY):
+                break
+        if comm.rank == OTHER:
+            (tmp_path / "over").touch()
+        until((tmp_path / "over").exists)
         hear_from_all(comm, OTHER)
         if comm.rank == OTHER:
             die()

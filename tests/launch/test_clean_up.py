@@ -40,8 +40,16 @@ def stuck(request, jobs):
     return job
 
 
+@pytest.fixture
+def patient(jobs):
+    """A busy machine may hold up a `finally` block for longer than Ctrl-C gives it."""
+    source = "from roundel.launch.start.signals import PATIENCE\nPATIENCE[signal.SIGINT] = 3"
+    jobs.script(source, "site/sitecustomize.py")
+    jobs.environment["PYTHONPATH"] = str(jobs.folder / "site")
+
+
 @pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "launcher only"])
-def test_ctrl_c_interrupts_each_rank_once_and_ends_the_job(jobs, stuck, send):
+def test_ctrl_c_interrupts_each_rank_once_and_ends_the_job(jobs, patient, stuck, send):
     send(stuck.pid, signal.SIGINT)
     done = finish(stuck)
     assert done.returncode == (-signal.SIGINT if "call" in stuck.args else 130)
@@ -60,8 +68,9 @@ def test_ending_the_launcher_leaves_nothing(jobs, stuck, signum):
 
 
 def test_killing_all_ranks_leaves_nothing(jobs, stuck):
-    for pid in stuck.ranks:
-        os.kill(pid, signal.SIGKILL)
+    for signum in signal.SIGSTOP, signal.SIGKILL:  # so that none ends by itself in between
+        for pid in stuck.ranks:
+            os.kill(pid, signum)
     done = finish(stuck)
     assert done.returncode != 0
     assert "was killed by SIGKILL" in done.stderr
@@ -84,7 +93,7 @@ def test_sigterm_reaches_the_ranks_handlers(jobs):
         os.write(1, b"ready\\n")  # a handler can't print in the middle of another print
         time.sleep(600)
     """)
-    job = jobs.start(*ROUNDEL_RUN, "-n", 2, script)
+    job = jobs.start(*ROUNDEL_RUN, "-n", 2, "--grace", 50, script)
     read_until(job.stdout, "ready\n", 2)
     job.terminate()
     done = finish(job)

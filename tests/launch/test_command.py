@@ -88,7 +88,7 @@ def test_one_traceback_without_the_launchers_frames(jobs):
 )
 def test_the_exit_status_is_the_first_causes(jobs, ending, status, words):
     script = jobs.script(f"comm = roundel.world()\nif comm.rank == 1: {ending}\ncomm.barrier()")
-    done = jobs.run(*ROUNDEL_RUN, "-n", 2, script)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--grace", 50, script)
     assert done.returncode == status
     assert words in done.stderr
 
@@ -111,7 +111,8 @@ def test_a_rank_that_is_held_up_as_it_starts_still_gets_its_grace(jobs):
     script = jobs.script("""
         if sys.stdin.read():
             sys.exit(3)
-        subprocess.Popen(["sh", "-c", f"sleep 1.6; kill -CONT {os.getpid()}"])
+        stopped = "until grep -q stopped /proc/$PPID/status; do sleep 0.01; done"
+        subprocess.Popen(["sh", "-c", f"{stopped}; sleep 1.6; kill -CONT $PPID"])
         os.kill(os.getpid(), signal.SIGSTOP)
         try:
             roundel.world().barrier()
@@ -133,7 +134,7 @@ def test_a_hook_that_ends_the_rank_has_its_text_and_its_status(jobs, end):
             raise ValueError("this")
         MPI.COMM_WORLD.Barrier()
     """)
-    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--mpi4py", script)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--grace", 50, "--mpi4py", script)
     assert done.returncode == 42
     assert done.stderr.startswith("the hook saw this\n")
     assert done.stderr.count("the hook saw") == 1

@@ -63,6 +63,7 @@ def test_a_rank_too_many_is_refused_and_the_rest_go_on(address, memory, threads)
 def test_all_learn_who_is_missing(address, memory, threads):
     with pytest.raises(TimeoutError, match="ranks 2 and 3 did not join"), Server(address) as server:
         waiting = threads.submit(read, Client(address, 1))
+        server.gather([1], timeout=20)
         server.give(memory, [1, 2, 3], timeout=0.2)
     with pytest.raises(TimeoutError, match="ranks 2 and 3 did not join"):
         waiting.result()

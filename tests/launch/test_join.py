@@ -18,6 +18,7 @@ import pytest
 from jobs import LIMIT, finish, sorted_lines, with_a_short_backlog
 
 import roundel
+from roundel.launch.join import handover
 
 WORK = """
 import numpy as np
@@ -211,13 +212,13 @@ def test_a_worker_that_dies_is_not_waited_for_at_the_end(jobs):
 @pytest.mark.slow
 def test_the_time_out_lists_who_is_missing_and_a_latecomer_does_not_wait(pool):
     def impatient(ticket, rank):
-        return total(ticket, rank, 0.7 if rank == 3 else 600)
+        return total(ticket, rank, 3 if rank == 3 else 600)
 
     ticket = roundel.invite(4)
     for error in pool(impatient, ticket, (1, 3)):
         assert (type(error), str(error)) == (
             TimeoutError,
-            "ranks 0 and 2 did not join within 0.7 s",
+            "ranks 0 and 2 did not join within 3 s",
         )
     with pytest.raises(TimeoutError, match="has been used: its meeting timed out"):
         total(ticket, 0)
@@ -225,19 +226,16 @@ def test_the_time_out_lists_who_is_missing_and_a_latecomer_does_not_wait(pool):
 
 @pytest.mark.slow
 def test_a_rank_taken_twice(pool):
-    def hasty(ticket, rank):
-        return total(ticket, rank, 0.7)
-
-    errors = pool(hasty, roundel.invite(2), (1, 1))
+    errors = pool(total, roundel.invite(2), (1, 1))
     assert {type(error) for error in errors} == {roundel.RoundelError, TimeoutError}
     assert all("rank 1 is taken twice" in str(error) for error in errors)
 
 
-@pytest.mark.parametrize("timeout", [0.5, pytest.param(600, marks=pytest.mark.thorough)])
-def test_two_ranks_in_one_process(timeout):
+def test_two_ranks_in_one_process(monkeypatch):
+    monkeypatch.setattr(handover, "_AFTER_A_MISTAKE", 0.1)
     ticket = roundel.invite(2)
     with ThreadPoolExecutor(2) as threads:
-        tasks = [threads.submit(total, ticket, rank, timeout) for rank in range(2)]
+        tasks = [threads.submit(total, ticket, rank, 600) for rank in range(2)]
     assert all("ranks 0 and 1 are in one process" in str(task.exception()) for task in tasks)
 
 

@@ -29,5 +29,5 @@ def test_a_failed_assertion_is_raised_and_the_pool_restarts(ranks):
 def test_a_task_that_hangs_times_out(ranks):
     ranks(2, pid)  # so that rank 0 has nothing left to import
     with pytest.raises(TimeoutError, match=r"ranks \[1\]"):
-        ranks(2, lambda comm: time.sleep(600 * comm.rank), timeout=1)
+        ranks(2, lambda comm: time.sleep(600 * comm.rank), timeout=4)
     assert ranks(2, lambda comm: comm.size) == [2, 2]

@@ -32,7 +32,7 @@ def mpiexec(n):
 
 @pytest.fixture(params=["roundel", pytest.param("mpiexec", marks=needs_mpiexec)])
 def two_ranks(request):
-    return (*ROUNDEL_RUN, "-n", 2) if request.param == "roundel" else mpiexec(2)
+    return (*ROUNDEL_RUN, "-n", 2, "--grace", 50) if request.param == "roundel" else mpiexec(2)
 
 
 def test_one_rank_without_a_launcher_and_in_a_batch_script(jobs):

@@ -88,8 +88,8 @@ def test_a_slow_launcher_gets_to_read_the_traceback_before_mpi_is_aborted(mpiexe
         roundel.world().barrier()
         if rank == 0:
             time.sleep(100)
-        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {{os.getppid()}}"])
         os.kill(os.getppid(), signal.SIGSTOP)
+        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {{os.getppid()}}"])
         raise KeyError("the cause")
     """
     assert "KeyError: 'the cause'" in mpiexec(2, source).stderr

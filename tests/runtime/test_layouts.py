@@ -294,6 +294,7 @@ def test_a_view_whose_receive_failed_is_left_alone():
         with raises(roundel.DeadlockError):
             comm.recv(whole[:, 1], other)
         whole[:] = -7
+        comm.barrier()  # a rank that is held up still has its receive posted
         later = comm.sendrecv(np.arange(LONG, dtype=float), other, np.empty(LONG), other)
         return np.array_equal(later, np.arange(LONG)), (whole == -7).all()
 
