@@ -5,8 +5,10 @@ from __future__ import annotations
 import gc
 import io
 import os
+import signal
 import sys
 from contextlib import redirect_stderr, suppress
+from typing import Any
 
 from ...host import processes
 from .. import failures
@@ -16,7 +18,8 @@ from . import debugger, outcome, wire
 from .channel import Channel
 
 
-def main(spec: wire.JobSpec, number: int, segment: int, reports: Channel) -> None:
+def main(spec: wire.JobSpec, number: int, segment: int, reports: Channel, interrupt: Any) -> None:
+    """`interrupt` is the handler of SIGINT, for when a KeyboardInterrupt can be reported."""
     _prepare_streams(spec.work, number)
     if "numpy.random" in sys.modules:  # loaded before the fork, so all ranks have one state
         sys.modules["numpy.random"].seed()
@@ -26,7 +29,7 @@ def main(spec: wire.JobSpec, number: int, segment: int, reports: Channel) -> Non
         debugger.install(number, reports)
     rank = _Rank(spec.work, number, reports)
     ending.after_exit_handlers(rank.finish)
-    rank.run()
+    rank.run(interrupt)
     if number == 0 and spec.ranks > 1 and isinstance(spec.work, wire.Program):
         _mention_forgotten_flag(spec.work)
 
@@ -41,9 +44,10 @@ class _Rank:
         self._pid = os.getpid()
         self._failed = False
 
-    def run(self) -> None:
+    def run(self, interrupt: Any) -> None:
         first_hook = sys.excepthook
         try:
+            signal.signal(signal.SIGINT, interrupt)
             if self._work is None:
                 from .member import Member
 
@@ -80,17 +84,20 @@ class _Rank:
             self._reports.put(wire.Returned(self._number, result))
 
     def _fail(self, error: BaseException) -> None:
+        """The peers hear last. Their reports start the grace, which might end before this one."""
         self._failed = True
         failure = outcome.from_exception(self._number, error)
-        world.fail(failure.reason)
-        if not isinstance(self._work, wire.Program):
-            from .pickling import dump_exception
+        try:
+            if not isinstance(self._work, wire.Program):
+                from .pickling import dump_exception
 
-            failure = failure._replace(exception=dump_exception(error))
-        elif isinstance(error, SystemExit):  # Python shows its message, if any, and no traceback
-            message = "" if isinstance(error.code, int) else f"{error.code}\n"
-            failure = failure._replace(traceback=message)
-        self._reports.put(failure)
+                failure = failure._replace(exception=dump_exception(error))
+            elif isinstance(error, SystemExit):  # Python shows only its message, if any
+                message = "" if isinstance(error.code, int) else f"{error.code}\n"
+                failure = failure._replace(traceback=message)
+            self._reports.put(failure)
+        finally:
+            world.fail(failure.reason)
 
 
 class _HookOutput(io.TextIOBase):

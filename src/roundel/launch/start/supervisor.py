@@ -42,11 +42,10 @@ def main(connection_fd: int, launcher: int, preload: list[str]) -> None:
     torch_variables.describe(number, spec.ranks)
     if spec.affinities:  # before it has any thread, or memory of its own
         os.sched_setaffinity(0, spec.affinities[number])
-    signal.signal(signal.SIGINT, interrupt)
     if isinstance(spec.work, wire.Program):
         answer_inquiries(Segment(segment), number)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, WARNINGS)
-    rank.main(spec, number, segment, Channel(reports))
+    rank.main(spec, number, segment, Channel(reports), interrupt)
 
 
 def _preload(modules: list[str]) -> None:
