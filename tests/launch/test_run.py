@@ -185,6 +185,24 @@ def test_the_first_cause_is_raised_with_its_traceback():
     assert "launch/rank.py" not in text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lasts", [False, True], ids=["run", "team"])
+def test_a_first_cause_that_takes_longer_to_pickle_than_the_grace(lasts):
+    class Heavy:
+        def __getstate__(self):
+            time.sleep(1.5)
+
+    def main(comm):
+        if comm.rank == 1:
+            raise KeyError(Heavy())
+        comm.barrier()
+
+    with pytest.raises(roundel.RankFailedError) as caught, roundel.Team(2) as team:
+        team.run(main) if lasts else roundel.run(main, 2)
+    cause = caught.value.__cause__
+    assert (caught.value.rank, type(cause), type(cause.args[0])) == (1, KeyError, Heavy)
+
+
 def test_ranks_that_blame_each_other_give_the_earlier_failure():
     def main(comm):
         with comm.dup() as twin:

@@ -14,6 +14,7 @@ engine/binding/values.c deals with those and with short pickles, and calls a cod
 
 from __future__ import annotations
 
+import io
 import pickle
 import struct
 from collections.abc import Callable
@@ -84,7 +85,7 @@ class _AnyValue(Codec):
     def dump_again(self, value: object, error: Exception) -> bytes | Buffer:
         if not isinstance(error, pickle.PicklingError | AttributeError):
             raise error
-        import cloudpickle  # type: ignore[import-untyped]
+        from .classes import Pickler  # only now, since cloudpickle is slow to import
 
         large: list[pickle.PickleBuffer] = []
 
@@ -93,7 +94,8 @@ class _AnyValue(Codec):
                 large.append(buffer)
             return buffer.raw().nbytes < _LARGE
 
-        text: bytes = cloudpickle.dumps(value, 5, buffer_callback=keep_inside)
+        Pickler(file := io.BytesIO(), 5, keep_inside).dump(value)
+        text = file.getvalue()
         return self.frame(text, large) if large else text
 
 

@@ -7,6 +7,7 @@ import linecache
 import marshal
 import os
 import pickle
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -20,9 +21,11 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from ...errors import summary
 from ...host.processes import current_folder
+from ...runtime import classes
 from .wire import Pickled
 
 _LARGE = 32 * 1024
+_ADDRESS = re.compile(" at 0x[0-9a-f]+")  # in a default repr, where it differs for a copy
 _registry_lock = threading.RLock()  # cloudpickle's list of modules to copy is global
 _found: dict[str, object] = {}  # by file: its module's name, and from where the search found it
 PLAIN = (type(None), bool, int, float)
@@ -71,7 +74,7 @@ def copied_on_request() -> set[str]:
     return cloudpickle.list_registry_pickle_by_value()  # type: ignore[no-any-return]
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(classes.Pickler):
     """Leaves large buffers where they lie, so that they are copied only as they are sent."""
 
     def __init__(self) -> None:
@@ -107,6 +110,8 @@ def _would_be_in_band(array: Any) -> bool:
 
 
 class CodePickler(_Pickler):
+    sends_program = True
+
     def __init__(self, also_copy: Callable[[ModuleType], bool] = lambda module: False) -> None:
         super().__init__()
         self.copies: list[Any] = []
@@ -199,8 +204,8 @@ def dump_exception(error: BaseException) -> bytes:
     text = summary(error)
     for form in _forms(error):
         with suppress(Exception):
-            data = cloudpickle.dumps(form)
-            if summary(pickle.loads(data)) == text:
+            data = _in_one_piece(form)
+            if _ADDRESS.sub("", summary(pickle.loads(data))) == _ADDRESS.sub("", text):
                 return pickle.dumps((text, data))
     return pickle.dumps((text, None))
 
@@ -213,6 +218,11 @@ def load_exception(dumped: bytes) -> BaseException:
     return RankError(text)
 
 
+def _in_one_piece(value: object) -> bytes:
+    classes.Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 def _forms(error: BaseException) -> Iterator[object]:
     yield error
     # Many exceptions have an __init__ that doesn't take their own `args`, so go around it.
@@ -223,7 +233,7 @@ def _forms(error: BaseException) -> Iterator[object]:
 
 def _can_travel(value: object) -> bool:
     with suppress(Exception):
-        pickle.loads(cloudpickle.dumps(value))
+        pickle.loads(_in_one_piece(value))
         return True
     return False
 
