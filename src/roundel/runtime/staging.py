@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from . import devices, tensors
+from . import devices, fields, tensors
 from .arrays import Array, as_input, view_of
 from .calls import Call, Message, Mode
 from .devices import Library, bytes_of
@@ -208,6 +208,8 @@ class ArrayStaging(Staging):
             if not model.library.can_make(model.array):
                 raise _cannot_make("x")
             return model.host if self._keeps_shape else None
+        if fields.may_hide_others(value):
+            self._mirrors[id(value)] = Mirror(fields.FIELDS, value, name)
         if name == "x":
             return self._in_place(value, name)
         self._model = None
@@ -268,7 +270,7 @@ class ArrayStaging(Staging):
 def needs_none(value: Any, may_persist: bool) -> bool:
     """Whether it is quick to see that an argument needs no stand-in."""
     if type(value) in _PLAIN:
-        return True
+        return not fields.may_hide_others(value)
     return not may_persist and (
         value.is_cpu if tensors.is_tensor(value) else not hasattr(value, "__dlpack__")
     )

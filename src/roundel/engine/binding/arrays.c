@@ -60,8 +60,7 @@ static void read_ndarray(PyArrayObject *array, buffer *into, call_key *key)
     int axes = PyArray_NDIM(array), flags = PyArray_FLAGS(array);
     const int64_t *shape = (const int64_t *)PyArray_DIMS(array);
     into->owner = (PyObject *)array;
-    key_object(key, PyArray_DESCR(array));
-    key_word(key, (uintptr_t)axes);
+    key_dtype_and_axes(key, array);
     if (PyDataType_REFCHK(PyArray_DESCR(array)) || (key && axes > MOST_AXES_IN_KEY))
         return;
     for (int axis = 1; axis < axes; axis++)

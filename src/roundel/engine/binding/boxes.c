@@ -145,8 +145,7 @@ void key_shape(call_key *key, int first_word, const buffer *data, int64_t free_a
     if (!array)
         return;
     key->words = first_word;
-    key_object(key, PyArray_DESCR(array));
-    key_word(key, (uintptr_t)PyArray_NDIM(array));
+    key_dtype_and_axes(key, array);
     for (int axis = 0; axis < PyArray_NDIM(array); axis++)
         if (axis != free_axis)
             key_word(key, (uintptr_t)PyArray_DIM(array, axis));

@@ -68,6 +68,15 @@ static inline void key_object(call_key *key, void *object)
     key_word(key, (uintptr_t)object);
 }
 
+/* An array's dtype and its number of axes. The fields of a record can be renamed in place. */
+static inline void key_dtype_and_axes(call_key *key, PyArrayObject *array)
+{
+    PyObject *names = key ? PyDataType_NAMES(PyArray_DESCR(array)) : NULL;
+    uintptr_t hash = names ? (uintptr_t)PyObject_Hash(names) : 0;
+    key_object(key, PyArray_DESCR(array));
+    key_word(key, hash << 8 | (uintptr_t)PyArray_NDIM(array));
+}
+
 static inline void release_buffer(buffer *self)
 {
     Py_CLEAR(self->owner);

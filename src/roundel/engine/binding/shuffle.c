@@ -25,8 +25,7 @@ void read_columns(PyObject *tuple, buffer *into, call_key *key)
         if (!PyArray_CheckExact(array) || key->objects == KEY_OBJECTS ||
             key->words + 2 + PyArray_NDIM(array) > KEY_WORDS)
             return;
-        key_object(key, PyArray_DESCR(array));
-        key_word(key, (uintptr_t)PyArray_NDIM(array));
+        key_dtype_and_axes(key, array);
         for (int axis = 1; axis < PyArray_NDIM(array); axis++)
             key_word(key, (uintptr_t)PyArray_DIM(array, axis));
     }
