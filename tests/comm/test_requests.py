@@ -128,3 +128,28 @@ def many(comm):
 
 def test_many_requests_in_flight(ranks):
     assert ranks(3, many) == [[3 * index + 3 for index in range(3000)]] * 3
+
+
+def left_by_an_exception(comm):
+    unmet, total = np.zeros(1), np.zeros(1)
+    if comm.rank == 0:
+        with pytest.raises(KeyError), comm.persistent.recv(unmet, 1) as request:
+            request.start()
+            raise KeyError
+    gate = comm.dup()
+    with pytest.raises(KeyError), comm.persistent.allreduce(np.ones(1), total) as request:
+        if comm.rank:
+            gate.barrier()
+        request.start()
+        if comm.rank:
+            request.wait()
+        raise KeyError
+    if comm.rank:
+        return comm.send([7.0], 0)
+    gate.barrier()
+    assert (comm.recv(source=1), unmet, total) == (7, 0, 0)
+    assert request.wait() == 2
+
+
+def test_a_with_block_that_raises_leaves_the_arrays_alone(ranks):
+    ranks(2, left_by_an_exception)

@@ -13,6 +13,7 @@ from scenarios import die, hear_from_all, raises, run, survivors_of
 
 from roundel import MismatchError, RankFailedError
 from roundel.host import cgroups, memory
+from roundel.host.inbox import Inbox, deliver
 from roundel.runtime import shared
 
 
@@ -22,6 +23,7 @@ def mappings():
 
 
 def one_copy(comm):
+    gc.collect()  # the shared arrays of earlier tests on these ranks
     here, descriptors = comm.split_by_host(), len(os.listdir("/proc/self/fd"))
     assert (here.rank, here.size) == (comm.rank, comm.size)
     forms = (9, float), ((9, 3000), "i2"), (np.int64(9), "f8,u1"), ((9, 2), "M8[s]"), (9, "(2,)f4")
@@ -129,7 +131,7 @@ def test_no_descriptor_goes_to_or_comes_from_another_user():
     def main(comm):
         with ExitStack() as closing:
             ours, theirs = (shared._new_file(closing, nbytes) for nbytes in (1, 2))
-            inbox, strangers = shared._Inbox(closing), shared._Inbox(closing)
+            inbox, strangers = Inbox(closing), Inbox(closing)
             address, secret = inbox.open()
             os.seteuid(65534)
             taken = strangers.open()  # as if in the place of a rank that has died
@@ -137,10 +139,10 @@ def test_no_descriptor_goes_to_or_comes_from_another_user():
                 line.connect(address)
                 socket.send_fds(line, [secret], [theirs])
             os.seteuid(0)
-            shared._deliver(theirs, address, bytes(len(secret)))
-            shared._deliver(ours, address, secret)
+            deliver(theirs, address, bytes(len(secret)))
+            deliver(ours, address, secret)
             assert os.fstat(inbox.take()).st_size == 1
-            shared._deliver(ours, *taken)
+            deliver(ours, *taken)
             with raises(OSError, "no descriptor came"):
                 strangers.take()
 

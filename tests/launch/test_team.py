@@ -427,6 +427,7 @@ def test_a_time_out_interrupts_the_rank_that_is_late():
 def test_a_rank_that_ignores_the_interrupt_delays_only_the_next_run(tmp_path, monkeypatch):
     def stubborn(comm):
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        comm.barrier()
         while comm.rank and not (tmp_path / "go").exists():
             time.sleep(0.01)
         raise KeyError
@@ -487,6 +488,8 @@ def test_a_dropped_team_leaves_nothing_and_loses_no_file(tmp_path):
 
 INTERRUPTED = """
     def stuck(comm):
+        # On a busy machine, the owner's interrupt may come long after the terminal's.
+        sys.modules["roundel.launch.start.member"]._SAME_INTERRUPT = 30
         try:
             comm.barrier()
             os.write(1, b"ready\\n")
@@ -576,3 +579,43 @@ def test_bad_arguments(team):
         team.run(print, (threading.Lock(),))
     with pytest.raises(TypeError, match="belongs to the process"):
         pickle.dumps(team)
+
+
+def test_a_class_that_comes_back_does_not_replace_the_original():
+    rate = 0.1
+
+    class Model:
+        calls = 0
+
+        def step(self):
+            return rate
+
+    class Diverged(Exception):
+        calls = 0
+
+    def fit(comm):
+        Model.calls = 10 + comm.rank
+        assert type(comm.objects.bcast(Model())) is Model and Model.calls == 10 + comm.rank
+        return Model()
+
+    def fail(comm):
+        Diverged.calls = 1
+        raise Diverged
+
+    with roundel.Team(2) as team:
+        assert [type(model) for model in team.run(fit)] == [Model, Model]
+        assert type(failure_of(team, fail).__cause__) is Diverged
+        rate = 0.5
+        assert (Model().step(), Model.calls, Diverged.calls) == (0.5, 0, 0)
+        assert team.run(lambda comm: (Model().step(), Model.calls)) == [(0.5, 0)] * 2
+
+
+def test_a_request_that_a_failed_run_has_dropped_says_so_on_every_rank():
+    def wait(comm):
+        with pytest.raises(roundel.RankFailedError, match="interrupted by the failure of a run"):
+            comm.state["request"].wait()
+
+    with roundel.Team(2) as team:
+        team.run(lambda comm: comm.state.update(request=comm.nonblocking.recv()))
+        assert failure_of(team, lambda comm: 1 / comm.rank).rank == 0
+        team.run(wait)

@@ -61,6 +61,8 @@ class PersistentRequest(Request, native.Repeatable):
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         if kind is None:
             self.wait()
+        elif native.is_active(self) and not self.cancel():
+            detach(self)
         if not native.is_active(self):
             self.close()
 

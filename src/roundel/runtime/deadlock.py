@@ -37,7 +37,7 @@ _POST_LATER_BY = 20e-6
 _JUDGE_EVERY = 0.25
 _LOOK_BACK = 0.25
 """How long ago the moment lies that is judged. Every blocked rank should have beaten since."""
-_MEET_WITHIN = 0.5
+_MEET_WITHIN = 2.0
 _TERM = 0.6
 """Seconds after which a judge that has stopped judging is replaced."""
 _JUDGE = struct.Struct("qd")  # its rank, and the end of its term
@@ -143,7 +143,7 @@ class Detector:
                 sleepers[thread.native_id] = processor_time(thread.native_id)
             elif thread.state is State.HARMLESS and thread.native_id:
                 sleepers[thread.native_id] = None
-            else:
+            elif thread.state is not State.SERVING:  # on a busy machine it is seldom seen asleep
                 return None
         return Look(activity, running, tuple(serials), sleepers) if serials else None
 

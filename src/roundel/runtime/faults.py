@@ -123,6 +123,8 @@ def _deed(fault: Fault, group: Roster) -> str:
         return "has ended"
     if reason := job.read(rank, Notice.OBITUARY):
         return reason.decode()
+    if life == Life.ALIVE and fault.text:  # a team's rank, whose reason went with its run
+        return f"was interrupted by {fault.text}"
     if life == Life.ALIVE and fault.code != Code.GONE:
         return f"{'shrank' if fault.code == Code.SHRANK else 'closed'} the communicator"
     return "has failed" if life == Life.FAILED else "is gone"

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import errno
 import os
-import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -18,14 +17,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import MismatchError
-from ..host import memory, sockets, syscalls
+from ..host import memory, syscalls
+from ..host.inbox import Inbox, deliver
 from .arrays import Array, dtype_name
 from .group import Group
 from .heap import Shape, check_room, form_of
 from .making import Maker
 
 _NO_ROOM = errno.ENOMEM, errno.ENOSPC, errno.EFBIG
-_SECRET_BYTES = 16
 
 
 def host_of(group: Group, index: int) -> int:
@@ -58,7 +57,7 @@ def zeros(group: Group, maker: Maker, shape: Shape, dtype: DTypeLike) -> Array:
 
     with ExitStack() as closing:
         mapped: list[memoryview] = []
-        inbox = _Inbox(closing)
+        inbox = Inbox(closing)
         is_leader = group.index == leader
         addresses = agree(lambda: inbox.open() if nbytes and not is_leader else None)
         if not nbytes:
@@ -68,7 +67,7 @@ def zeros(group: Group, maker: Maker, shape: Shape, dtype: DTypeLike) -> Array:
             fd = _new_file(closing, nbytes)
             mapped.append(memory.map_shared(fd, nbytes))
             for index in others:
-                _deliver(fd, *addresses[index])
+                deliver(fd, *addresses[index])
 
         agree(lambda: make() if is_leader else None)
         agree(lambda: None if is_leader else mapped.append(memory.map_shared(inbox.take(), nbytes)))
@@ -93,50 +92,3 @@ def _new_file(closing: ExitStack, nbytes: int) -> int:
     os.fchmod(fd, 0o600)
     os.posix_fallocate(fd, 0, nbytes)
     return fd
-
-
-def _deliver(fd: int, address: bytes, secret: bytes) -> None:
-    """The connection waits in the backlog, so this doesn't wait for its rank."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as line:
-        try:
-            line.connect(address)
-            if sockets.peer_user(line) == os.geteuid():
-                sockets.send(line, secret, [fd])
-        except ConnectionError:
-            pass  # that rank says so in the next step, or has died
-
-
-class _Inbox:
-    """A socket that takes one descriptor, from a process of this user that knows the secret."""
-
-    def __init__(self, closing: ExitStack) -> None:
-        self._closing = closing
-
-    def open(self) -> tuple[bytes, bytes]:
-        kind = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
-        self._listener = self._closing.enter_context(socket.socket(socket.AF_UNIX, kind))
-        self._listener.bind(b"\0roundel-shared-" + os.urandom(_SECRET_BYTES).hex().encode())
-        self._listener.listen()
-        self._secret = os.urandom(_SECRET_BYTES)
-        return self._listener.getsockname(), self._secret
-
-    def take(self) -> int:
-        while True:
-            try:
-                line = self._listener.accept()[0]
-            except BlockingIOError:
-                raise OSError("no descriptor came; the ranks need one network namespace") from None
-            with line:
-                line.setblocking(False)
-                if sockets.peer_user(line) != os.geteuid():
-                    continue
-                try:
-                    secret, fds, _, _ = socket.recv_fds(line, _SECRET_BYTES, 1)
-                except BlockingIOError:
-                    continue
-            for fd in fds:
-                self._closing.callback(os.close, fd)
-            if secret == self._secret and not fds:
-                raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-            if secret == self._secret:
-                return fds[0]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..engine.native import Request, abort, call_of, fault_of, group_of, is_running
+from ..engine.native import Request, abort, fault_of, group_of, is_running
 from ..engine.native import detach as try_to_detach
 from ..errors import DeadlockError, RoundelError, name_ranks
 from ..host.threads import end_if_left_behind
@@ -17,6 +17,7 @@ from .arrays import Array
 from .attachment import Attachment, Roster, jobs
 from .deadlock import Detector
 from .faults import Code
+from .outlines import outline_of
 from .stalls import REPORT_FROM
 from .wait_graph import Verdict
 from .waits import waiting
@@ -28,7 +29,7 @@ TICK = 0.1
 _STALLED_AFTER = 2.0
 """Seconds without progress that end a request which can't let go of the caller's arrays."""
 
-VAIN_AFTER, VAIN_POLLS = 5.0, 3
+_VAIN_AFTER, _VAIN_POLLS = 5.0, 3
 """Seconds and polls for a message from a rank that has left, before that gets a warning."""
 
 
@@ -124,10 +125,9 @@ class Supervisor:
 
     def polled_in_vain(self, request: Request, sender: int) -> None:
         """Warn once for each sender. It is no error, as the program may only be looking."""
-        now, group = time.monotonic(), group_of(request)
-        since, polls = group.vain_polls.get(sender, (now, 0))
-        is_due = now - since >= VAIN_AFTER and polls >= VAIN_POLLS
-        group.vain_polls = {**group.vain_polls, sender: (math.inf if is_due else since, polls + 1)}
+        group = group_of(request)
+        is_due, polls = count_vain_poll(group.vain_polls.get(sender))
+        group.vain_polls = {**group.vain_polls, sender: polls}
         if not is_due:
             return
         text = f"rank {self._job.rank} keeps polling {faults.name_call(request)}, but "
@@ -200,17 +200,17 @@ class Supervisor:
             raise error
 
     def _late_ranks(self, request: Request) -> set[int]:
-        job, call = self._job, call_of(request)
+        job, call = self._job, outline_of(request)
         group: Roster = group_of(request)
         awaited = {peer for other, peer in job.engine.needs() if other is request and peer >= 0}
-        if call is None or call[3] or call[4] >= 0:  # persistent or point-to-point
+        if call is None or call.run or not call.is_collective:
             return awaited
         late = set()
         for rank in group.members:
             local_rank = job.cluster.local_ranks[rank]
             made = job.segment.calls_made(local_rank, group.identity) if local_rank >= 0 else None
-            unknown = made is None and (rank in awaited or (local_rank >= 0 and call[2] == 0))
-            if unknown or (made is not None and made <= call[2]):
+            unknown = made is None and (rank in awaited or (local_rank >= 0 and call.number == 0))
+            if unknown or (made is not None and made <= call.number):
                 late.add(rank)
         return late - {job.rank} or awaited
 
@@ -241,6 +241,14 @@ class Retired:
 
     def on_poll(self, request: Request) -> None:
         pass
+
+
+def count_vain_poll(before: tuple[float, int] | None) -> tuple[bool, tuple[float, int]]:
+    """Whether this is the one poll that gets a warning, and what to pass for the next."""
+    now = time.monotonic()
+    since, polls = before or (now, 0)
+    is_due = now - since >= _VAIN_AFTER and polls >= _VAIN_POLLS
+    return is_due, (math.inf if is_due else since, polls + 1)
 
 
 def report_stall(waited: float) -> None:

@@ -19,6 +19,7 @@ class State(Enum):
     WORKING = "may act by itself, as far as can be told"
     BLOCKED = "is in the loop of a wait of Roundel's"
     PARKED = "waits with no time limit for what only another thread of this process can do"
+    SERVING = "is Roundel's background thread, all of whose doings the engine shows"
     HARMLESS = "belongs to a library, and runs none of the program's code"
 
 
@@ -98,7 +99,9 @@ def _state(frame: FrameType, kind: type) -> State:
         return State.BLOCKED
     if _is_parked(frame):
         return State.PARKED
-    if _place(frame) == _BACKGROUND or f"{kind.__module__}.{kind.__name__}" in _HARMLESS:
+    if _place(frame) == _BACKGROUND:
+        return State.SERVING
+    if f"{kind.__module__}.{kind.__name__}" in _HARMLESS:
         return State.HARMLESS
     if any(_place(each) in _HARMLESS or _minds_an_idle_pool(each) for each in stack(frame)):
         return State.HARMLESS

@@ -13,12 +13,13 @@ import time
 from itertools import takewhile
 from typing import NamedTuple
 
-from ...engine.native import Request, abort, call_of, group_of, is_running
+from ...engine.native import Request, abort, group_of, is_running
 from ...engine.segment import Notice
 from ...errors import name_ranks
 from ...runtime.faults import Code, name_call
 from ...runtime.job import Job
-from ...runtime.supervisor import TICK, VAIN_AFTER, VAIN_POLLS
+from ...runtime.outlines import is_collective
+from ...runtime.supervisor import TICK, count_vain_poll
 from ...runtime.warning import warn
 
 _ANY = -1
@@ -68,18 +69,16 @@ class Absences:
         """A collective belongs to its run, and fails. A message may yet come in a later one."""
         if (serial := self.serial) is None or not is_running(polled):
             return
-        if _is_collective(polled):
+        if is_collective(polled):
             self._check((polled,), math.inf)
             return
         ranks = [rank for _, ranks in self._needs((polled,)) for rank in ranks]
         posts = list(takewhile(bool, map(self._post_of, ranks)))
         if not ranks or len(posts) < len(ranks) or any(post and post.may_help for post in posts):
             return
-        key, now = (serial, ranks[0]), time.monotonic()
-        since, polls = self._vain_polls.get(key, (now, 0))
-        is_due = now - since >= VAIN_AFTER and polls >= VAIN_POLLS
+        key = serial, ranks[0]
         self._vain_polls = {k: v for k, v in self._vain_polls.items() if k[0] == serial}
-        self._vain_polls[key] = math.inf if is_due else since, polls + 1
+        is_due, self._vain_polls[key] = count_vain_poll(self._vain_polls.get(key))
         if is_due:
             warn(
                 f"rank {self._job.rank} keeps polling {name_call(polled)}, but the function has "
@@ -114,11 +113,6 @@ class Absences:
         reason = post.failure or "has returned from its function"
         self._job.post(Notice.REASON, reason.encode(errors="replace"), rank)
         abort(request, Code.GONE, b"", rank)
-
-
-def _is_collective(request: Request) -> bool:
-    call = call_of(request)
-    return call is not None and call[4] < 0
 
 
 def _is_final(post: _Post, waited: float, is_still: bool) -> bool:

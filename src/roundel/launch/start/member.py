@@ -16,6 +16,7 @@ from ...engine import native
 from ...engine.segment import Notice
 from ...runtime.faults import Code
 from ...runtime.group import Group
+from ...runtime.outlines import is_collective
 from ...runtime.signatures import digest
 from ..join import world
 from . import channel, debugger, outcome, pickling, wire
@@ -104,8 +105,7 @@ class Member:
     def _conclude(self) -> tuple[bytes, bool, bool]:
         """Pending collectives belong to this run. A send or a receive may be met in a later one."""
         for request, _ in self._engine.needs():
-            call = native.call_of(request)
-            if call and call[4] < 0 and native.is_running(request):
+            if is_collective(request) and native.is_running(request):
                 native.wait_any((request,), None)
         self._job.supervisor.see_to_backlog()
         tally = self._engine.tally()
@@ -115,9 +115,11 @@ class Member:
 
     def _fail(self, serial: int, error: BaseException) -> None:
         failure = outcome.from_exception(self._number, error)
+        # This may take long, and once a peer has heard, the owner waits only for the grace.
+        failure = failure._replace(exception=pickling.dump_exception(error))
         self._end_requests(failure.reason)
         self._absences.announce(serial, failure.reason, may_help=False)
-        self._answer(serial, failure._replace(exception=pickling.dump_exception(error)))
+        self._answer(serial, failure)
 
     def _answer(self, serial: int, content: object) -> None:
         self._reports.put((self._number, serial, content, self._engine.tally()[0], True, _flush()))
@@ -146,10 +148,9 @@ class Member:
         engine = self._engine
         if reason:
             self._job.post(Notice.REASON, reason[:1000].encode(errors="replace"))
-        cause = (Code.GONE, b"") if reason else (Code.GAVE_UP, b"the failure of a run")
         requests = dict.fromkeys(request for request, _ in engine.needs())
         for request in requests:
-            native.abort(request, *cause)
+            native.abort(request, Code.GONE if reason else Code.GAVE_UP, b"the failure of a run")
         for request in requests:
             while native.is_running(request):
                 engine.wait_any((request,), 0.01, True)
