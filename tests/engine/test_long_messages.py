@@ -170,3 +170,23 @@ def test_each_way_when_it_is_forced(ranks, size):
             engine.force_way(0)
 
     ranks(size, main)
+
+
+def test_streams_that_skip_the_rest_of_the_ring_among_messages_that_do_not(ranks):
+    def main(comm):
+        lengths = np.random.default_rng(0).choice([30, 5000, 60_001, 65_537, 300_007, MIB], 150)
+        engine = comm._group.job.engine
+        try:
+            engine.force_way(2)
+            for turn, nbytes in enumerate(lengths):
+                if turn % 40 == 39:
+                    both = comm.allgather(noise(nbytes, turn, comm.rank))
+                    assert np.array_equal(both[-nbytes:], noise(nbytes, turn, 1))
+                elif comm.rank == 0:
+                    comm.send(noise(nbytes, turn), 1)
+                else:
+                    assert np.array_equal(comm.recv(source=0), noise(nbytes, turn))
+        finally:
+            engine.force_way(0)
+
+    ranks(2, main)

@@ -59,7 +59,7 @@ typedef struct {
     size_t grain;
     rd_op *spare;     /* from the last call, and still bound to its blocks */
     uint64_t binding; /* names those, if a recipe can find them again without cutting; else 0 */
-    rd_experience experience[RD_SIZE_CLASSES][2];
+    rd_experience experience[RD_SIZE_CLASSES][RD_TRAFFIC_KINDS];
 } Plan;
 
 extern PyTypeObject EngineType, ContextType, ProgramType, PlanType, RouteType, GlooRouteType,

@@ -73,12 +73,16 @@ typedef struct {
     bool settled;
 } rd_experience;
 
+/* The faster way differs between these, so each has its own experience. */
+enum rd_traffic_kind { RD_BOTH_WAYS, RD_ONE_WAY, RD_FROM_HEAP, RD_TRAFFIC_KINDS };
+
 /* What a route that pulls keeps about one run of an operation. */
 typedef struct {
     rd_route *route; /* if set, it hears of the end */
     int64_t timed_from;
     uint32_t fresh_payloads; /* the route's count at that time */
-    bool staged, has_chosen, reads_heap, unusual;
+    enum rd_traffic_kind kind;
+    bool staged, has_chosen, unusual;
 } rd_pull_state;
 
 typedef struct {
@@ -122,7 +126,7 @@ struct rd_op {
         char *next;             /* of the room behind them */
     } bundles;
 
-    rd_experience (*experience)[2]; /* by the bit length of `bytes`, and `reads_heap`; optional */
+    rd_experience (*experience)[RD_TRAFFIC_KINDS]; /* by the bit length of `bytes`; optional */
     rd_pull_state pull;
 
     rd_step message; /* the one step of a point-to-point operation */

@@ -40,7 +40,8 @@ typedef struct {
     union {
         char bytes[RD_INLINE];
         struct {
-            uint64_t length; /* of the message; the offset in an ASK; the amount of a CREDIT */
+            /* Of the message; the offset in an ASK; the amount of a CREDIT; the route's in DATA. */
+            uint64_t length;
             union {
                 uint64_t key;       /* ANNOUNCE: by which the route can pull it, or 0 */
                 int32_t direct_tag; /* ASK_DIRECT */

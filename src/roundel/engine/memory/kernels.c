@@ -18,6 +18,7 @@ void (*rd_exchange)(char *, char *, const char *, size_t, bool) = exchange_porta
 void (*rd_copy_long)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_to_peer)(char *, const char *, size_t) = copy_portably;
 void (*rd_copy_past_cache)(char *, const char *, size_t) = copy_portably;
+bool rd_reclaims_lines_cheaply;
 _Atomic size_t rd_cache_bytes = SIZE_MAX;
 
 #if defined(__x86_64__)
@@ -25,8 +26,8 @@ _Atomic size_t rd_cache_bytes = SIZE_MAX;
 enum writing { PLAINLY, CLAIMING, PAST_CACHE };
 enum { AHEAD = 2048, PAGE = 4096 };
 
-/* From this length the C library's copy is faster. On Intel's processors its `rep movsb` writes whole
- * lines without reading them first. */
+/* From this length the C library's copy is faster. On Intel's processors its `rep movsb` writes
+ * whole lines without reading them first. */
 static size_t library_from = SIZE_MAX;
 
 VECTOR static inline void copy_line(char *into, const char *from, enum writing how)
@@ -131,6 +132,7 @@ const char *rd_choose_kernels(bool portable)
     rd_exchange = exchange_portably;
     rd_copy_long = rd_copy_to_peer = rd_copy_past_cache = copy_portably;
 #if defined(__x86_64__)
+    rd_reclaims_lines_cheaply = __builtin_cpu_is("intel");
     if (vectors) {
         library_from = __builtin_cpu_is("intel") ? 8 * PAGE : SIZE_MAX;
         rd_exchange = exchange_with_avx2;

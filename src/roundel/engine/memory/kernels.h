@@ -84,6 +84,8 @@ extern void (*rd_copy_past_cache)(char *into, const char *from, size_t bytes);
 /* Copies `buffer` to `into`, and `from` to `buffer`. */
 extern void (*rd_exchange)(char *into, char *buffer, const char *from, size_t bytes,
                            bool past_cache);
+/* Whether writing a line that another core has just read costs little more than writing any. */
+extern bool rd_reclaims_lines_cheaply;
 extern _Atomic size_t rd_cache_bytes; /* this rank's share */
 
 static inline void rd_copy(char *into, const char *from, size_t bytes)

@@ -3,7 +3,7 @@
 
 enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
 /* Short, as the reader idles during the first fragment, and the writer during the last. */
-enum { RING_FRAGMENT = 32 << 10 };
+enum { RING_FRAGMENT = 32 << 10, WINDOW = 8 * RING_FRAGMENT };
 
 /* ---- Sending */
 
@@ -13,16 +13,32 @@ static bool takes_swap_buffer(const rd_shm_peer *peer, enum rd_packet_kind kind)
     return peer->swap.count && (kind == RD_DATA || kind == RD_EAGER);
 }
 
+/* A stream that goes round the whole ring pushes the arrays out of both cores' own caches. Whether
+ * that is worse than writing lines that the reader still has depends on the processor. */
+static bool keeps_to_window(const rd_link *link, enum rd_packet_kind kind, size_t size)
+{
+    return kind == RD_DATA && size <= RING_FRAGMENT &&
+           (rd_reclaims_lines_cheaply || rd_shm_of(link)->forced == RD_STREAMS);
+}
+
 /* The reader polls the packet's line, so nothing is written there until the payload is done. */
 static rd_packet *reserve_out_of_line(const rd_link *link, enum rd_packet_kind kind,
                                       rd_cursor *payload, size_t size)
 {
     rd_shm_peer *peer = rd_shm_peer_of(link);
     bool swaps = takes_swap_buffer(peer, kind);
+    uint64_t skip =
+        !swaps && keeps_to_window(link, kind, size) ? rd_ring_skip(&peer->out, size, WINDOW) : 0;
     char *in_ring;
+    peer->out.byte += skip;
     rd_packet *packet = rd_ring_reserve(&peer->out, swaps ? 0 : size, &in_ring);
-    if (packet && size)
-        rd_shm_fill(link, payload, swaps ? rd_swap_next(&peer->swap) : in_ring, size);
+    if (!packet) {
+        peer->out.byte -= skip;
+        return NULL;
+    }
+    rd_shm_fill(link, payload, swaps ? rd_swap_next(&peer->swap) : in_ring, size);
+    if (kind == RD_DATA)
+        packet->length = skip;
     return packet;
 }
 
@@ -77,9 +93,10 @@ size_t rd_shm_fragment_limit(const rd_link *link)
     const rd_shm_peer *peer = rd_shm_peer_of(link);
     if (peer->swap.count)
         return link->route->max_payload;
-    /* A peer that streams to us as well has the swap buffers, and is about to send one. */
+    /* A peer that streams to us as well has the swap buffers, and is about to send one. With the
+     * first fragment in the ring, one of them stays here, and the next exchange starts at once. */
     if (peer->swap.addresses[0] && !rd_list_empty(&link->receiving))
-        return 0;
+        return rd_first_task(&link->streaming)->done ? 0 : link->route->max_payload;
     /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
     return peer->votes > 0 ? rd_min(peer->out.byte_capacity / 2, 2 * link->route->max_payload)
                            : rd_min(link->route->max_payload, RING_FRAGMENT);
@@ -162,8 +179,10 @@ void rd_shm_poll(rd_link *link, bool thorough)
         if (!packet)
             return;
         bool fragment = packet->kind == RD_DATA;
-        if (fragment && peer->in.byte < peer->in.byte_capacity && !rd_in_swap_buffer(packet))
-            rd_shm_of(link)->fresh_payloads++;
+        if (fragment && !rd_in_swap_buffer(packet)) {
+            peer->in.byte += packet->length; /* what its writer has skipped */
+            rd_shm_of(link)->fresh_payloads += peer->in.byte < peer->in.byte_capacity;
+        }
         receive(link, packet, rd_ring_payload(&peer->in, packet));
         rd_run_ready(engine);
         if (fragment && !rd_list_empty(&link->streaming))

@@ -37,6 +37,14 @@ static inline uint64_t rd_ring_start(const rd_ring *ring, size_t size)
     return size <= left ? start : start + left;
 }
 
+/* What to skip so that a payload ends within the ring's first `window` bytes, which must have room
+ * for two. Both ends add it to their `byte`. */
+static inline uint64_t rd_ring_skip(const rd_ring *ring, size_t size, uint64_t window)
+{
+    uint64_t last = ring->byte_capacity - 1;
+    return (rd_ring_start(ring, size) & last) + size > window ? -ring->byte & last : 0;
+}
+
 /* The next slot, and room for `size` bytes of payload behind it; NULL if the ring is full. */
 static inline rd_packet *rd_ring_reserve(rd_ring *ring, size_t size, char **payload)
 {

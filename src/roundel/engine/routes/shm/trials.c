@@ -13,9 +13,16 @@ enum {
 enum example { NO_EXAMPLE, USUAL_WAY, OTHER_WAY };
 static const float CLEARLY = 0.95f, BEYOND_DOUBT = 0.6f;
 
-static rd_experience *experience_of(const rd_op *op, bool from_heap)
+static rd_experience *experience_of(const rd_op *op, enum rd_traffic_kind kind)
 {
-    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][from_heap];
+    return &op->experience[63 - __builtin_clzll(op->bytes | 1)][kind];
+}
+
+/* Sends start before receives, so one for the same peer is under way by now. */
+static enum rd_traffic_kind kind_of(const rd_link *link, bool from_heap)
+{
+    bool is_alone = link->expected == 1 && rd_list_empty(&link->streaming);
+    return from_heap ? RD_FROM_HEAP : is_alone ? RD_ONE_WAY : RD_BOTH_WAYS;
 }
 
 static bool is_unusual(const rd_experience *experience) { return experience->wins >= ENOUGH_WINS; }
@@ -27,7 +34,8 @@ void rd_shm_set_example(const rd_task *task, bool from_heap)
     rd_counters *counters = rd_shm_peer_of(task->link)->sent;
     if (!counters || !task->op->experience || task->link->rank < task->link->engine->rank)
         return;
-    const rd_experience *experience = experience_of(task->op, from_heap);
+    const rd_experience *experience =
+        experience_of(task->op, from_heap ? RD_FROM_HEAP : RD_BOTH_WAYS);
     enum example example = experience->count ? USUAL_WAY + is_unusual(experience) : NO_EXAMPLE;
     atomic_store_explicit(&counters->example, example, memory_order_relaxed);
 }
@@ -56,7 +64,7 @@ static void judge(rd_experience *experience)
  * together, which is the only fair test. */
 static void choose(rd_op *op, const rd_counters *counters)
 {
-    rd_experience *experience = experience_of(op, op->pull.reads_heap);
+    rd_experience *experience = experience_of(op, op->pull.kind);
     uint32_t count = experience->count++;
     uint32_t turn = count % (experience->settled                     ? SETTLED_TRIALS_EVERY
                              : count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY
@@ -65,7 +73,9 @@ static void choose(rd_op *op, const rd_counters *counters)
         judge(experience);
     bool trial = turn < 2 * TRIAL;
     /* Pairs with the store in rd_shm_set_example. */
-    enum example example = atomic_load_explicit(&counters->example, memory_order_relaxed);
+    enum example example = op->pull.kind == RD_ONE_WAY
+                               ? NO_EXAMPLE
+                               : atomic_load_explicit(&counters->example, memory_order_relaxed);
     op->pull.unusual = trial     ? turn >= TRIAL
                        : example ? example == OTHER_WAY
                                  : is_unusual(experience);
@@ -82,7 +92,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
         return forced == RD_PULLS;
     rd_op *op = task->op;
     if (!op->pull.has_chosen && op->experience) {
-        op->pull.reads_heap = from_heap;
+        op->pull.kind = kind_of(task->link, from_heap);
         op->pull.route = task->link->route;
         op->pull.fresh_payloads = rd_shm_of(task->link)->fresh_payloads;
         choose(op, rd_shm_peer_of(task->link)->received);
@@ -94,7 +104,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
         return true;
     }
     /* A choice covers one kind of memory. */
-    bool usual = !op->pull.unusual || from_heap != op->pull.reads_heap;
+    bool usual = !op->pull.unusual || from_heap != (op->pull.kind == RD_FROM_HEAP);
     return usual ? from_heap : !from_heap;
 }
 
@@ -104,7 +114,7 @@ void rd_shm_learn(rd_op *op)
 {
     if (op->pull.fresh_payloads != ((rd_shm *)op->pull.route)->fresh_payloads)
         return;
-    float *best = &experience_of(op, op->pull.reads_heap)->best[op->pull.unusual];
+    float *best = &experience_of(op, op->pull.kind)->best[op->pull.unusual];
     float cost = (float)(rd_now() - op->pull.timed_from) / (float)(op->bytes | 1);
     if (!*best || cost < *best)
         *best = cost;
