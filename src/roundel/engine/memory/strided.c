@@ -20,10 +20,15 @@ typedef char half_line __attribute__((vector_size(RD_LINE / 2), aligned(1), may_
 INLINED void copy_line(char *into, const char *from, bool past_cache)
 {
 #if defined(__x86_64__)
-    for (int at = 0; past_cache && at < RD_LINE; at += VECTOR)
-        _mm_stream_si128((__m128i *)(into + at), _mm_loadu_si128((const __m128i *)(from + at)));
-    if (past_cache)
+    /* All loads come first. One that follows a store to the same place in any page waits for it. */
+    if (past_cache) {
+        __m128i parts[RD_LINE / VECTOR];
+        for (int part = 0; part < RD_LINE / VECTOR; part++)
+            parts[part] = _mm_loadu_si128((const __m128i *)from + part);
+        for (int part = 0; part < RD_LINE / VECTOR; part++)
+            _mm_stream_si128((__m128i *)into + part, parts[part]);
         return;
+    }
 #endif
     (void)past_cache;
     half_line low = ((const half_line *)from)[0], high = ((const half_line *)from)[1];
