@@ -40,12 +40,14 @@ def some_fields(comm, dtype, mode):
         (halo, [other, rank, rank, other]),
     ]
     for fill, expected in cases:
-        out = (whole := records(rank))[["x", "z"]]
-        for _ in range(3):  # a repeated call too
-            whole[:] = records(rank)
-            assert fill(out) is out
-            assert out.tolist() == [(value, -value) for value in expected]
-            assert whole["own"].tolist() == [100 + rank] * 4
+        for whole in records(rank), np.zeros(4 * dtype.itemsize, np.uint8).view(dtype):
+            out = whole[["x", "z"]]
+            fill(out.copy())  # which has the same dtype, and nothing in its gaps
+            for _ in range(2):
+                whole[:] = records(rank)
+                assert fill(out) is out
+                assert out.tolist() == [(value, -value) for value in expected]
+                assert whole["own"].tolist() == [100 + rank] * 4
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -151,5 +151,18 @@ def left_by_an_exception(comm):
     assert request.wait() == 2
 
 
+def a_sendrecv_left_by_an_exception(comm):
+    x = np.ones(300_000)
+    if comm.rank == 0:
+        with pytest.raises(KeyError), comm.persistent.sendrecv(x, 1, x.copy(), 1) as request:
+            request.start()
+            raise KeyError
+        x[:] = -7
+    comm.barrier()
+    assert comm.rank == 0 or (comm.recv(source=0) == 1).all()
+    comm.barrier()
+
+
 def test_a_with_block_that_raises_leaves_the_arrays_alone(ranks):
     ranks(2, left_by_an_exception)
+    ranks(2, a_sendrecv_left_by_an_exception)

@@ -440,3 +440,41 @@ def check_storage_that_changes_between_two_starts(rank, size):
         for start in *(each.start for each in own), *(each.Start for each in theirs):
             with pytest.raises(ValueError, match="resized"):
                 start()
+
+
+def check_a_future_is_done_once_its_work_was_waited_for(rank, size):
+    for dtype, op in [(torch.half, ReduceOp.SUM), (torch.float32, ReduceOp.AVG)] * 100:
+        work = dist.all_reduce(x := torch.ones(2, dtype=dtype), op, async_op=True)
+        future = work.get_future()
+        work.wait()
+        same(future.value(), [x])
+        assert work.get_future().done()
+
+
+def check_a_barrier_delivers_a_call_whose_wait_timed_out(rank, size):
+    if rank:
+        meet()
+    work = dist.all_reduce(x := data(rank), async_op=True)
+    if not rank:
+        with pytest.raises(TimeoutError):
+            work.wait(timedelta(milliseconds=10))
+        meet()
+    for _ in range(5):  # these make the group forget calls that have ended
+        dist.all_reduce(torch.ones(1), async_op=True).wait()
+    dist.barrier()
+    same(x, total(size))
+
+
+def check_tensors_that_share_memory_are_reduced_once(rank, size):
+    for asynchronous in False, True:
+        x, y = data(rank), data(rank, block=1)
+        work = dist.all_reduce_coalesced([x, y[1:], x, y[:3]], async_op=asynchronous)
+        if asynchronous:
+            work.wait()
+        same([x, y], [total(size), total(size, block=1)])
+
+
+def check_split_sizes_that_are_tensors(rank, size):
+    splits, out = [*torch.full((size,), 2)], torch.empty(2 * size)
+    dist.all_to_all_single(out, torch.full((2 * size,), float(rank)), splits, splits)
+    same(out, torch.arange(float(size)).repeat_interleave(2))

@@ -321,3 +321,12 @@ def check_devices_are_honoured(rank, size):
         dist.barrier(group)
         dist.barrier()
         dist.destroy_process_group(group)
+
+
+def check_a_call_inside_a_transform(rank, size):
+    def mean(x):
+        dist.all_reduce(count := torch.tensor(4.0))
+        return x.sum() / count
+
+    assert torch.func.grad(mean)(torch.ones(2)).tolist() == pytest.approx([0.25 / size] * 2)
+    assert torch.func.functionalize(mean)(torch.ones(4)).item() == pytest.approx(1 / size)

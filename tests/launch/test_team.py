@@ -610,6 +610,21 @@ def test_a_class_that_comes_back_does_not_replace_the_original():
         assert team.run(lambda comm: (Model().step(), Model.calls)) == [(0.5, 0)] * 2
 
 
+def test_a_ranks_own_class_is_not_replaced_by_an_argument():
+    def make(comm):
+        class Model:
+            steps = 0
+
+        comm.state["model"] = Model()
+        return Model()
+
+    with roundel.Team(2) as team:
+        snapshot = team.run(make)[0]
+        team.run(lambda comm: setattr(type(comm.state["model"]), "steps", 50))
+        found = team.run(lambda comm, old: (comm.state["model"].steps, old.steps), (snapshot,))
+    assert found == [(50, 50), (50, 0)]
+
+
 def test_a_request_that_a_failed_run_has_dropped_says_so_on_every_rank():
     def wait(comm):
         with pytest.raises(roundel.RankFailedError, match="interrupted by the failure of a run"):

@@ -210,6 +210,23 @@ def check_a_communicator_that_is_left_alone():
         each.Free()
 
 
+def check_a_collective_while_the_communicator_is_freed():
+    sums = []
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, *_: sums.append(comm.allreduce(1)))
+    for used in "never", "before", "after":
+        comm = world.Dup()
+        if used == "before":
+            comm.Barrier()
+        comm.Set_attr(keyval, None)
+        if used == "after":
+            comm.Barrier()
+        comm.Free()
+        backwards = world.Split(0, -rank)  # which may get the same handle
+        assert backwards.alltoall([rank] * size) == [*range(size)][::-1]
+        backwards.Free()
+    assert sums == [size] * 3
+
+
 def check_what_mpi_lets_pass():
     out = np.full(5, -1)
     world.Scatterv([np.arange(size * 2), [1] + [2] * (size - 1)], out)

@@ -11,7 +11,7 @@ from jobs import ROUNDEL_RUN, read_until, sorted_lines
 
 HERE = Path(__file__).parent
 ACCEL = sys.executable, "-m", "roundel.accel"
-CHECKS = ["14 checks"]
+CHECKS = ["15 checks"]
 
 
 @pytest.fixture

@@ -61,8 +61,10 @@ class PersistentRequest(Request, native.Repeatable):
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         if kind is None:
             self.wait()
-        elif native.is_active(self) and not self.cancel():
-            detach(self)
+        elif native.is_active(self):
+            self.cancel()
+            if native.is_active(self):  # a send, also that of a sendrecv, or a collective
+                detach(self)
         if not native.is_active(self):
             self.close()
 

@@ -18,13 +18,13 @@ _is_own: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     sends_program = False
-    """Whether its classes become the receiver's own, and replace earlier copies."""
+    """Whether this process's own classes become the receiver's too, and replace earlier copies."""
 
     def reducer_override(self, value: Any) -> Any:
         match reduced := super().reducer_override(value):
             case (make, args, state, None, None, fill) if isinstance(value, type):
-                _is_own.setdefault(value, True)
-                return make, args, (fill, state, self.sends_program), None, None, _fill
+                is_program = _is_own.setdefault(value, True) and self.sends_program
+                return make, args, (fill, state, is_program), None, None, _fill
         return reduced
 
 

@@ -35,12 +35,15 @@ FIELDS = _Fields()
 
 def may_hide_others(array: object) -> bool:
     """Whether it is a valid output, with gaps that are not known to be only padding."""
-    if not isinstance(array, np.ndarray) or not (names := (dtype := array.dtype).names):
+    if not isinstance(array, np.ndarray) or not (dtype := array.dtype).names:
         return False
-    fields = [(name, dtype[name]) for name in names]
-    if sum(field.itemsize for _, field in fields) >= dtype.itemsize:
+    if sum(dtype[name].itemsize for name in dtype.names) >= dtype.itemsize:
         return False
-    if dtype.hasobject or not array.flags.writeable or isinstance(array, np.ma.MaskedArray):
-        return False
-    has_all = not isinstance(array.base, np.ndarray) or array.base.dtype.names in (None, names)
-    return not (has_all and dtype.isalignedstruct and dtype == np.dtype(fields, align=True))
+    is_valid = array.flags.writeable and not dtype.hasobject
+    return is_valid and _borrows_items(array) and not isinstance(array, np.ma.MaskedArray)
+
+
+def _borrows_items(array: Array) -> bool:
+    """Whether its memory was made for another dtype. engine/binding/buffer.h asks the same."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    return owner.base is not None or owner.dtype is not array.dtype

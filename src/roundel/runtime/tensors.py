@@ -49,17 +49,20 @@ def checked(tensor: Any, name: str) -> Any:
         address, held = tensor.data_ptr(), tensor.untyped_storage().nbytes()
     except RuntimeError:  # as inside torch.vmap
         raise TypeError(f"{name} is a tensor that has no storage of its own") from None
-    offset, span = tensor.storage_offset(), count
-    if not tensor.is_contiguous():
-        span = 1 + sum(
-            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
+    offset = tensor.storage_offset()
     # A view adds its offset to a null pointer.
-    if count and (address == offset * item or held < (offset + span) * item):
+    if count and (address == offset * item or held < (offset + span_of(tensor)) * item):
         raise ValueError(
             f"{name} has no memory for its {count} elements; was its storage freed or resized?"
         )
     return tensor
+
+
+def span_of(tensor: Any) -> int:
+    """The elements of storage from its first to its last."""
+    if tensor.is_contiguous():
+        return int(tensor.numel())
+    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def on_host(tensor: Any, name: str) -> Any:

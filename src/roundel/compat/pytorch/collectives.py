@@ -6,13 +6,17 @@ the call, and returns the tensors that its `Work` gives as the result.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from ...runtime.tensors import checked
 from . import reductions, sparse
+from .tensors import NAME, copy, may_overlap
 from .transfer import Transfer
 
 T = TypeVar("T")
@@ -29,6 +33,11 @@ def allreduce(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
 
 
 def allreduce_coalesced(transfer: Transfer, tensors: Tensors, options: Any) -> Tensors:
+    if len(tensors) > 1 and may_overlap(tensors):  # as tied weights do, which count once
+        copies = [checked(tensor, NAME).detach().clone() for tensor in tensors]
+        allreduce_coalesced(transfer, copies, options)
+        transfer.last += tuple(partial(copy, *pair) for pair in zip(tensors, copies, strict=True))
+        return tensors
     ufunc, inputs = reductions.prepare(transfer, options.reduceOp, tensors, tensors)
     for input, tensor in zip(inputs, tensors, strict=True):
         transfer.collective("allreduce", input, tensor, op=ufunc)
@@ -214,4 +223,4 @@ def _counts(transfer: Transfer, side: str, tensor: Tensor, splits: Sequence[int]
             f"{side}_split_sizes is {splits}, but must divide {rows} rows among {ranks} ranks"
         )
     row = tensor.numel() // rows if rows else 0
-    return [split * row for split in splits]
+    return [operator.index(split) * row for split in splits]

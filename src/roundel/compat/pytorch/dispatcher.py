@@ -30,6 +30,7 @@ OBSERVERS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     partial(getattr, _python_dispatch, "_is_in_torch_dispatch_mode"),  # also pre-dispatch modes
     torch._C._is_tracing,
+    torch._C._are_functorch_transforms_active,
     profiling.is_active,
 )
 """Each says whether something observes the calls, and none runs Python."""

@@ -5,6 +5,7 @@ What Python puts into a future is an opaque object to C++. Only TorchScript can 
 
 from __future__ import annotations
 
+import time
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch import Tensor
 
 Future = torch.futures.Future[Any]
 
+_LONGEST_LAG = 1.0  # seconds
 _SCRIPT = """
 def outcome(ended: Future[List[Tensor]], results: List[Tensor]) -> List[Tensor]:
     wait(ended)
@@ -29,6 +31,14 @@ def typed_if_half(future: Future, results: list[Tensor]) -> Future:
         return future
     typed: Future = _script().follow(future, results)
     return typed
+
+
+def let_finish(future: Future) -> Future:
+    """For one that another thread is about to complete. That thread may be busy, or be this one."""
+    deadline = time.monotonic() + _LONGEST_LAG
+    while not future.done() and time.monotonic() < deadline:
+        time.sleep(0)
+    return future
 
 
 @cache

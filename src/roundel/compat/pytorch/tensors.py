@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from ...engine.native import Buffer, Layout, address_of
 from ...runtime.devices import torch_library
 from ...runtime.staging import Mirror
-from ...runtime.tensors import checked, is_wrapper, wrapper_error
+from ...runtime.tensors import checked, is_wrapper, span_of, wrapper_error
 
 NAME = "the tensor"
 
@@ -22,10 +23,8 @@ def buffer_of(tensor: Tensor, cut: bool) -> Buffer | None:
     buffers that way.
     """
     if tensor.layout is not torch.strided:
-        raise TypeError(
-            "only all_reduce takes sparse tensors, and only torch.sparse_coo; "
-            f"this one is {tensor.layout}"
-        )
+        which = f", and only torch.sparse_coo; this one is {tensor.layout}"
+        raise TypeError("only all_reduce takes sparse tensors" + which * (not tensor.is_sparse))
     if (
         is_wrapper(tensor)
         or not checked(tensor, NAME).is_cpu
@@ -63,6 +62,15 @@ def copy(target: Tensor, source: Tensor) -> Tensor:
     with torch.inference_mode():  # allows parameters and inference tensors, from any thread
         target.copy_(source)
     return target
+
+
+def may_overlap(tensors: list[Tensor]) -> bool:
+    spans = sorted(
+        (tensor.data_ptr(), span_of(tensor) * tensor.element_size())
+        for tensor in tensors
+        if tensor.layout is torch.strided and not is_wrapper(tensor) and tensor.numel()
+    )
+    return any(start + nbytes > after for (start, nbytes), (after, _) in pairwise(spans))
 
 
 def tensors_in(data: object) -> list[Tensor]:

@@ -17,7 +17,7 @@ from ...runtime.group import Group
 from ...runtime.supervisor import detach
 from .compiling import uncompiled
 from .errors import TimeoutError, for_torch
-from .futures import Future, typed_if_half
+from .futures import Future, let_finish, typed_if_half
 from .profiling import Event
 from .tensors import tensors_in
 from .transfer import Transfer
@@ -60,7 +60,7 @@ class Finished(dist.Work):
         """The time limit runs from when it is wanted."""
         future = Future()
         future.set_result(self.result())
-        return typed_if_half(future, self.result())
+        return let_finish(typed_if_half(future, self.result()))
 
     def end_with(self, event: Event) -> None:
         event.end()
@@ -83,12 +83,16 @@ class Work(Finished):
         super().__init__()
         self.group, self.requests, self.is_collective = group, requests, is_collective
         self.is_watched = self._is_settled = False
+        self.owes_results = False
+        """Whether it goes on in copies, which only settling it delivers."""
         self._pending, self._limit = pending, limit
         self._impl = None
         self._transfer: Transfer | None = None
         self._lock = threading.Lock()  # held by the thread that waits for the requests
         self._error: BaseException | None = None
         self._futures: list[Future] = []
+        self._handed_out: tuple[Future, ...] = ()
+        """Those that follow `_futures`. Another thread may be about to complete them."""
         self._wanted_since: float | None = None
         self._event: Event | None = None
 
@@ -108,10 +112,13 @@ class Work(Finished):
             if seconds > 0 and not self._ends_within(seconds) and (running := self.running):
                 raise TimeoutError(self.group.job.supervisor.lateness(running[0], seconds))
         except BaseException:
+            self.owes_results = True
             for request in self.requests:
                 detach(request)
             raise
         self.settle()
+        for future in self._handed_out:
+            let_finish(future)
         if self._error:
             raise self._error
         return True
@@ -147,14 +154,16 @@ class Work(Finished):
         # An exception that Python sets is only a value to C++, so DDP would take it for a result.
         # One that a callback raises is a true error.
         ended = Future()
-        future = ended.then(self._outcome)
+        future = typed_if_half(ended.then(self._outcome), tensors_in(self._impl))
         with self._futures_lock:
             self._futures.append(ended)
-        if not self.is_completed():
-            if is_wanted:
-                self._wanted_since = self._wanted_since or time.monotonic()
-            self.watch()
-        return typed_if_half(future, tensors_in(self._impl))
+            self._handed_out += (future,)
+        if self.is_completed():
+            return let_finish(future)
+        if is_wanted:
+            self._wanted_since = self._wanted_since or time.monotonic()
+        self.watch()
+        return future
 
     def end_with(self, event: Event) -> None:
         self._event = event
@@ -176,10 +185,11 @@ class Work(Finished):
                 self._conclude()
         if self._event:
             self._event.end()
-        with self._futures_lock:
-            futures, self._futures = self._futures, []
-        for ended in futures:
-            ended.set_result(None)
+        while self._futures:  # one at a time, since the callback of one may wait for the next
+            with self._futures_lock:
+                first, self._futures = self._futures[:1], self._futures[1:]
+            for ended in first:
+                ended.set_result(None)
         if concludes and isinstance(self._error, KeyboardInterrupt | SystemExit):
             raise self._error
 
@@ -243,7 +253,7 @@ class Pending:
         self._sweep_in -= 1
         if self._sweep_in <= 0:
             for old in list(self._works):
-                if not old.running and not old.is_watched:
+                if not (old.running or old.is_watched or old.owes_results):
                     self.forget(old)
             self._sweep_in = len(self._works)
         self._works[work] = None

@@ -68,11 +68,19 @@ static inline void key_object(call_key *key, void *object)
     key_word(key, (uintptr_t)object);
 }
 
+/* As in runtime/fields.py. */
+static inline bool borrows_items(PyArrayObject *array)
+{
+    PyObject *base = PyArray_BASE(array);
+    PyArrayObject *owner = base && PyArray_Check(base) ? (PyArrayObject *)base : array;
+    return PyArray_BASE(owner) || PyArray_DESCR(owner) != PyArray_DESCR(array);
+}
+
 /* An array's dtype and its number of axes. The fields of a record can be renamed in place. */
 static inline void key_dtype_and_axes(call_key *key, PyArrayObject *array)
 {
     PyObject *names = key ? PyDataType_NAMES(PyArray_DESCR(array)) : NULL;
-    uintptr_t hash = names ? (uintptr_t)PyObject_Hash(names) : 0;
+    uintptr_t hash = names ? (uintptr_t)PyObject_Hash(names) << 1 | borrows_items(array) : 0;
     key_object(key, PyArray_DESCR(array));
     key_word(key, hash << 8 | (uintptr_t)PyArray_NDIM(array));
 }

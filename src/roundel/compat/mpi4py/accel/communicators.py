@@ -70,6 +70,8 @@ class Communicators:
         self.shares_arrays = self._has_tried = False
         self._idle: list[Served] = []
         """Those of freed communicators. The next one of the same ranks takes over their plans."""
+        self._deleting: set[int] = set()
+        """The handles on which an attribute's `delete_fn` is running."""
         self._serials = itertools.count(1)
         self._turns: dict[int, threading.Lock] = {}
         """mpi4py lets threads call `bcast` and its like on one communicator at once."""
@@ -116,6 +118,21 @@ class Communicators:
         if isinstance(served := self.known.get(library.handle_of(comm)), Served):
             served.group.break_off(Code.SHRANK, served.group.job.rank)
 
+    def delete(self, delete_fn: Callable[..., Any], comm: MPI.Comm, *args: Any) -> Any:
+        """Call an attribute's `delete_fn`, which may make collectives as `comm` is freed.
+
+        MPI would not tell us of that any more, and gives the handle to the next communicator.
+        """
+        handle = library.handle_of(comm)
+        if handle in self.known or handle in self._deleting or comm == MPI.COMM_WORLD:
+            return delete_fn(comm, *args)
+        self._deleting.add(handle)
+        try:
+            return delete_fn(comm, *args)
+        finally:
+            self._deleting.discard(handle)
+            self._freed(comm, MPI.KEYVAL_INVALID, handle)
+
     def calls_made(self) -> dict[Group, int]:
         """On each group that is open, or was when this rank left the job."""
         groups = [each.group for each in [*self.known.values()] if isinstance(each, Served)]
@@ -136,7 +153,7 @@ class Communicators:
         with self._turns.setdefault(handle, threading.Lock()):
             found = self.known.get(handle) or self._open(comm)
             if found is not _NO_JOB and handle not in self.known:
-                if comm != MPI.COMM_WORLD and comm != MPI.COMM_SELF:
+                if comm not in (MPI.COMM_WORLD, MPI.COMM_SELF) and handle not in self._deleting:
                     comm.Set_attr(self._keyval(), handle)
                 self.known[handle] = found
         self._turns.pop(handle, None)

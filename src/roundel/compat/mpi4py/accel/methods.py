@@ -63,6 +63,7 @@ def install(reports: bool, shares_arrays: bool) -> None:
                 set_in_class(home, name, report.timed(name, vars(home)[name], reason))
     _take_hints(comms)
     _follow_revoke(comms)
+    _follow_deletions(comms)
     _look_again()
     pickling.follow_mpi4py()
     for name in ("Init", "Init_thread"):
@@ -186,6 +187,19 @@ def _follow_revoke(comms: Communicators) -> None:
         comms.revoke(self)
 
     set_in_class(MPI.Comm, "Revoke", Revoke)
+
+
+def _follow_deletions(comms: Communicators) -> None:
+    original = MPI.Comm.Create_keyval
+
+    @wraps(original)
+    def Create_keyval(
+        cls: type, copy_fn: Any = None, delete_fn: Any = None, nopython: bool = False
+    ) -> int:
+        followed = partial(comms.delete, delete_fn) if callable(delete_fn) else delete_fn
+        return original(copy_fn, followed, nopython)
+
+    set_in_class(MPI.Comm, "Create_keyval", classmethod(Create_keyval))
 
 
 def _look_again() -> None:
