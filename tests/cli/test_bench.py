@@ -126,6 +126,11 @@ def test_under_mpiexec_it_compares_with_mpi4py(tmp_path, options):
         ("--plot a.txt", "end its name in .svg, .png or .pdf"),
         ("--json nowhere/a.json", "there is no folder nowhere"),
         ("--json .", "it is a folder"),
+        pytest.param(
+            "--json a.svg --plot a.svg",
+            "both name a.svg",
+            marks=pytest.mark.skipif(not find_spec("matplotlib"), reason="needs Matplotlib"),
+        ),
     ],
 )
 def test_bad_options_are_refused_before_any_measuring(capsys, options, complaint):

@@ -68,6 +68,13 @@ def test_a_trace_without_its_name_does_not_replace_the_script(jobs):
     assert "print('ran')" in (jobs.folder / script).read_text()
 
 
+def test_a_job_that_never_starts_replaces_no_file(jobs):
+    (kept := jobs.folder / "job").write_text("precious")
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--trace", "job", "-m", "no_such_module")
+    assert done.returncode and "job is left as it was" in done.stderr
+    assert kept.read_text() == "precious"
+
+
 OVERLAPPING = """
     import threading
     import numpy as np

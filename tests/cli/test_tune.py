@@ -98,6 +98,17 @@ def test_tuning_again_keeps_what_it_did_not_measure():
     )
 
 
+def test_a_shorter_tuning_keeps_the_winners_of_larger_sizes():
+    machine = Machine(1e-6, 1e9)
+    old = {"allreduce": {0: "star", 64: "ring", 4096: "circulant", 65536: None}}
+    new = {"allreduce": {0: "direct", 128: None}, "bcast": {0: "direct", 128: None}}
+    both = merged(*(tuning.Tuning(machine, {"2 ranks": table}) for table in (old, new)))
+    assert both.winners["2 ranks"] == {
+        "allreduce": {0: "direct", 128: "ring", 4096: "circulant", 65536: None},
+        "bcast": {0: "direct", 128: None},
+    }
+
+
 def test_a_full_file_drops_its_oldest_winners():
     table, machine = {"barrier": {0: "x" * 10_000}}, Machine(1e-6, 1e9)
     earlier = tuning.Tuning(machine, {f"{size} ranks": table for size in (9, 3, 4)})
@@ -111,6 +122,7 @@ def test_a_full_file_drops_its_oldest_winners():
         ("-n 2", "ROUNDEL_TUNING is off"),
         ("-n 1 -o t.json", "nothing to tune"),
         ("-o t.json", "say how many ranks"),
+        ("-n 2 -o app.py", "named like a Python script"),
         ("-n 2 -o .", "not a plain file"),
         ("-n 2 -o file/t.json", "no folder open to writing"),
     ],

@@ -134,6 +134,8 @@ def _check_algorithms(cells: Sequence[Cell], ranks: int) -> None:
 
 
 def _unwritable(args: Namespace) -> str | None:
+    if args.json and args.plot and args.json.resolve() == args.plot.resolve():
+        return f"--json and --plot both name {args.plot}"
     paths = filter(None, (args.json, args.plot))
     return next(filter(None, map(unwritable, paths)), None)
 

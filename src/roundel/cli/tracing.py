@@ -32,9 +32,15 @@ def traced(path: str, ranks: int) -> Iterator[int]:
         finally:
             recording.seek(0)
             events = list(read(recording))
-            with open(path, "w", encoding="utf-8") as file:
-                write_chrome_trace(events, ranks, file)
-            print(f"roundel run: {path} has {summarise(events, ranks)}", end="", file=sys.stderr)
+            print(f"roundel run: {_save(events, ranks, Path(path))}", end="", file=sys.stderr)
+
+
+def _save(events: Sequence[Event], ranks: int, path: Path) -> str:
+    if not events and path.is_file() and path.stat().st_size:
+        return f"the job made no calls, so {path} is left as it was\n"
+    with open(path, "w", encoding="utf-8") as file:
+        write_chrome_trace(events, ranks, file)
+    return f"{path} has {summarise(events, ranks)}"
 
 
 def write_chrome_trace(events: Sequence[Event], ranks: int, file: TextIO) -> None:

@@ -81,6 +81,8 @@ def _in_words(measured: tuning.Tuning) -> Iterator[str]:
 def _check_writable(path: Path) -> None:
     """Fail now, and not after a minute of measuring."""
     path = path.resolve()
+    if path.suffix == ".py":
+        raise ValueError(f"can't save the tuning as {path}, which is named like a Python script")
     folder = next(parent for parent in path.parents if parent.exists())
     if path.exists() and not path.is_file():
         raise ValueError(f"can't save the tuning as {path}, which is not a plain file")
@@ -111,8 +113,23 @@ def merged(earlier: tuning.Tuning | None, latest: tuning.Tuning) -> tuning.Tunin
     if old.ranks_per_host and not machine.ranks_per_host:
         machine = networked(machine, old.latency, old.bandwidth, old.ranks_per_host)
     kept = {name: table for name, table in earlier.winners.items() if name not in latest.winners}
-    while len((both := tuning.Tuning(machine, kept | latest.winners)).text()) > tuning.MAX_TEXT:
+    new = {
+        name: _with_larger_sizes(table, earlier.winners.get(name, {}))
+        for name, table in latest.winners.items()
+    }
+    if len(tuning.Tuning(machine, new).text()) > tuning.MAX_TEXT:
+        new = latest.winners
+    while len((both := tuning.Tuning(machine, kept | new)).text()) > tuning.MAX_TEXT:
         oldest = next(iter(kept))
         del kept[oldest]
         print(f"The file is full, so the winners for {oldest} are dropped.")
+    return both
+
+
+def _with_larger_sizes(latest: tuning.Winners, earlier: tuning.Winners) -> tuning.Winners:
+    both = {}
+    for collective, by_size in latest.items():
+        end, old = max(by_size), dict(sorted(earlier.get(collective, {}).items()))
+        tail = {max(start, end): name for start, name in old.items() if by_size[end] is None}
+        both[collective] = by_size | tail
     return both
