@@ -235,11 +235,10 @@ def test_algorithms_are_compared_by_their_schedules(ranks):
 def disagree_on_object_operators(comm):
     rank = comm.rank
     for ops in ("max", "sum"), ("sum", "mean"), ("sum", plus), (plus, "sum"), (np.add, "sum"):
-        for name in "allreduce", "reduce":
-            with comm.dup() as own, raises(MismatchError, "same operator", f"objects.{name}"):
-                getattr(own.objects, name)(rank, op=ops[0])  # the engine then remembers the call
-                getattr(own.objects, name)(rank, op=ops[rank])
-                own.barrier()
+        with comm.dup() as own, raises(MismatchError, "same operator", "objects.allreduce"):
+            own.objects.allreduce(rank, op=ops[0])  # the engine then remembers the call
+            own.objects.allreduce(rank, op=ops[rank])
+            own.barrier()
     assert comm.objects.allreduce(rank + 1, op=("sum", operator.add)[rank]) == 3
 
     def on_objects(function):

@@ -4,6 +4,7 @@ import operator
 import pickle
 import threading
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -191,3 +192,16 @@ NUMBERS = [
 
 def test_an_array_arrives_as_its_pickle_would(ranks):
     ranks(2, arrays_as_values)
+
+
+def with_an_operator_on_the_root_alone(comm):
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        result = comm.objects.reduce(comm.rank + 1, **{} if comm.rank else {"op": "max"})
+    return result, [str(each.message) for each in heard]
+
+
+def test_only_the_roots_operator_counts_in_a_reduce(ranks):
+    results, heard = zip(*ranks(2, with_an_operator_on_the_root_alone), strict=True)
+    assert results == (2, None)
+    assert any("op=max" in text and "op=sum" in text for texts in heard for text in texts)

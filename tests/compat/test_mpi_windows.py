@@ -179,3 +179,17 @@ def test_the_utilities_for_taking_turns(jobs):
     """
     done = jobs.run(*ROUNDEL_RUN, "-n", 3, "--mpi4py", jobs.script(source))
     assert sorted_lines(done) == ["0 5 183 1", "1 7 183 1", "2 9 183 1"]
+
+
+def test_a_window_that_is_freed_as_python_ends(jobs):
+    script = jobs.script("""
+        from mpi4py import MPI
+        class Owner:
+            window = MPI.Win.Allocate_shared(8, comm=MPI.COMM_WORLD)
+            def __del__(self, write=os.write):
+                self.window.Free()
+                write(1, b"freed\\n")
+        owner = Owner()
+    """)
+    done = jobs.run(*ROUNDEL_RUN, "-n", 2, "--mpi4py", script)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "freed\n" * 2, "")

@@ -45,9 +45,10 @@ def test_memory_stays_flat():
             with comm.dup() as inner, suppress(roundel.MismatchError):
                 inner.allreduce(np.ones(1 + comm.rank))
 
-        job_of(comm).engine.force_way(2)  # streaming touches all pages of the ring buffers
+        job_of(comm).engine.force_way(3)  # streaming past the cache touches all of a ring buffer
         for root in range(2):
             comm.bcast(np.ones(1 << 20), root=root)
+        job_of(comm).engine.force_way(2)
         return {
             "calls": growth(calls, 5000, 50_000),
             "shapes": growth(lambda i: comm.allreduce(np.ones((1, i % 70, i // 70))), 2000, 2000),

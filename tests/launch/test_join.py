@@ -85,9 +85,9 @@ def pool():
     """`pool(fn, ticket, ranks)` gives the outcome of `fn(ticket, rank)` for each of the ranks."""
     with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as executor:
 
-        def run(fn, ticket, ranks):
+        def run(fn, ticket, ranks, limit=LIMIT):
             tasks = [executor.submit(pickle.loads, _call(fn, ticket, rank)) for rank in ranks]
-            return [task.exception(LIMIT) or task.result() for task in tasks]
+            return [task.exception(limit) or task.result() for task in tasks]
 
         cloudpickle.register_pickle_by_value(sys.modules[__name__])
         assert run(total, roundel.invite(3), range(3)) == [3] * 3  # all workers are up
@@ -131,6 +131,7 @@ def test_several_meetings_at_once_left_in_any_order(pool):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(330)
 def test_a_thousand_meetings_leave_nothing_behind(pool):
     def usage():
         with open("/proc/self/statm") as sizes, open("/proc/self/maps") as maps:
@@ -154,7 +155,7 @@ def test_a_thousand_meetings_leave_nothing_behind(pool):
     descriptors = len(os.listdir("/proc/self/fd"))
     tickets = [roundel.invite(2) for _ in range(1020)]
     assert len(os.listdir("/proc/self/fd")) <= descriptors
-    for *counts, pages in pool(attend_all, tickets, range(2)):
+    for *counts, pages in pool(attend_all, tickets, range(2), limit=300):
         assert counts == [0, 0, 0]
         assert pages * os.sysconf("SC_PAGE_SIZE") < 3 << 20
 

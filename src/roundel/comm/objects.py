@@ -114,7 +114,10 @@ class Objects(Caller):
         if isinstance(op, str) and op == "mean":
             steps += (lambda total: total / count,)
         name = op if isinstance(op, str) else _SPELLINGS.get(id(op))
-        fold = Fold(steps, Fingerprint(name) if name else fingerprint(op), name is not None)
+        known_as = Fingerprint(name) if name else fingerprint(op)
+        if collective == "gather":  # only the root applies its operator, so another is no error
+            known_as = Fingerprint("reduce", f"op={known_as.name} {known_as.settings}".rstrip())
+        fold = Fold(steps, known_as, name is not None)
         return describe(self, collective, label, value, root, fold=fold)
 
     def _one_each(self, values: Iterable[Any] | None) -> list[Any]:

@@ -79,7 +79,8 @@ class Win(Exporter, Access):
         impl = self._impl
         if impl.held or impl.accessed is not None or impl.exposed is not None:
             raise error(ERR_RMA_SYNC, "a window can't be freed before Unlock, Complete or Wait")
-        impl.comm.Barrier()
+        if not impl.comm._impl.group.job.ended:  # as it has in a global's `__del__`
+            impl.comm.Barrier()
         self._delete_attributes()
         impl.comm.Free()
         self._forget()
