@@ -224,7 +224,14 @@ def check_a_collective_while_the_communicator_is_freed():
         backwards = world.Split(0, -rank)  # which may get the same handle
         assert backwards.alltoall([rank] * size) == [*range(size)][::-1]
         backwards.Free()
-    assert sums == [size] * 3
+    comm = world.Dup()  # this one stays, and only one rank's first call is in the callback
+    if rank:
+        sums.append(comm.allreduce(1))
+    else:
+        comm.Set_attr(keyval, None)
+        comm.Delete_attr(keyval)
+    assert [*sums, comm.allreduce(1)] == [size] * 5
+    comm.Free()
 
 
 def check_what_mpi_lets_pass():

@@ -5,6 +5,7 @@ What Python puts into a future is an opaque object to C++. Only TorchScript can 
 
 from __future__ import annotations
 
+import threading
 import time
 from functools import cache
 from typing import Any
@@ -34,7 +35,12 @@ def typed_if_half(future: Future, results: list[Tensor]) -> Future:
 
 
 def let_finish(future: Future) -> Future:
-    """For one that another thread is about to complete. That thread may be busy, or be this one."""
+    """For one that another thread is about to complete.
+
+    A thread that Python didn't start may be of the pool that has to do so, and doesn't wait.
+    """
+    if future.done() or threading.get_ident() not in (each.ident for each in threading.enumerate()):
+        return future
     deadline = time.monotonic() + _LONGEST_LAG
     while not future.done() and time.monotonic() < deadline:
         time.sleep(0)

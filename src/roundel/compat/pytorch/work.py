@@ -84,7 +84,7 @@ class Work(Finished):
         self.group, self.requests, self.is_collective = group, requests, is_collective
         self.is_watched = self._is_settled = False
         self.owes_results = False
-        """Whether it goes on in copies, which only settling it delivers."""
+        """Whether it goes on in copies, which the next barrier must deliver."""
         self._pending, self._limit = pending, limit
         self._impl = None
         self._transfer: Transfer | None = None
@@ -112,7 +112,7 @@ class Work(Finished):
             if seconds > 0 and not self._ends_within(seconds) and (running := self.running):
                 raise TimeoutError(self.group.job.supervisor.lateness(running[0], seconds))
         except BaseException:
-            self.owes_results = True
+            self.owes_results = self.is_collective
             for request in self.requests:
                 detach(request)
             raise

@@ -71,7 +71,9 @@ class Communicators:
         self._idle: list[Served] = []
         """Those of freed communicators. The next one of the same ranks takes over their plans."""
         self._deleting: set[int] = set()
-        """The handles on which an attribute's `delete_fn` is running."""
+        """The handles on which an attribute's `delete_fn` is running, as they are freed."""
+        self._changing: list[int] = []
+        """Those in `Set_attr` or `Delete_attr`, which call it too."""
         self._serials = itertools.count(1)
         self._turns: dict[int, threading.Lock] = {}
         """mpi4py lets threads call `bcast` and its like on one communicator at once."""
@@ -124,7 +126,8 @@ class Communicators:
         MPI would not tell us of that any more, and gives the handle to the next communicator.
         """
         handle = library.handle_of(comm)
-        if handle in self.known or handle in self._deleting or comm == MPI.COMM_WORLD:
+        stays = handle in self._changing or comm == MPI.COMM_WORLD
+        if stays or handle in self.known or handle in self._deleting:
             return delete_fn(comm, *args)
         self._deleting.add(handle)
         try:
@@ -132,6 +135,13 @@ class Communicators:
         finally:
             self._deleting.discard(handle)
             self._freed(comm, MPI.KEYVAL_INVALID, handle)
+
+    def change(self, method: Callable[..., None], comm: MPI.Comm, *args: Any, **named: Any) -> None:
+        self._changing.append(handle := library.handle_of(comm))
+        try:
+            method(comm, *args, **named)
+        finally:
+            self._changing.remove(handle)
 
     def calls_made(self) -> dict[Group, int]:
         """On each group that is open, or was when this rank left the job."""

@@ -199,7 +199,12 @@ def _follow_deletions(comms: Communicators) -> None:
         followed = partial(comms.delete, delete_fn) if callable(delete_fn) else delete_fn
         return original(copy_fn, followed, nopython)
 
+    def changing(method: Callable[..., None]) -> Callable[..., None]:
+        return wraps(method)(lambda *args, **named: comms.change(method, *args, **named))
+
     set_in_class(MPI.Comm, "Create_keyval", classmethod(Create_keyval))
+    for name in "Set_attr", "Delete_attr":
+        set_in_class(MPI.Comm, name, changing(vars(MPI.Comm)[name]))
 
 
 def _look_again() -> None:
