@@ -241,7 +241,7 @@ int main(int count, char **arguments)
     pthread_t servers[RANKS], threads[RANKS * CALLERS];
     caller callers[RANKS * CALLERS];
     for (int rank = 0; rank < RANKS; rank++) {
-        engines[rank] = rd_engine_new(rank, RANKS, rank == 0);
+        engines[rank] = rd_engine_new(rank, RANKS, rank == 0 ? 2 : 1);
         require(engines[rank] && rd_shm_open(engines[rank], -1, &layout, members, 0), "no engine");
         pthread_create(&servers[rank], NULL, serve, engines[rank]);
     }

@@ -54,7 +54,7 @@ class Engine:
         layout: bytes,
         rank: int,
         local_ranks: bytes,
-        oversubscribed: bool,
+        ranks_per_core: int,
         cookie: int,
         /,
     ) -> Self: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 import weakref
@@ -28,8 +29,11 @@ class Cluster(NamedTuple):
     """A number for each rank's machine."""
     crowding: float
     """Ranks per core on the fullest machine."""
-    crowded: bool
-    """Whether this machine has more ranks than cores."""
+    crowding_here: float
+
+    @property
+    def crowded(self) -> bool:
+        return self.crowding_here > 1
 
 
 class Attachment:
@@ -43,9 +47,8 @@ class Attachment:
         self.segment = Segment(fd)
         self.settings = settings = Settings.parse(self.segment.settings)
         here = self.segment.layout.ranks
-        self.cluster = cluster or Cluster(
-            range(here), [0] * here, here / settings.cores, here > settings.cores
-        )
+        crowding = here / settings.cores
+        self.cluster = cluster or Cluster(range(here), [0] * here, crowding, crowding)
         self.rank, self.size = rank, len(self.cluster.local_ranks)
         self.spans_hosts = len(set(self.cluster.hosts)) > 1
         self.background = background
@@ -61,7 +64,7 @@ class Attachment:
             self.segment.layout.for_engine(),
             rank,
             array("i", self.cluster.local_ranks).tobytes(),
-            self.cluster.crowded,
+            math.ceil(self.cluster.crowding_here),
             int.from_bytes(os.urandom(8)),
         )
 

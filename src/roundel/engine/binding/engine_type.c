@@ -303,12 +303,12 @@ static PyObject *engine_in_use(Engine *self, PyObject *Py_UNUSED(ignored))
 static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     LOCK_BINDING;
-    int fd, rank, oversubscribed;
+    int fd, rank, ranks_per_core;
     const char *layout, *local_ranks;
     Py_ssize_t layout_bytes, local_ranks_bytes;
     unsigned long long cookie;
-    if (!PyArg_ParseTuple(args, "iy#iy#pK", &fd, &layout, &layout_bytes, &rank, &local_ranks,
-                          &local_ranks_bytes, &oversubscribed, &cookie))
+    if (!PyArg_ParseTuple(args, "iy#iy#iK", &fd, &layout, &layout_bytes, &rank, &local_ranks,
+                          &local_ranks_bytes, &ranks_per_core, &cookie))
         return NULL;
     int size = (int)(local_ranks_bytes / 4);
     if (layout_bytes != sizeof(rd_segment_layout) || rank < 0 || rank >= size ||
@@ -320,7 +320,7 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->forks = forks;
     self->first_wait = RD_TICK;
     self->supervisor = Py_NewRef(Py_None);
-    if (!(self->core = rd_engine_new(rank, size, oversubscribed)))
+    if (!(self->core = rd_engine_new(rank, size, ranks_per_core)))
         PyErr_NoMemory();
     if (self->core && !rd_shm_open(self->core, fd, (const rd_segment_layout *)layout,
                                    (const int32_t *)local_ranks, cookie)) {

@@ -13,10 +13,18 @@ enum {
     SELECTIVE_FOR = 1000 * MICROSECOND,
     LONGEST_NETWORK_SLEEP = 2000 * MICROSECOND,
     LONG_YIELD = 1000 * MICROSECOND,
+    TURN = 50 * MICROSECOND, /* on a core, for a rank in a short call with a cold cache */
     NO_YIELD_FOR = 50000 * MICROSECOND,
     LONG_YIELD_PENALTY = 4, /* a short one takes 1 off */
     MOST_PENALTY = 24 * LONG_YIELD_PENALTY,
 };
+
+/* A yield lasts until the other ranks on the core have had their turn. Among hundreds, that alone
+ * would use up the times above, and waking the sleepers would make each round longer still. */
+static int64_t round_of_turns(const rd_backoff_state *state)
+{
+    return (int64_t)rd_min((size_t)(state->ranks_per_core - 1) * TURN, RD_TICK / 4);
+}
 
 /* ---- Spinning */
 
@@ -44,6 +52,7 @@ rd_backoff rd_backoff_begin(rd_engine *engine, const rd_goal *goal)
         .deadline = goal ? goal->deadline : INT64_MAX,
         .busy_at = goal && goal->patient ? now - RD_TICK : now,
         .spin_for = rd_may_spin(engine) ? SPIN_FOR : 0,
+        .round = round_of_turns(&engine->backoff),
         .activity = engine->activity,
         .background = !goal,
         .selective = !rd_may_spin(engine),
@@ -58,7 +67,7 @@ static int64_t idle_time(const rd_backoff *wait) { return wait->now - wait->busy
 enum rd_poll_mode rd_backoff_mode(rd_backoff *wait)
 {
     bool has_time = wait->now < wait->deadline;
-    wait->selective &= has_time && idle_time(wait) < SELECTIVE_FOR;
+    wait->selective &= has_time && idle_time(wait) < SELECTIVE_FOR + wait->round;
     if (has_time && idle_time(wait) < wait->spin_for)
         return RD_SPINNING;
     return wait->selective ? RD_SELECTIVE : RD_THOROUGH;
@@ -94,10 +103,10 @@ static void step_aside(rd_engine *engine, bool yield)
 
 /* A program that computes keeps the core for a whole time slice after a yield, but has to give it
  * up for a thread that wakes. So sleep instead for a while, once long yields have become common. */
-static void time_yield(rd_backoff_state *state, int64_t began)
+static void time_yield(rd_backoff_state *state, const rd_backoff *wait)
 {
     int64_t now = rd_now();
-    if (now - began <= LONG_YIELD) {
+    if (now - wait->now <= LONG_YIELD + wait->round) {
         state->yield_penalty -= state->yield_penalty > 0;
     } else if ((state->yield_penalty += LONG_YIELD_PENALTY) >= MOST_PENALTY) {
         state->yield_penalty = MOST_PENALTY - 2 * LONG_YIELD_PENALTY;
@@ -117,7 +126,7 @@ static bool should_sleep(const rd_engine *engine, const rd_backoff *wait)
                         (wait->times_yields && wait->now < engine->backoff.no_yield_until);
     if (engine->companion.restless && !skips_yields)
         return false;
-    return idle_time(wait) >= (skips_yields ? wait->spin_for : YIELD_FOR);
+    return idle_time(wait) >= (skips_yields ? wait->spin_for : YIELD_FOR + 2 * wait->round);
 }
 
 /* A polled network or a companion can't ring the doorbell, so sleeps are short, and grow with the
@@ -166,6 +175,6 @@ bool rd_back_off(rd_engine *engine, rd_backoff *wait)
     bool yield = idle_time(wait) >= wait->spin_for;
     step_aside(engine, yield);
     if (yield && wait->times_yields)
-        time_yield(&engine->backoff, wait->now);
+        time_yield(&engine->backoff, wait);
     return true;
 }

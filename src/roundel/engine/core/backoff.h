@@ -9,6 +9,7 @@ typedef struct {
     int64_t now, deadline;
     int64_t busy_at; /* when something last happened */
     int64_t spin_for;
+    int64_t round;     /* how long a yield may take though nothing is amiss */
     uint64_t activity; /* the engine's, at that time */
     bool background;
     bool selective;    /* it can't spin, but still leaves the packets that nobody awaits */

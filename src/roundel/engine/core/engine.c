@@ -14,7 +14,7 @@ static void init_lists(rd_engine *engine)
     rd_table_init(&engine->contexts_by_id);
 }
 
-rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed)
+rd_engine *rd_engine_new(int32_t rank, int32_t size, int32_t ranks_per_core)
 {
     rd_engine *engine = calloc(1, sizeof *engine);
     if (!engine)
@@ -30,7 +30,8 @@ rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed)
     }
     engine->rank = rank;
     engine->size = size;
-    engine->backoff.oversubscribed = oversubscribed;
+    engine->backoff.oversubscribed = ranks_per_core > 1;
+    engine->backoff.ranks_per_core = ranks_per_core;
     for (int32_t peer = 0; peer < size; peer++)
         rd_link_init(&engine->links[peer], engine, peer);
     return engine;

@@ -34,7 +34,7 @@
 /* ---- engine.c: none of these needs the lock */
 
 /* It is of no use until a route has taken its link to itself. NULL if memory ran out. */
-rd_engine *rd_engine_new(int32_t rank, int32_t size, bool oversubscribed);
+rd_engine *rd_engine_new(int32_t rank, int32_t size, int32_t ranks_per_core);
 /* Shows that this rank has ended, as RD_FINISHED or RD_FAILED. One that `lingers` goes on polling
  * until all others have. */
 void rd_engine_leave(rd_engine *engine, enum rd_life life, bool lingers);

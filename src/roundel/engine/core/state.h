@@ -80,6 +80,7 @@ typedef struct {
 typedef struct {
     bool oversubscribed; /* there are more ranks than cores */
     bool shares_core;    /* a peer that we wait for was last seen on our own core */
+    int32_t ranks_per_core;
     int32_t yield_penalty;
     int64_t no_yield_until;
 } rd_backoff_state;

@@ -146,5 +146,5 @@ def _cluster(
         [local_ranks.get(other, -1) for other in range(len(leaders))],
         leaders,
         max(loads),
-        loads[rank] > 1,
+        loads[rank],
     )
