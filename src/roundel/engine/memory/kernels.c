@@ -1,4 +1,4 @@
-/* Copies: the C library's, and with AVX2 where the processor has it. */
+/* Copies: the C library's, and with AVX2 or `rep movsb` where those are faster. */
 #include "kernels.h"
 
 #include "../os/system.h"
@@ -26,9 +26,30 @@ _Atomic size_t rd_cache_bytes = SIZE_MAX;
 enum writing { PLAINLY, CLAIMING, PAST_CACHE };
 enum { AHEAD = 2048, PAGE = 4096 };
 
-/* From this length the C library's copy is faster. On Intel's processors its `rep movsb` writes
- * whole lines without reading them first. */
-static size_t library_from = SIZE_MAX;
+/* `rep movsb` writes whole lines without reading them first, but is slow to start. Before Zen 5,
+ * AMD's is several times slower at some alignments. These are the copy that uses it, and the
+ * length from which that pays. */
+static void (*copy_string)(char *, const char *, size_t) = copy_portably;
+static size_t string_from = SIZE_MAX;
+
+/* The C library avoids it on AMD's processors, at some lengths or at all. */
+static void move_string(char *into, const char *from, size_t bytes)
+{
+    memcpy(into, from, 64);
+    if ((uintptr_t)(into + bytes) % 64)
+        memcpy(into + bytes - 64, from + bytes - 64, 64);
+    size_t at = -(uintptr_t)into % 64, count = (bytes - at) & -(size_t)64;
+    into += at;
+    from += at;
+    __asm__ volatile("rep movsb" : "+D"(into), "+S"(from), "+c"(count) : : "memory");
+}
+
+static bool is_zen_5_or_later(void)
+{
+    unsigned a, b, c, d;
+    return __builtin_cpu_is("amd") && __get_cpuid(1, &a, &b, &c, &d) &&
+           (a >> 8 & 0xf) + (a >> 20 & 0xff) >= 0x1a; /* the family */
+}
 
 VECTOR static inline void copy_line(char *into, const char *from, enum writing how)
 {
@@ -49,8 +70,7 @@ static inline size_t stretch_for(size_t bytes, size_t worthwhile)
     return bytes < worthwhile ? 0 : (bytes / 2 & -(size_t)PAGE) - PAGE / 2;
 }
 
-/* Whole cache lines of the destination, with the two ragged ends copied apart. The C library's
- * `rep movsb` is several times slower on some processors and alignments. */
+/* Whole cache lines of the destination, with the two ragged ends copied apart. */
 VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes, enum writing how)
 {
     memcpy(into, from, 64);
@@ -72,8 +92,8 @@ VECTOR static inline void copy_lines(char *into, const char *from, size_t bytes,
 
 VECTOR static void copy_with_avx2(char *into, const char *from, size_t bytes)
 {
-    if (bytes >= library_from)
-        memcpy(into, from, bytes);
+    if (bytes >= string_from)
+        copy_string(into, from, bytes);
     else
         copy_lines(into, from, bytes, PLAINLY);
 }
@@ -116,8 +136,9 @@ VECTOR static void exchange_with_avx2(char *into, char *buffer, const char *from
     if (past_cache) {
         exchange_lines(into, buffer, from, bytes, PAST_CACHE);
         _mm_sfence();
-    } else if (bytes >= library_from) {
-        exchange_portably(into, buffer, from, bytes, false);
+    } else if (bytes >= string_from) {
+        copy_string(into, buffer, bytes);
+        copy_string(buffer, from, bytes);
     } else {
         exchange_lines(into, buffer, from, bytes, PLAINLY);
     }
@@ -134,11 +155,15 @@ const char *rd_choose_kernels(bool portable)
 #if defined(__x86_64__)
     rd_reclaims_lines_cheaply = __builtin_cpu_is("intel");
     if (vectors) {
-        library_from = __builtin_cpu_is("intel") ? 8 * PAGE : SIZE_MAX;
+        string_from = __builtin_cpu_is("intel") ? 8 * PAGE : SIZE_MAX;
         rd_exchange = exchange_with_avx2;
         rd_copy_long = copy_with_avx2;
         rd_copy_to_peer = claim_with_avx2;
         rd_copy_past_cache = stream_with_avx2;
+    }
+    if (vectors && is_zen_5_or_later()) {
+        rd_copy_to_peer = copy_string = move_string;
+        string_from = 4 * PAGE;
     }
 #endif
     return vectors ? vectors : "portable";

@@ -3,7 +3,7 @@
 
 enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
 /* Short, as the reader idles during the first fragment, and the writer during the last. */
-enum { RING_FRAGMENT = 32 << 10, WINDOW = 8 * RING_FRAGMENT };
+enum { RING_FRAGMENT = 32 << 10, WINDOW = 8 * RING_FRAGMENT, ENOUGH_FRAGMENTS = 16 };
 
 /* ---- Sending */
 
@@ -15,10 +15,14 @@ static bool takes_swap_buffer(const rd_shm_peer *peer, enum rd_packet_kind kind)
 
 /* A stream that goes round the whole ring pushes the arrays out of both cores' own caches. Whether
  * that is worse than writing lines that the reader still has depends on the processor. */
+static bool has_window(const rd_link *link)
+{
+    return rd_reclaims_lines_cheaply || rd_shm_of(link)->forced == RD_STREAMS;
+}
+
 static bool keeps_to_window(const rd_link *link, enum rd_packet_kind kind, size_t size)
 {
-    return kind == RD_DATA && size <= RING_FRAGMENT &&
-           (rd_reclaims_lines_cheaply || rd_shm_of(link)->forced == RD_STREAMS);
+    return kind == RD_DATA && size <= RING_FRAGMENT && has_window(link);
 }
 
 /* The reader polls the packet's line, so nothing is written there until the payload is done. */
@@ -98,8 +102,11 @@ size_t rd_shm_fragment_limit(const rd_link *link)
     if (peer->swap.addresses[0] && !rd_list_empty(&link->receiving))
         return rd_first_task(&link->streaming)->done ? 0 : link->route->max_payload;
     /* Past the cache, each packet waits for memory once, so fewer and larger ones are faster. */
-    return peer->votes > 0 ? rd_min(peer->out.byte_capacity / 2, 2 * link->route->max_payload)
-                           : rd_min(link->route->max_payload, RING_FRAGMENT);
+    if (peer->votes > 0)
+        return rd_min(peer->out.byte_capacity / 2, 2 * link->route->max_payload);
+    size_t length = rd_first_task(&link->streaming)->length;
+    bool doubles = length >= ENOUGH_FRAGMENTS * 2 * RING_FRAGMENT && !has_window(link);
+    return rd_min(link->route->max_payload, RING_FRAGMENT << doubles);
 }
 
 /* ---- Receiving */
