@@ -85,6 +85,37 @@ def test_a_block_for_several_peers_is_written_once():
     run(main, 4)
 
 
+def test_a_staged_block_is_read_from_the_multicast_buffer():
+    def main(comm):
+        job = comm._group.job
+        job.engine.force_way(4)
+        layout, nbytes, other = job.segment.layout, 200 * KIB + 1, 1 - comm.rank
+        inputs = [noise(2 * nbytes, rank).reshape(2, -1) for rank in range(2)]
+        assert np.array_equal(comm.alltoall(inputs[comm.rank]), [x[comm.rank] for x in inputs])
+        buffer = layout.multicast_buffers + comm.rank * layout.multicast_bytes
+        assert os.pread(job.segment.fd, nbytes, buffer) == inputs[comm.rank][other].tobytes()
+
+    run(main, 2)
+
+
+def test_crowded_ranks_try_staging_and_it_changes_no_result():
+    def main(comm):
+        job, base, staged = comm._group.job, np.arange(3 * 20_001), False
+        buffer = job.segment.layout.multicast_buffers + comm.rank * 4 * MIB
+        for call in range(60):
+            out = comm.reduce_scatter(base * (comm.rank + call))
+            assert np.array_equal(out, np.split(base, 3)[comm.rank] * (3 + 3 * call))
+            staged |= any(os.pread(job.segment.fd, 64, buffer))
+        return staged
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        assert all(run(main, 3))
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def test_the_root_of_a_short_bcast_waits_for_nobody(ranks):
     def main(comm):
         x = np.full(32 * KIB, comm.rank == 0)
@@ -150,14 +181,14 @@ def test_runs_of_any_length_and_alignment_are_copied_whole():
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_each_way_when_it_is_forced(ranks, size):
-    """The ranks need not agree on it. `enum rd_way` has pulling, and two kinds of streaming."""
+    """The ranks need not agree on it. `enum rd_way` has pulling, two streamings and staging."""
 
     def main(comm):
         engine = comm._group.job.engine
         try:
-            for way, make in itertools.product(range(3), (np.empty, comm.empty)):
-                engine.force_way(1 + (way + (make is np.empty) * comm.rank) % 3)
-                for rows in (9000, 700_001):
+            for way, make in itertools.product(range(4), (np.empty, comm.empty)):
+                engine.force_way(1 + (way + (make is np.empty) * comm.rank) % 4)
+                for rows in (9000, 100_003, 700_001):
                     x, base = make(comm.size * rows), np.arange(comm.size * rows) + way
                     x[:] = base + 0.25 * comm.rank
                     own = np.split(base, comm.size)[comm.rank]

@@ -18,12 +18,16 @@
 
 enum { BILLION = 1000000000 };
 
-int64_t rd_now(void)
+static int64_t read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (int64_t)now.tv_sec * BILLION + now.tv_nsec;
 }
+
+int64_t rd_now(void) { return read_clock(CLOCK_MONOTONIC); }
+
+int64_t rd_time_on_cores(void) { return read_clock(CLOCK_PROCESS_CPUTIME_ID); }
 
 bool rd_sleep(_Atomic uint32_t *word, uint32_t seen, int64_t nanoseconds)
 {

@@ -7,7 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-int64_t rd_now(void); /* nanoseconds */
+int64_t rd_now(void);           /* nanoseconds */
+int64_t rd_time_on_cores(void); /* the same, that this process has run for */
 
 /* Sleeps while *word is `seen`, for at most `nanoseconds` unless that is negative.
  * False if a signal ended the sleep. */

@@ -1,4 +1,5 @@
-/* Write a message that goes to several peers once, where all of them can read it.
+/* Write a message that goes to several peers once, where all of them can read it. Crowded
+ * ranks may do the same for a single peer, which spares it the system calls.
  *
  * A rank's multicast buffer fills from the front, and is empty again once no running operation has
  * anything in it. A message that finds no room travels as any other. */
@@ -38,6 +39,15 @@ static bool has_enough_readers(const rd_task *task, const char *source)
     return task;
 }
 
+/* Half of an operation's bytes are its output. The rest would have to fit. */
+static bool suits_one_reader(const rd_task *task)
+{
+    const rd_link *link = task->link;
+    return task->length > link->route->max_payload && link->rank != link->engine->rank &&
+           task->op->bytes <= 2 * rd_shm_of(link)->layout.multicast_bytes &&
+           rd_shm_prefers_staging(task);
+}
+
 /* Room for `bytes`, or NULL. */
 static char *make_room(rd_shm *shm, size_t bytes)
 {
@@ -60,7 +70,8 @@ void rd_shm_stage(rd_task *task)
 {
     rd_shm *shm = rd_shm_of(task->link);
     const char *source = is_worth_it(task) ? rd_shm_source(task) : NULL;
-    if (!source || rd_in_own_heap(shm, source) || !has_enough_readers(task, source))
+    if (!source || rd_in_own_heap(shm, source) ||
+        !(has_enough_readers(task, source) || suits_one_reader(task)))
         return;
     char *room = make_room(shm, task->length);
     if (!room)

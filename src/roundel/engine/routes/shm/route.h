@@ -66,7 +66,7 @@ typedef struct {
 } rd_shm_peer;
 
 /* How a rank moves long messages. Tests force each way. */
-enum rd_way { RD_MEASURES, RD_PULLS, RD_STREAMS, RD_STREAMS_PAST_CACHE };
+enum rd_way { RD_MEASURES, RD_PULLS, RD_STREAMS, RD_STREAMS_PAST_CACHE, RD_STAGES };
 
 typedef struct {
     rd_route route;
@@ -166,7 +166,8 @@ bool rd_shm_read_record(rd_link *link);
 
 /* ---- multicast.c */
 
-/* Copies a ready send to the multicast buffer, if those behind it in the queue have its bytes. */
+/* Copies a ready send to the multicast buffer, if those behind it in the queue have its bytes, or
+ * if that has proved faster. */
 void rd_shm_stage(rd_task *task);
 
 /* ---- fill.c */
@@ -177,6 +178,7 @@ void rd_shm_fill(const rd_link *link, rd_cursor *cursor, char *into, size_t coun
 /* ---- trials.c */
 
 bool rd_shm_prefers_pull(const rd_task *task, bool from_heap);
+bool rd_shm_prefers_staging(const rd_task *task); /* for a single reader */
 void rd_shm_set_example(const rd_task *task, bool from_heap);
 void rd_shm_learn(rd_op *op);
 

@@ -1,5 +1,9 @@
 /* Choose between pulling and streaming by timing both. The better way depends on the processor and
- * on where the two ranks happen to run. It changes no result. */
+ * on where the two ranks happen to run. It changes no result.
+ *
+ * Streaming needs both ranks on a core at the same time. So crowded ranks choose between leaving a
+ * message for the kernel to copy, and staging it in the multicast buffer. */
+#include "../../core/context.h"
 #include "route.h"
 
 enum {
@@ -23,6 +27,12 @@ static enum rd_traffic_kind kind_of(const rd_link *link, bool from_heap)
 {
     bool is_alone = link->expected == 1 && rd_list_empty(&link->streaming);
     return from_heap ? RD_FROM_HEAP : is_alone ? RD_ONE_WAY : RD_BOTH_WAYS;
+}
+
+/* What a crowded call costs is its work. Its length depends more on who ran first. */
+static int64_t clock_for(const rd_engine *engine)
+{
+    return engine->backoff.oversubscribed ? rd_time_on_cores() : rd_now();
 }
 
 static bool is_unusual(const rd_experience *experience) { return experience->wins >= ENOUGH_WINS; }
@@ -62,9 +72,10 @@ static void judge(rd_experience *experience)
 /* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
  * calls the other way, and as many the usual way. Ranks that make the same calls hold their trials
  * together, which is the only fair test. */
-static void choose(rd_op *op, const rd_counters *counters)
+static void choose(rd_op *op, const rd_link *link, enum rd_traffic_kind kind)
 {
-    rd_experience *experience = experience_of(op, op->pull.kind);
+    const rd_counters *counters = rd_shm_peer_of(link)->received;
+    rd_experience *experience = experience_of(op, kind);
     uint32_t count = experience->count++;
     uint32_t turn = count % (experience->settled                     ? SETTLED_TRIALS_EVERY
                              : count < FIRST_TRIALS * AT_FIRST_EVERY ? AT_FIRST_EVERY
@@ -73,14 +84,17 @@ static void choose(rd_op *op, const rd_counters *counters)
         judge(experience);
     bool trial = turn < 2 * TRIAL;
     /* Pairs with the store in rd_shm_set_example. */
-    enum example example = op->pull.kind == RD_ONE_WAY
+    enum example example = kind == RD_ONE_WAY
                                ? NO_EXAMPLE
                                : atomic_load_explicit(&counters->example, memory_order_relaxed);
     op->pull.unusual = trial     ? turn >= TRIAL
                        : example ? example == OTHER_WAY
                                  : is_unusual(experience);
     /* After a change of way, the first call pays for fresh pages and cold lines. */
-    op->pull.timed_from = trial && turn % TRIAL ? rd_now() : 0;
+    op->pull.timed_from = trial && turn % TRIAL ? clock_for(link->engine) : 0;
+    op->pull.kind = kind;
+    op->pull.route = link->route;
+    op->pull.fresh_payloads = rd_shm_of(link)->fresh_payloads;
     op->pull.has_chosen = true;
 }
 
@@ -89,23 +103,35 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
     const rd_engine *engine = task->link->engine;
     enum rd_way forced = rd_shm_of(task->link)->forced;
     if (forced)
-        return forced == RD_PULLS;
+        return forced == RD_PULLS || forced == RD_STAGES;
     rd_op *op = task->op;
-    if (!op->pull.has_chosen && op->experience) {
-        op->pull.kind = kind_of(task->link, from_heap);
-        op->pull.route = task->link->route;
-        op->pull.fresh_payloads = rd_shm_of(task->link)->fresh_payloads;
-        choose(op, rd_shm_peer_of(task->link)->received);
-    }
-    /* Streaming needs both ranks on a core at the same time. */
-    if (engine->backoff.oversubscribed || engine->backoff.shares_core || engine->threads.serving ||
-        !op->experience) {
+    if (engine->backoff.oversubscribed || !op->experience)
+        return true;
+    if (!op->pull.has_chosen)
+        choose(op, task->link, kind_of(task->link, from_heap));
+    if (engine->backoff.shares_core || engine->threads.serving) {
         op->pull.timed_from = 0;
         return true;
     }
     /* A choice covers one kind of memory. */
     bool usual = !op->pull.unusual || from_heap != (op->pull.kind == RD_FROM_HEAP);
     return usual ? from_heap : !from_heap;
+}
+
+/* Among many ranks, the buffers would add up to too much memory. */
+bool rd_shm_prefers_staging(const rd_task *task)
+{
+    const rd_link *link = task->link;
+    enum rd_way forced = rd_shm_of(link)->forced;
+    if (forced)
+        return forced == RD_STAGES;
+    rd_op *op = task->op;
+    if (!link->engine->backoff.oversubscribed || link->engine->traffic.sparse || !op->experience ||
+        op->flags & RD_BACKGROUND)
+        return false;
+    if (!op->pull.has_chosen)
+        choose(op, link, RD_ONE_WAY); /* which is for each rank to decide alone */
+    return op->pull.unusual;
 }
 
 /* Delays only ever add time, so the fastest call counts. A ring's first lap takes several calls,
@@ -115,7 +141,8 @@ void rd_shm_learn(rd_op *op)
     if (op->pull.fresh_payloads != ((rd_shm *)op->pull.route)->fresh_payloads)
         return;
     float *best = &experience_of(op, op->pull.kind)->best[op->pull.unusual];
-    float cost = (float)(rd_now() - op->pull.timed_from) / (float)(op->bytes | 1);
+    float cost =
+        (float)(clock_for(op->context->engine) - op->pull.timed_from) / (float)(op->bytes | 1);
     if (!*best || cost < *best)
         *best = cost;
 }
