@@ -13,7 +13,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from scenarios import MODES, call, is_stopped, raises, run, run_each, until
+from scenarios import MODES, call, is_stopped, job_of, raises, run, run_each, until
 
 import roundel
 from roundel import RankFailedError
@@ -382,3 +382,37 @@ def test_time_outs_while_the_reader_is_stopped_again_and_again():
         world.nonblocking.barrier().wait()
 
     run_each(main, 3, itertools.product(["bcast", "allreduce"], [False, True]))
+
+
+def test_ctrl_c_waits_for_no_reader_of_a_staged_message_and_does_not_spoil_it():
+    """The operator is slow, so rank 1 is mostly stopped in mid-read. Waiting 10 s for it each time
+    would exceed the time limit."""
+
+    def stop_and_interrupt(pid):
+        time.sleep(0.02)
+        os.kill(pid, signal.SIGSTOP)
+        until(lambda: is_stopped(pid))
+        press_ctrl_c_once_blocked()
+
+    def main(world):
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        job_of(world).engine.force_way(4)
+        pid, x = world.allgather(os.getpid())[1], np.linspace(1, 2, 32_000)
+        wanted = np.logaddexp(x, x + 1)
+        for _ in range(12):
+            comm = world.dup()
+            if comm.rank == 0:
+                with raises(KeyboardInterrupt):
+                    threading.Thread(target=stop_and_interrupt, args=[pid]).start()
+                    while True:
+                        comm.reduce(x, root=1, op=np.logaddexp)
+            else:
+                with raises(roundel.RoundelError):
+                    while True:
+                        assert np.allclose(comm.reduce(x + 1, root=1, op=np.logaddexp), wanted)
+            comm.close()
+            staged_next = world.nonblocking.reduce(np.full_like(x, MINE), root=1)
+            os.kill(pid, signal.SIGCONT)
+            staged_next.wait()
+
+    run(main, 2)

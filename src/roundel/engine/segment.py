@@ -7,7 +7,7 @@
     inboxes            per rank: a channel from every rank, with a ring buffer and swap buffers
     bulletins          per rank: the short messages that it publishes to several peers
     boards             per rank: notices for the supervisors, passed through the descriptor
-    multicast buffers  per rank: copies of messages that several peers read
+    multicast buffers  per rank: copies of long messages, which peers read from there
     heaps              per rank: the arrays from `comm.empty`
 
 The file is sparse, so only what is touched takes memory. A launcher imports this module, which

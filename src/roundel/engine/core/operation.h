@@ -65,7 +65,7 @@ enum rd_op_flag {
         1024, /* a send that ends well, if it is short, though its receiver has left */
 };
 
-/* How pulling and streaming have done in one kind of call. See routes/shm/trials.c. */
+/* How the usual way and the other have done in one kind of call. See routes/shm/trials.c. */
 typedef struct {
     float best[2]; /* nanoseconds per byte in this trial: the usual way, and the other */
     uint32_t count;

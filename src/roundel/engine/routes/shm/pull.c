@@ -8,8 +8,9 @@
 enum { SLICE = 1 << 20, MILLISECOND = 1000 * 1000, QUICK_LOOKS = 200 };
 
 /* A read that its sender stopped waiting for is made again, in packets. That can't be done for a
- * reduce straight from the sender's memory, which has spoilt its target by then. */
-enum reading { NOT_READING, REPEATABLY, ONCE_AND_FOR_ALL };
+ * reduce straight from the sender's memory, which has spoilt its target by then. A read of the
+ * multicast buffer touches no array, so its sender only leaves those bytes as they are. */
+enum reading { NOT_READING, REPEATABLY, ONCE_AND_FOR_ALL, A_COPY };
 static const int MOST_NAPS[] = {[REPEATABLY] = 20, [ONCE_AND_FOR_ALL] = 10000};
 
 /* ---- The sender */
@@ -43,7 +44,9 @@ void rd_shm_withdraw(rd_task *task)
         return;
     for (int naps = -QUICK_LOOKS; link->life == RD_ALIVE; naps++) {
         uint32_t reading = atomic_load(&peer->sent->reading);
-        if (!reading)
+        if (reading == A_COPY)
+            rd_shm_of(link)->multicast.is_lent = peer->has_borrowed = true;
+        if (!reading || reading == A_COPY)
             return;
         if (naps >= MOST_NAPS[reading] || (naps > 0 && link->route->has_exited(link))) {
             atomic_fetch_add(&peer->sent->abandoned, 1);
@@ -55,6 +58,21 @@ void rd_shm_withdraw(rd_task *task)
         else
             rd_sleep(&peer->sent->reading, reading, MILLISECOND);
     }
+}
+
+/* The load pairs with the last store in rd_shm_read_slice. */
+bool rd_shm_multicast_is_lent(const rd_engine *engine, rd_shm *shm)
+{
+    if (!shm->multicast.is_lent)
+        return false;
+    for (const rd_link *link = engine->links; link < engine->links + engine->size; link++) {
+        rd_shm_peer *peer = &shm->peers[link->rank];
+        if (peer->has_borrowed && link->life == RD_ALIVE &&
+            atomic_load(&peer->sent->reading) == A_COPY)
+            return true;
+        peer->has_borrowed = false;
+    }
+    return shm->multicast.is_lent = false;
 }
 
 /* ---- The receiver */
@@ -153,19 +171,21 @@ enum rd_pull_result rd_shm_read_slice(rd_task *task)
     const char *mapped = mapped_address(task);
     if (!mapped && task->key & RD_MAPPED)
         return RD_UNREADABLE;
-    bool repeatable = !mapped || consumer->step->kind != RD_REDUCE;
+    enum reading how = task->key & RD_MULTICAST                      ? A_COPY
+                       : mapped && consumer->step->kind == RD_REDUCE ? ONCE_AND_FOR_ALL
+                                                                     : REPEATABLY;
     checkpoint before = {.abandoned = atomic_load(&peer->received->abandoned), .done = task->done};
     memcpy(before.cursors, consumer->cursors, sizeof before.cursors);
-    atomic_store(&peer->received->reading, repeatable ? REPEATABLY : ONCE_AND_FOR_ALL);
+    atomic_store(&peer->received->reading, how);
     bool read = task->id >= atomic_load(&peer->received->withdrawn);
     if (read && mapped)
         rd_deliver(task, mapped + task->done, count);
     else if (read)
         read = read_through_kernel(task, count, &before);
     atomic_store(&peer->received->reading, NOT_READING);
-    if (!read || !mapped || !is_abandoned(task, &before))
+    if (!read || !mapped || how == A_COPY || !is_abandoned(task, &before))
         return read ? RD_PULLED : RD_UNREADABLE;
     task->done = before.done;
     memcpy(consumer->cursors, before.cursors, sizeof before.cursors);
-    return repeatable ? RD_UNREADABLE : RD_TORN;
+    return how == REPEATABLY ? RD_UNREADABLE : RD_TORN;
 }

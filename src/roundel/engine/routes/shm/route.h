@@ -6,7 +6,7 @@
  * inbox             the channels to one rank
  * heap              the part of the segment that holds one rank's shared arrays
  * bulletin          where a rank publishes a short message that several peers read
- * multicast buffer  the same for a long one
+ * multicast buffer  the same for a long one, which may have one reader if ranks are crowded
  *
  * A rank maps its own inbox at once, and anything of a peer's only once it needs that.
  *
@@ -63,6 +63,7 @@ typedef struct {
     int64_t retry_at, patience;   /* after a refusal: when to ask again, and how long that was */
     rd_counters *sent, *received; /* of `out` and `in`; `out` has no memory before it is used */
     rd_window heap, multicast;
+    bool has_borrowed; /* it was reading our multicast buffer when we withdrew the message */
 } rd_shm_peer;
 
 /* How a rank moves long messages. Tests force each way. */
@@ -80,6 +81,7 @@ typedef struct {
     struct {
         size_t used, backed;
         int32_t users; /* running operations */
+        bool is_lent;  /* some peer `has_borrowed` */
     } multicast;
     rd_shm_peer *self;
     int32_t size, local_rank;
@@ -153,6 +155,8 @@ bool rd_shm_can_read(rd_link *link); /* through the kernel */
 bool rd_shm_choose_pull(rd_task *task);
 enum rd_pull_result rd_shm_read_slice(rd_task *task);
 void rd_shm_withdraw(rd_task *task);
+/* Whether a peer may still be reading a withdrawn message there. */
+bool rd_shm_multicast_is_lent(const rd_engine *engine, rd_shm *shm);
 
 /* ---- publish.c */
 

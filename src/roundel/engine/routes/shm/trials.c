@@ -69,9 +69,9 @@ static void judge(rd_experience *experience)
     experience->best[false] = experience->best[true] = 0;
 }
 
-/* The usual way is to read a heap and to stream anything else. Now and then a trial runs a few
- * calls the other way, and as many the usual way. Ranks that make the same calls hold their trials
- * together, which is the only fair test. */
+/* The usual way is to read a heap and to stream anything else, or if crowded not to stage. Now and
+ * then a trial runs a few calls the other way, and as many the usual way. Ranks that make the same
+ * calls hold their trials together, which is the only fair test. */
 static void choose(rd_op *op, const rd_link *link, enum rd_traffic_kind kind)
 {
     const rd_counters *counters = rd_shm_peer_of(link)->received;
