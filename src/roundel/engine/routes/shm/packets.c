@@ -3,7 +3,7 @@
 
 enum { PREFETCHED = 1024 }; /* bytes of a payload, while its packet is matched */
 /* Short, as the reader idles during the first fragment, and the writer during the last. */
-enum { RING_FRAGMENT = 32 << 10, WINDOW = 8 * RING_FRAGMENT, ENOUGH_FRAGMENTS = 16 };
+enum { RING_FRAGMENT = 32 << 10, WINDOW = 8 * RING_FRAGMENT, ENOUGH_FRAGMENTS = 4 };
 
 /* ---- Sending */
 
