@@ -6,7 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from jobs import LIMIT, ROUNDEL_RUN
-from scenarios import MODES, call, die, hear_from_all, raises, run, run_each, survivors_of, until
+from scenarios import (
+    MODES,
+    call,
+    die,
+    hear_from_all,
+    meet,
+    raises,
+    run,
+    run_each,
+    survivors_of,
+    until,
+)
 
 import roundel
 
@@ -133,11 +144,12 @@ def test_a_skipped_start(name):
             assert f"was started more often than on rank {skipper}" in str(error)
 
 
-def test_a_failure_is_not_taken_for_a_skipped_start_or_a_lost_message(capsys):
+def test_a_failure_is_not_taken_for_a_skipped_start_or_a_lost_message(capsys, tmp_path):
     def main(comm):
         request = comm.kept = comm.persistent.bcast(np.zeros(3))
         for _ in range(2 if comm.rank == 0 else 1):
             request.start().wait()
+        meet(tmp_path, comm)  # a start after rank 1 has ended would rightly raise
         comm.send(np.zeros(1), comm.rank, tag=5)
         hear_from_all(comm, 2)
         if comm.rank == 2:
