@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from scenarios import run
+from scenarios import job_of, run
 
 import roundel
 from roundel.engine import _native
@@ -15,6 +15,12 @@ KIB, MIB = 2**10, 2**20
 
 def noise(nbytes, *seed):
     return np.random.default_rng(seed).integers(1, 256, nbytes, np.uint8)
+
+
+def front_of_multicast_buffer(comm, nbytes):
+    segment = job_of(comm).segment
+    start = segment.layout.multicast_buffers + comm.rank * segment.layout.multicast_bytes
+    return os.pread(segment.fd, nbytes, start)
 
 
 @pytest.mark.parametrize("portable", [True, False])
@@ -74,38 +80,33 @@ def test_a_block_for_several_peers_is_written_once():
             s.recv(s.output[peer], peer)
 
     def main(comm):
-        segment = comm._group.job.segment
-        buffer = segment.layout.multicast_buffers + comm.rank * segment.layout.multicast_bytes
         for nbytes, algorithm in (8 * KIB, by_sends), (64 * KIB + 1, "direct"), (MIB + 3, "direct"):
             blocks = [noise(nbytes, rank, nbytes) for rank in range(comm.size)]
             out = comm.allgather(blocks[comm.rank], algorithm=algorithm)
             assert np.array_equal(out, np.concatenate(blocks))
-            assert os.pread(segment.fd, nbytes, buffer) == blocks[comm.rank].tobytes()
+            assert front_of_multicast_buffer(comm, nbytes) == blocks[comm.rank].tobytes()
 
     run(main, 4)
 
 
 def test_a_staged_block_is_read_from_the_multicast_buffer():
     def main(comm):
-        job = comm._group.job
-        job.engine.force_way(4)
-        layout, nbytes, other = job.segment.layout, 200 * KIB + 1, 1 - comm.rank
+        job_of(comm).engine.force_way(4)
+        nbytes, other = 200 * KIB + 1, 1 - comm.rank
         inputs = [noise(2 * nbytes, rank).reshape(2, -1) for rank in range(2)]
         assert np.array_equal(comm.alltoall(inputs[comm.rank]), [x[comm.rank] for x in inputs])
-        buffer = layout.multicast_buffers + comm.rank * layout.multicast_bytes
-        assert os.pread(job.segment.fd, nbytes, buffer) == inputs[comm.rank][other].tobytes()
+        assert front_of_multicast_buffer(comm, nbytes) == inputs[comm.rank][other].tobytes()
 
     run(main, 2)
 
 
 def test_crowded_ranks_try_staging_and_it_changes_no_result():
     def main(comm):
-        job, base, staged = comm._group.job, np.arange(3 * 20_001), False
-        buffer = job.segment.layout.multicast_buffers + comm.rank * 4 * MIB
+        base, staged = np.arange(3 * 20_001), False
         for call in range(60):
             out = comm.reduce_scatter(base * (comm.rank + call))
             assert np.array_equal(out, np.split(base, 3)[comm.rank] * (3 + 3 * call))
-            staged |= any(os.pread(job.segment.fd, 64, buffer))
+            staged |= any(front_of_multicast_buffer(comm, 64))
         return staged
 
     cores = os.sched_getaffinity(0)
@@ -184,7 +185,7 @@ def test_each_way_when_it_is_forced(ranks, size):
     """The ranks need not agree on it. `enum rd_way` has pulling, two streamings and staging."""
 
     def main(comm):
-        engine = comm._group.job.engine
+        engine = job_of(comm).engine
         try:
             for way, make in itertools.product(range(4), (np.empty, comm.empty)):
                 engine.force_way(1 + (way + (make is np.empty) * comm.rank) % 4)
@@ -206,7 +207,7 @@ def test_each_way_when_it_is_forced(ranks, size):
 def test_streams_that_skip_the_rest_of_the_ring_among_messages_that_do_not(ranks):
     def main(comm):
         lengths = np.random.default_rng(0).choice([30, 5000, 60_001, 65_537, 300_007, MIB], 150)
-        engine = comm._group.job.engine
+        engine = job_of(comm).engine
         try:
             engine.force_way(2)
             for turn, nbytes in enumerate(lengths):

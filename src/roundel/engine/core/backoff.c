@@ -44,7 +44,7 @@ static bool shares_core(rd_engine *engine)
 
 rd_backoff rd_backoff_begin(rd_engine *engine, const rd_goal *goal)
 {
-    if (goal && !engine->backoff.oversubscribed)
+    if (goal && !rd_is_crowded(&engine->backoff))
         engine->backoff.shares_core = shares_core(engine);
     int64_t now = rd_now();
     return (rd_backoff){

@@ -18,7 +18,7 @@ typedef struct {
 
 static inline bool rd_may_spin(const rd_engine *engine)
 {
-    return !engine->backoff.oversubscribed && !engine->backoff.shares_core;
+    return !rd_is_crowded(&engine->backoff) && !engine->backoff.shares_core;
 }
 
 enum rd_poll_mode { RD_SPINNING, RD_SELECTIVE, RD_THOROUGH };

@@ -30,7 +30,6 @@ rd_engine *rd_engine_new(int32_t rank, int32_t size, int32_t ranks_per_core)
     }
     engine->rank = rank;
     engine->size = size;
-    engine->backoff.oversubscribed = ranks_per_core > 1;
     engine->backoff.ranks_per_core = ranks_per_core;
     for (int32_t peer = 0; peer < size; peer++)
         rd_link_init(&engine->links[peer], engine, peer);

@@ -78,12 +78,16 @@ typedef struct {
 
 /* What decides between spinning, yielding and sleeping. backoff.c */
 typedef struct {
-    bool oversubscribed; /* there are more ranks than cores */
-    bool shares_core;    /* a peer that we wait for was last seen on our own core */
-    int32_t ranks_per_core;
+    bool shares_core;       /* a peer that we wait for was last seen on our own core */
+    int32_t ranks_per_core; /* rounded up */
     int32_t yield_penalty;
     int64_t no_yield_until;
 } rd_backoff_state;
+
+static inline bool rd_is_crowded(const rd_backoff_state *state)
+{
+    return state->ranks_per_core > 1;
+}
 
 /* A library that the program also uses, and whose transfers move only while it is called. A peer
  * may need one of them to end before it can come to our collective. backoff.c */

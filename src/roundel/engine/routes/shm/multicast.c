@@ -49,10 +49,10 @@ static bool suits_one_reader(const rd_task *task)
 }
 
 /* Room for `bytes`, or NULL. */
-static char *make_room(const rd_engine *engine, rd_shm *shm, size_t bytes)
+static char *make_room(rd_shm *shm, size_t bytes)
 {
     uint64_t offset = rd_multicast_offset(shm, shm->local_rank);
-    bool in_use = shm->multicast.users || rd_shm_multicast_is_lent(engine, shm);
+    bool in_use = shm->multicast.users || rd_shm_multicast_is_lent(shm);
     size_t start = in_use ? shm->multicast.used : 0, end = start + rd_lines(bytes);
     char *buffer =
         rd_shm_view(shm, &shm->self->multicast, offset, shm->layout.multicast_bytes, end);
@@ -74,7 +74,7 @@ void rd_shm_stage(rd_task *task)
     if (!source || rd_in_own_heap(shm, source) ||
         !(has_enough_readers(task, source) || suits_one_reader(task)))
         return;
-    char *room = make_room(task->link->engine, shm, task->length);
+    char *room = make_room(shm, task->length);
     if (!room)
         return;
     uint64_t offset = (uint64_t)(room - shm->self->multicast.address);

@@ -45,7 +45,7 @@ void rd_shm_withdraw(rd_task *task)
     for (int naps = -QUICK_LOOKS; link->life == RD_ALIVE; naps++) {
         uint32_t reading = atomic_load(&peer->sent->reading);
         if (reading == A_COPY)
-            rd_shm_of(link)->multicast.is_lent = peer->has_borrowed = true;
+            rd_shm_of(link)->multicast.is_lent = true;
         if (!reading || reading == A_COPY)
             return;
         if (naps >= MOST_NAPS[reading] || (naps > 0 && link->route->has_exited(link))) {
@@ -61,16 +61,15 @@ void rd_shm_withdraw(rd_task *task)
 }
 
 /* The load pairs with the last store in rd_shm_read_slice. */
-bool rd_shm_multicast_is_lent(const rd_engine *engine, rd_shm *shm)
+bool rd_shm_multicast_is_lent(rd_shm *shm)
 {
     if (!shm->multicast.is_lent)
         return false;
-    for (const rd_link *link = engine->links; link < engine->links + engine->size; link++) {
-        rd_shm_peer *peer = &shm->peers[link->rank];
-        if (peer->has_borrowed && link->life == RD_ALIVE &&
-            atomic_load(&peer->sent->reading) == A_COPY)
+    for (int32_t rank = 0; rank < shm->size; rank++) {
+        const rd_counters *sent = shm->peers[rank].sent;
+        if (sent && shm->engine->links[rank].life == RD_ALIVE &&
+            atomic_load(&sent->reading) == A_COPY)
             return true;
-        peer->has_borrowed = false;
     }
     return shm->multicast.is_lent = false;
 }

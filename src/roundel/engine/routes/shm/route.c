@@ -90,6 +90,7 @@ rd_shm *rd_shm_open(rd_engine *engine, int fd, const rd_segment_layout *layout,
         return NULL;
     *shm = (rd_shm){.route = route_for(layout), .fd = fd, .layout = *layout, .cookie = cookie};
     shm->size = engine->size;
+    shm->engine = engine;
     shm->self = &shm->peers[engine->rank];
     shm->bounce_buffer = aligned_alloc(64, RD_BOUNCE_BYTES);
     int32_t own = shm->local_rank = local_ranks[engine->rank];

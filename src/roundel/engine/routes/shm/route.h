@@ -63,7 +63,6 @@ typedef struct {
     int64_t retry_at, patience;   /* after a refusal: when to ask again, and how long that was */
     rd_counters *sent, *received; /* of `out` and `in`; `out` has no memory before it is used */
     rd_window heap, multicast;
-    bool has_borrowed; /* it was reading our multicast buffer when we withdrew the message */
 } rd_shm_peer;
 
 /* How a rank moves long messages. Tests force each way. */
@@ -71,6 +70,7 @@ enum rd_way { RD_MEASURES, RD_PULLS, RD_STREAMS, RD_STREAMS_PAST_CACHE, RD_STAGE
 
 typedef struct {
     rd_route route;
+    const rd_engine *engine;
     enum rd_way forced;
     uint32_t fresh_payloads; /* counts fragments that came in a ring's first lap */
     int fd;
@@ -81,7 +81,7 @@ typedef struct {
     struct {
         size_t used, backed;
         int32_t users; /* running operations */
-        bool is_lent;  /* some peer `has_borrowed` */
+        bool is_lent;  /* a peer was reading it when its message was withdrawn */
     } multicast;
     rd_shm_peer *self;
     int32_t size, local_rank;
@@ -155,8 +155,8 @@ bool rd_shm_can_read(rd_link *link); /* through the kernel */
 bool rd_shm_choose_pull(rd_task *task);
 enum rd_pull_result rd_shm_read_slice(rd_task *task);
 void rd_shm_withdraw(rd_task *task);
-/* Whether a peer may still be reading a withdrawn message there. */
-bool rd_shm_multicast_is_lent(const rd_engine *engine, rd_shm *shm);
+/* Whether a peer may still be reading a withdrawn message there. Ask once it has no `users`. */
+bool rd_shm_multicast_is_lent(rd_shm *shm);
 
 /* ---- publish.c */
 

@@ -3,7 +3,6 @@
  *
  * Streaming needs both ranks on a core at the same time. So crowded ranks choose between leaving a
  * message for the kernel to copy, and staging it in the multicast buffer. */
-#include "../../core/context.h"
 #include "route.h"
 
 enum {
@@ -32,7 +31,7 @@ static enum rd_traffic_kind kind_of(const rd_link *link, bool from_heap)
 /* What a crowded call costs is its work. Its length depends more on who ran first. */
 static int64_t clock_for(const rd_engine *engine)
 {
-    return engine->backoff.oversubscribed ? rd_time_on_cores() : rd_now();
+    return rd_is_crowded(&engine->backoff) ? rd_time_on_cores() : rd_now();
 }
 
 static bool is_unusual(const rd_experience *experience) { return experience->wins >= ENOUGH_WINS; }
@@ -105,7 +104,7 @@ bool rd_shm_prefers_pull(const rd_task *task, bool from_heap)
     if (forced)
         return forced == RD_PULLS || forced == RD_STAGES;
     rd_op *op = task->op;
-    if (engine->backoff.oversubscribed || !op->experience)
+    if (rd_is_crowded(&engine->backoff) || !op->experience)
         return true;
     if (!op->pull.has_chosen)
         choose(op, task->link, kind_of(task->link, from_heap));
@@ -126,7 +125,7 @@ bool rd_shm_prefers_staging(const rd_task *task)
     if (forced)
         return forced == RD_STAGES;
     rd_op *op = task->op;
-    if (!link->engine->backoff.oversubscribed || link->engine->traffic.sparse || !op->experience ||
+    if (!rd_is_crowded(&link->engine->backoff) || link->engine->traffic.sparse || !op->experience ||
         op->flags & RD_BACKGROUND)
         return false;
     if (!op->pull.has_chosen)
@@ -138,11 +137,11 @@ bool rd_shm_prefers_staging(const rd_task *task)
  * and each of those pays for page faults. */
 void rd_shm_learn(rd_op *op)
 {
-    if (op->pull.fresh_payloads != ((rd_shm *)op->pull.route)->fresh_payloads)
+    const rd_shm *shm = (rd_shm *)op->pull.route;
+    if (op->pull.fresh_payloads != shm->fresh_payloads)
         return;
     float *best = &experience_of(op, op->pull.kind)->best[op->pull.unusual];
-    float cost =
-        (float)(clock_for(op->context->engine) - op->pull.timed_from) / (float)(op->bytes | 1);
+    float cost = (float)(clock_for(shm->engine) - op->pull.timed_from) / (float)(op->bytes | 1);
     if (!*best || cost < *best)
         *best = cost;
 }
